@@ -1,0 +1,79 @@
+"""Claude for Python programs that have to be right."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import events
+    from .atom import Atom
+    from .cost import Cost, Price, Usage
+    from .episode import Episode
+    from .errors import (
+        APIError,
+        ApprovalRequired,
+        ConfigError,
+        InvalidOutputError,
+        LimitError,
+        LobesError,
+        NotFoundError,
+        RefusedError,
+        SessionBusyError,
+        StoreError,
+        ToolError,
+        TruncatedError,
+    )
+    from .result import Result
+    from .stream import Stream
+    from .tools import Context, tool
+    from .wire import Claude
+
+__all__ = [
+    "APIError",
+    "ApprovalRequired",
+    "Atom",
+    "Claude",
+    "ConfigError",
+    "Context",
+    "Cost",
+    "Episode",
+    "InvalidOutputError",
+    "LimitError",
+    "LobesError",
+    "NotFoundError",
+    "Price",
+    "RefusedError",
+    "Result",
+    "SessionBusyError",
+    "StoreError",
+    "Stream",
+    "ToolError",
+    "TruncatedError",
+    "Usage",
+    "events",
+    "tool",
+]
+
+# Each name loads on first use, so that a program pays only for what it calls. The rest are errors.
+_HOMES = {
+    "atom": "Atom",
+    "cost": "Cost Price Usage",
+    "episode": "Episode",
+    "result": "Result",
+    "stream": "Stream",
+    "tools": "Context tool",
+    "wire": "Claude",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "events":
+            return import_module("lobes.events")
+        if name not in __all__:
+            raise AttributeError(f"module 'lobes' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names.split()), "errors")
+        value = globals()[name] = getattr(import_module(f"lobes.{home}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

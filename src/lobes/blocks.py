@@ -1,0 +1,52 @@
+"""Content blocks: making them from text and file contents, and reading them back."""
+
+import base64
+from collections.abc import Iterable
+
+from .errors import ConfigError
+from .jsonio import Json, clean
+
+THINKING = frozenset({"thinking", "redacted_thinking"})
+
+MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # The API takes 10 MiB of base64.
+MAX_ATTACHMENT_BYTES = 90 * 2**20  # In base64 this nearly fills the largest request.
+
+_SIGNATURES = (
+    (0, b"\x89PNG\r\n\x1a\n", "image/png"),
+    (0, b"\xff\xd8\xff", "image/jpeg"),
+    (0, b"GIF87a", "image/gif"),
+    (0, b"GIF89a", "image/gif"),
+    (8, b"WEBPVP8", "image/webp"),
+    (0, b"%PDF-", "application/pdf"),
+)
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": clean(text)}
+
+
+def text_of(blocks: Iterable[Json] | str, separator: str = "") -> str:
+    if isinstance(blocks, str):
+        return blocks
+    return separator.join([block["text"] for block in blocks if block["type"] == "text"])
+
+
+def media_type(data: bytes) -> str | None:
+    """Judged by content, since a file's name may be wrong and the API checks."""
+    return next((kind for offset, signature, kind in _SIGNATURES if data.startswith(signature, offset)), None)
+
+
+def media_block(data: bytes, name: str) -> Json:
+    """An image or PDF block. `name` is for the error."""
+    kind = media_type(data)
+    if kind is None:
+        raise ConfigError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file")
+    is_image = kind.startswith("image/")
+    check_size(len(data), MAX_IMAGE_BYTES if is_image else MAX_ATTACHMENT_BYTES, name)
+    source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
+    return {"type": "image" if is_image else "document", "source": source}
+
+
+def check_size(size: int, limit: int, name: str) -> None:
+    if size > limit:
+        raise ConfigError(f"{name} is larger than the limit of {limit / 2**20:g} MiB")

@@ -1,0 +1,104 @@
+"""Reading what a caller hands over: briefs, attachments and other text files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from .blocks import MAX_ATTACHMENT_BYTES, check_size, media_block, media_type, text_block
+from .errors import ConfigError
+from .jsonio import Json, clean
+
+Brief: TypeAlias = str | os.PathLike[str]
+Briefs: TypeAlias = Brief | Iterable[Brief]
+"""A `str` is the text itself; a `Path` is a file, or a folder of them."""
+Attachment: TypeAlias = bytes | str | os.PathLike[str]
+Attachments: TypeAlias = Attachment | Iterable[Attachment]
+"""Paths of images, PDFs and text files, or their contents as bytes."""
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = MAX_ATTACHMENT_BYTES) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            check_size(size, limit, os.fspath(path))
+            data = file.read() if size else file.read(limit + 1)  # Pipes and devices report no size.
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', error)}") from None
+    check_size(len(data), limit, os.fspath(path))
+    return data
+
+
+def decode_text(data: bytes, name: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name} is not UTF-8 text (line {line}): save it as UTF-8") from None
+    if "\0" in text:
+        raise ConfigError(f"{name} is not UTF-8 text (it holds NUL bytes): save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    return decode_text(read_bytes(path), os.fspath(path))
+
+
+def as_briefs(briefs: Briefs | None) -> tuple[Brief, ...]:
+    listed = () if briefs is None else (briefs,) if isinstance(briefs, str | os.PathLike) else tuple(briefs)
+    for brief in listed:
+        if not isinstance(brief, str | os.PathLike):
+            raise ConfigError(f"a brief is text or a Path, not {type(brief).__name__}")
+    return listed
+
+
+def read_briefs(briefs: Briefs | None) -> str:
+    """The system prompt: each brief in order, a blank line between them."""
+    texts = (text.strip() for brief in as_briefs(briefs) for text in _texts(brief))
+    return "\n\n".join(filter(None, texts))
+
+
+def _texts(brief: Brief) -> Iterator[str]:
+    if isinstance(brief, str):
+        yield clean(brief)
+    elif (folder := Path(brief)).is_dir():
+        found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+        visible = sorted(path.parts for path in found if not any(part.startswith(".") for part in path.parts))
+        if not visible:
+            raise ConfigError(f"the folder {folder} holds no briefs")
+        yield from (read_text(folder.joinpath(*parts)) for parts in visible)
+    else:
+        yield read_text(brief)
+
+
+def user_content(prompt: str, attach: Attachments | None = None) -> list[Json]:
+    """The blocks of a user message. Attachments come first, where the model reads them best."""
+    if not isinstance(prompt, str):
+        raise ConfigError(f"the prompt must be text, not {type(prompt).__name__}")
+    content = []
+    if attach is not None:
+        listed = (attach,) if isinstance(attach, bytes | str | os.PathLike) else attach
+        content = [_attachment(attachment) for attachment in listed]
+    if prompt and not prompt.isspace():
+        content.append(text_block(prompt))
+    if not content:
+        raise ConfigError("the prompt is empty")
+    return content
+
+
+def _attachment(attachment: Attachment) -> Json:
+    if isinstance(attachment, bytes):
+        return media_block(attachment, "the attachment")
+    if not isinstance(attachment, str | os.PathLike):
+        raise ConfigError(f"an attachment is a path or bytes, not {type(attachment).__name__}")
+    data, name = read_bytes(attachment), os.fspath(attachment)
+    if media_type(data) or name.lower().endswith((".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")):
+        return media_block(data, name)
+    try:
+        text = decode_text(data, name)
+    except ConfigError:
+        raise ConfigError(f"{name} is not a PNG, JPEG, GIF, WebP, PDF or UTF-8 text file") from None
+    if not text.strip():
+        raise ConfigError(f"{name} is empty")
+    source = {"type": "text", "media_type": "text/plain", "data": text}
+    return {"type": "document", "source": source, "title": clean(Path(name).name)}

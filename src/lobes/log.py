@@ -1,0 +1,162 @@
+"""The log: the entries of a conversation. It only grows, and requests are derived from it.
+
+kind        data                            meaning
+setup       system, tools, [appended]       The exact prompt and tools from here on. With `appended` (content blocks),
+                                            a model that can is told of the change and keeps the earlier prefix.
+user        content                         A message from the caller. It begins an exchange.
+note        content                         Text in the user's role that lobes wrote, such as a re-ask.
+reply       message, [prefix], [native]     A reply as it came. `prefix` fingerprints what its thinking is bound to;
+                                            `native` says that the API enforced the schema.
+call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
+waiting     id, name, args, digest          The call needs approval. `digest` fingerprints the tool's definition.
+decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call.
+started     id                              The call is about to run.
+result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect.
+            [unknown]
+compaction  keep, summary | block           Stands in for the entries before index `keep`.
+withdrawn                                   The last `user` entry was rejected, and is not sent again.
+mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
+                                            mismatched thinking), "no_thinking" (thinking so far is left out) or
+                                            "no_betas".
+
+An entry may hold further keys, which requests ignore.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from .jsonio import Json, decode, encode
+
+_REQUIRED: dict[str, dict[str, type]] = {
+    "setup": {"system": str, "tools": list},
+    "user": {"content": list},
+    "note": {"content": list},
+    "reply": {"message": dict},
+    "call": {"id": str, "name": str, "input": dict},
+    "waiting": {"id": str, "name": str, "args": dict, "digest": str},
+    "decision": {"id": str, "approved": bool},
+    "started": {"id": str},
+    "result": {"id": str, "content": list},
+    "compaction": {"keep": int},
+    "withdrawn": {},
+    "mode": {"name": str},
+}
+_BLOCK_FIELDS: dict[str, dict[str, type]] = {
+    "text": {"text": str},
+    "tool_use": {"id": str, "name": str, "input": dict},
+}
+
+
+class Entry:
+    """Never changed once made, which is why its encoding can be kept."""
+
+    __slots__ = ("data", "encoded", "kind")
+
+    def __init__(self, kind: str, /, **data: Any) -> None:
+        self.kind = kind
+        self.data: Json = data
+        self.encoded: Any = None
+        """Its blocks as they are sent; filled in by the first request that holds it."""
+
+    @property
+    def content(self) -> list[Json]:
+        blocks: list[Json] = self.data["message"]["content"] if self.kind == "reply" else self.data["content"]
+        return blocks
+
+    def to_json(self) -> Json:
+        return {"kind": self.kind, **self.data}
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        """Raises `ValueError` for what is not an entry."""
+        kind = data.get("kind") if isinstance(data, dict) else None
+        if not isinstance(kind, str) or kind not in _REQUIRED:
+            raise ValueError("an entry is of no known kind")
+        _check(data, _REQUIRED[kind], f"a {kind} entry")
+        entry = cls(kind, **{key: value for key, value in data.items() if key != "kind"})
+        if kind == "reply":
+            _check(data["message"], {"content": list}, "a reply")
+        if kind in ("user", "note", "reply", "result"):
+            check_blocks(entry.content)
+        elif kind == "compaction":
+            _check(data, {"block": dict} if "block" in data else {"summary": str}, "a compaction entry")
+        return entry
+
+    def dumps(self) -> bytes:
+        return encode(self.to_json())
+
+    @classmethod
+    def loads(cls, stored: bytes | str) -> Self:
+        return cls.from_json(decode(stored))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and (self.kind, self.data) == (other.kind, other.data)
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.kind}>"
+
+
+def check_blocks(blocks: Sequence[Any]) -> None:
+    """Raises `ValueError` unless each block has the fields that lobes reads."""
+    for block in blocks:
+        _check(block, {"type": str}, "a content block")
+        _check(block, _BLOCK_FIELDS.get(block["type"], {}), f"a {block['type']} block")
+
+
+def _check(data: Any, fields: dict[str, type], what: str) -> None:
+    for name, expected in fields.items():
+        if not isinstance(data, dict) or not isinstance(data.get(name), expected):
+            raise ValueError(f"{what} has no valid {name!r}")
+
+
+def last(log: Sequence[Entry], *kinds: str) -> int:
+    """The index of the last entry of one of these kinds, or -1."""
+    for index in range(len(log) - 1, -1, -1):
+        if log[index].kind in kinds:
+            return index
+    return -1
+
+
+def current_setup(log: Sequence[Entry]) -> Entry | None:
+    index = last(log, "setup")
+    return log[index] if index >= 0 else None
+
+
+def calls_in(reply: Entry) -> list[Json]:
+    """The `tool_use` blocks that a reply asks the client to run."""
+    return [block for block in served(reply.content) if block["type"] == "tool_use"]
+
+
+def served(content: list[Json]) -> list[Json]:
+    """Without the thinking and the calls of a model that the server fell back from."""
+    hops = [index for index, block in enumerate(content) if block["type"] == "fallback"]
+    if not hops:
+        return content
+    void = ("thinking", "redacted_thinking", "tool_use")
+    return [block for block in content[: hops[-1]] if block["type"] not in void] + content[hops[-1] :]
+
+
+def open_calls(log: Sequence[Entry]) -> list[Json]:
+    """The calls of the last reply that have no result yet."""
+    index = last(log, "reply")
+    if index < 0:
+        return []
+    answered = {entry.data["id"] for entry in log[index:] if entry.kind == "result"}
+    return [call for call in calls_in(log[index]) if call["id"] not in answered]
+
+
+def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:
+    """For each call of the last reply, its latest entry of each kind. A `waiting` voids the decision before it."""
+    history: dict[str, dict[str, Entry]] = {}
+    for entry in log[last(log, "reply") + 1 :]:
+        if entry.kind in ("waiting", "decision", "started", "result"):
+            steps = history.setdefault(entry.data["id"], {})
+            if entry.kind == "waiting":
+                steps.pop("decision", None)
+            steps[entry.kind] = entry
+    return history
+
+
+def waiting_calls(log: Sequence[Entry]) -> list[Entry]:
+    """The `waiting` entries that nobody has answered."""
+    return [steps["waiting"] for steps in call_history(log).values() if steps.keys() == {"waiting"}]

@@ -1,0 +1,15 @@
+"""The switch by which `lobes.testing` points every `Claude` and every store at a sandbox."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Redirect:
+    base_url: str
+    api_key: str
+    stores: Path
+    """A folder that gets one SQLite file for each store that the program names."""
+
+
+current: Redirect | None = None

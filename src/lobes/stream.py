@@ -1,0 +1,110 @@
+"""`Stream`: the events of a call as they happen, and then its result."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Generic, ParamSpec, Self, TypeAlias
+
+from typing_extensions import TypeVar
+
+from .errors import ConfigError
+from .events import Event
+from .result import Result
+from .sync import run
+
+T = TypeVar("T", default=str)
+P = ParamSpec("P")
+Emit: TypeAlias = Callable[[Event], None]
+
+
+class Stream(Generic[T]):
+    """Use it in `async with`: entering starts the work, and leaving cancels what is left of it."""
+
+    def __init__(self, work: Callable[[Emit], Coroutine[Any, Any, Result[T]]]) -> None:
+        self._work = work
+        self._events: deque[Event] = deque()
+        self._task: asyncio.Task[Result[T]] | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._task is not None:
+            raise ConfigError("a stream runs only once")
+        self._task = asyncio.create_task(self._work(self._emit))
+        self._task.add_done_callback(self._wake)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        task = self._started()
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # Seen, so that asyncio does not log it.
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            task = self._started()
+            if task.done():
+                task.result()  # A failed call must not look like a stream that simply ended.
+                raise StopAsyncIteration
+            self._waiter = task.get_loop().create_future()
+            await self._waiter
+        return self._events.popleft()
+
+    async def result(self) -> Result[T]:
+        """Wait for the whole answer."""
+        return await self._started()
+
+    def _started(self) -> asyncio.Task[Result[T]]:
+        if self._task is None:
+            raise ConfigError("enter the stream first: `async with ... as stream` (`with`, for stream_sync)")
+        return self._task
+
+    def _emit(self, event: Event) -> None:
+        self._events.append(event)
+        if self._waiter is not None:
+            self._wake()
+
+    def _wake(self, _: object = None) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+
+class SyncStream(Generic[T]):
+    """A `Stream` for `with` and `for`."""
+
+    def __init__(self, stream: Stream[T]) -> None:
+        self._stream = stream
+
+    def __enter__(self) -> Self:
+        run(self._stream.__aenter__())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        run(self._stream.__aexit__())
+
+    def __iter__(self) -> Iterator[Event]:
+        ready = self._stream._events
+        # Only an empty queue is worth a trip to the background loop.
+        while event := ready.popleft() if ready else run(self._next()):
+            yield event
+
+    async def _next(self) -> Event | None:
+        return await anext(self._stream, None)
+
+    def result(self) -> Result[T]:
+        return run(self._stream.result())
+
+
+def blocking_stream(method: Callable[P, Stream[T]]) -> Callable[P, SyncStream[T]]:
+    """The twin of a streaming method: `stream_sync = blocking_stream(stream)`."""
+
+    @functools.wraps(method)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> SyncStream[T]:
+        return SyncStream(method(*args, **kwargs))
+
+    return twin
