@@ -1,0 +1,133 @@
+"""What all tools share: a name that the API accepts, approval, a deadline, and an outcome whatever goes wrong."""
+
+import hashlib
+import logging
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from ..errors import ConfigError, ToolError
+from ..jsonio import Json, clean, encode
+from .calling import Overdue, attempt, call
+from .results import content_of
+
+D = TypeVar("D", covariant=True)
+
+MAX_NAME_LENGTH = 64
+_HASH_LENGTH = 10
+_UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
+
+logger = logging.getLogger("lobes")
+
+
+@dataclass(frozen=True)
+class Context(Generic[D]):
+    """Given to a tool that has a parameter of this type. `call_id` is stable, so it can be an idempotency key."""
+
+    deps: D = field(repr=False)
+    scope: str | None
+    session: str | None
+    call_id: str
+
+
+Approval: TypeAlias = bool | Callable[[Context[Any], dict[str, Any]], bool | Awaitable[bool]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the model is told. `unknown`: the call may or may not have taken effect."""
+
+    content: list[Json]
+    is_error: bool = False
+    unknown: bool = False
+
+    @classmethod
+    def failure(cls, why: str) -> "Outcome":
+        return cls(content_of(why), is_error=True)
+
+    @classmethod
+    def uncertain(cls, why: str) -> "Outcome":
+        advice = "It may or may not have taken effect: find out before you repeat it."
+        return cls(content_of(f"{why} {advice}"), is_error=True, unknown=True)
+
+
+def wire_name(name: str) -> str:
+    """The name as sent. It depends on no other tool's, so adding a tool never renames one."""
+    safe = _UNSAFE.sub("_", name)
+    if safe == name and 0 < len(name) <= MAX_NAME_LENGTH:
+        return name
+    mark = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:_HASH_LENGTH]
+    return f"{safe[: MAX_NAME_LENGTH - _HASH_LENGTH - 1]}_{mark}"
+
+
+def check_timeout(timeout: object) -> None:
+    is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+    if timeout is not None and not (is_number and 0 < timeout < math.inf):  # type: ignore[operator]
+        raise ConfigError(f"timeout is a positive number of seconds or None, not {timeout!r}")
+
+
+class Tool(ABC):
+    def __init__(
+        self,
+        name: str,
+        description: str | None,
+        schema: Json,
+        *,
+        approval: Approval = False,
+        read_only: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        self.name: str = clean(name)
+        self.wire_name = wire_name(self.name)
+        self.read_only = read_only
+        self.timeout = timeout
+        self.may_need_approval = approval is not False
+        self._approval = approval
+        described = {"description": description} if description else {}
+        self.definition: Json = clean({"name": self.wire_name, **described, "input_schema": schema})
+        self.digest = hashlib.sha256(encode(self.definition)).hexdigest()
+
+    @abstractmethod
+    def parse(self, args: Json) -> Any:
+        """The validated arguments. Raises `ToolError` for bad ones."""
+
+    @abstractmethod
+    async def _invoke(self, ctx: Context[Any], args: Any) -> Outcome: ...
+
+    async def needs_approval(self, ctx: Context[Any], args: Any) -> bool:
+        """`args` come from `parse`. A rule that fails to answer means yes."""
+        rule = self._approval
+        if isinstance(rule, bool):
+            return rule
+
+        async def ask() -> bool:
+            return bool(await call(rule, ctx, dict(args)))
+
+        answer = await attempt(ask, self.timeout)
+        if isinstance(answer, BaseException):
+            logger.error("the approval rule of tool %s failed, so the call needs approval", self.name, exc_info=answer)
+            return True
+        return answer
+
+    async def run(self, ctx: Context[Any], args: Any) -> Outcome:
+        """`args` come from `parse`. Raises only on cancellation."""
+        outcome = await attempt(lambda: self._invoke(ctx, args), self.timeout)
+        if isinstance(outcome, Outcome):
+            return outcome
+        if isinstance(outcome, Overdue):
+            why = f"The call timed out after {self.timeout:g} seconds."
+            return Outcome.failure(why) if self.read_only else Outcome.uncertain(why)
+        return Outcome.failure(self._explain(outcome))
+
+    def _explain(self, error: BaseException) -> str:
+        """Only a `ToolError` is written for the model. Any other message may hold a secret."""
+        if isinstance(error, ToolError):
+            return str(error).strip() or "The tool failed."
+        logger.error("tool %s failed", self.name, exc_info=error)
+        return f"The tool failed with {type(error).__name__}."
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"

@@ -1,0 +1,166 @@
+"""Reading a function: what the model is told of it, and how the model's arguments become a call."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from enum import Enum
+from inspect import Parameter
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get_type_hints
+
+import docstring_parser
+from pydantic import ConfigDict, Field, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from ..errors import ConfigError, ToolError
+from ..jsonio import Json
+from ..schema import Form, Invalid, shape_of
+from .base import Context
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        source, fixed = _source(function)
+        self.name: str = name or getattr(source, "__name__", type(source).__name__)
+        if self.name == "<lambda>":
+            raise ConfigError("a lambda has no name: use lobes.tool(..., name=...)")
+        try:
+            self._read(function, source, fixed)
+        except ConfigError as error:
+            raise ConfigError(f"tool {self.name}: {error}") from None
+
+    def _read(self, function: Callable[..., Any], source: Any, fixed: set[str]) -> None:
+        body = source if inspect.isroutine(source) or inspect.isclass(source) else type(source).__call__
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise ConfigError("it yields, and a tool must return its result")
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            raise ConfigError("it has no signature: wrap it in a function") from None
+        self.is_unbound_method = bool(parameters) and parameters[0].name == "self" and _is_in_class(source)
+        # What a partial has fixed is the program's choice: the model neither sees nor overrides it.
+        self._parameters = [p for p in parameters[self.is_unbound_method :] if p.name not in fixed]
+        self.description, notes = _read_docstring(
+            inspect.getdoc(source) if body is source else body.__doc__ or source.__doc__
+        )
+
+        names = _namespace(body)
+        self._contexts: set[str] = set()
+        self._defaults: dict[str, Any] = {}
+        fields = {}
+        for parameter in self._parameters:
+            if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+                raise ConfigError(f"{parameter.replace(annotation=Parameter.empty)} cannot be described to the model")
+            hint = _hint(parameter, names)
+            if _is_context(hint):
+                self._contexts.add(parameter.name)
+                continue
+            fields[parameter.name] = _field(hint, parameter.default, notes.get(parameter.name))
+            if parameter.default is not Parameter.empty and not isinstance(parameter.default, FieldInfo):
+                self._defaults[parameter.name] = parameter.default
+        self._form = _form(fields)
+        self.schema: Json = {key: value for key, value in self._form.schema.items() if key != "title"}
+
+    def validate(self, args: Json) -> dict[str, Any]:
+        """By parameter name, with defaults filled in."""
+        try:
+            return {**self._defaults, **self._form.take(args)}
+        except Invalid as invalid:
+            raise ToolError("\n".join(["The call did not run: its arguments are invalid.", *invalid.errors])) from None
+
+    def arrange(self, ctx: Context[Any], args: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        named = {**args, **dict.fromkeys(self._contexts, ctx)}
+        return [named.pop(p.name) for p in self._parameters if p.kind is Parameter.POSITIONAL_ONLY], named
+
+
+def _source(function: Any) -> tuple[Any, set[str]]:
+    """What is behind any partials and decorators, and the keywords that the partials fix."""
+    fixed: set[str] = set()
+    while True:
+        if isinstance(function, functools.partial):
+            fixed |= function.keywords.keys()
+            function = function.func
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        else:
+            return function, fixed
+
+
+def _is_in_class(function: Any) -> bool:
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    return bool(owner) and not owner.endswith("<locals>")
+
+
+def _read_docstring(text: str | None) -> tuple[str, dict[str, str | None]]:
+    """The description, and a note for each parameter."""
+    parsed = docstring_parser.parse(inspect.cleandoc(text or ""))
+    paragraphs = [(parsed.description or "").strip()]
+    notes = {}
+    for section in parsed.meta:
+        if isinstance(section, docstring_parser.DocstringParam):
+            notes[section.arg_name] = section.description
+        elif section.description and not isinstance(section, docstring_parser.DocstringRaises):
+            paragraphs.append(f"{section.args[0].capitalize()}: {section.description}")
+    return "\n\n".join(filter(None, paragraphs)), notes
+
+
+def _namespace(function: Any) -> dict[str, Any]:
+    """The names that annotations in strings can mean: the module's, and those of the scopes still defining it."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    module_names = getattr(function, "__globals__", None) or getattr(module, "__dict__", {})
+    names: dict[str, Any] = {}
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals is module_names and function.__qualname__.startswith(frame.f_code.co_qualname + "."):
+            names = {**frame.f_locals, **names}
+    return {**module_names, **names}
+
+
+def _hint(parameter: Parameter, names: dict[str, Any]) -> Any:
+    def resolve(annotation: Any) -> Any:
+        return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names, include_extras=True)["it"]
+
+    annotation = parameter.annotation
+    if annotation is Parameter.empty:
+        if parameter.name == "ctx":
+            raise ConfigError("annotate ctx as lobes.Context, or the model would be asked to fill it in")
+        return Any
+    if _is_context(annotation):
+        return Context
+    with contextlib.suppress(Exception):
+        # The type of `deps` is never needed, and is often imported only for type checkers.
+        if isinstance(annotation, str) and resolve(annotation.strip("'\"").partition("[")[0]) is Context:
+            return Context
+    try:
+        return resolve(annotation)
+    except Exception as error:
+        raise ConfigError(f"cannot resolve the type of {parameter.name}: {error}") from None
+
+
+def _is_context(hint: Any) -> bool:
+    origin = get_origin(hint)
+    if origin in (Annotated, Union, UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return (origin or hint) is Context
+
+
+def _field(hint: Any, default: Any, note: str | None) -> Any:
+    if note and not FieldInfo.from_annotation(hint).description:
+        hint = Annotated[hint, Field(description=note)]
+    if default is Parameter.empty:
+        return hint
+    if isinstance(default, FieldInfo):
+        return Annotated[hint, default]
+    shown = default.value if isinstance(default, Enum) else default
+    if isinstance(shown, str | int | float):
+        hint = Annotated[hint, Field(json_schema_extra={"default": shown})]
+    return NotRequired[hint]
+
+
+def _form(fields: dict[str, Any]) -> Form[dict[str, Any]]:
+    # Unlike a model, a TypedDict reserves no names.
+    arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
+    return shape_of(with_config(ConfigDict(extra="forbid"))(arguments)).loose

@@ -1,0 +1,72 @@
+"""A set of tools, as the model sees it."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from ..errors import ConfigError
+from ..jsonio import Json, clean
+from .base import Tool
+from .function import FunctionTool, tool
+from .mcp import MCP
+
+ToolSource: TypeAlias = Tool | Callable[..., Any] | Json | MCP
+"""A dict is one of Anthropic's server tools, and is sent as it is."""
+
+
+class Toolbox:
+    def __init__(self, sources: Iterable[ToolSource] = ()) -> None:
+        if isinstance(sources, str | dict) or not isinstance(sources, Iterable):
+            raise ConfigError(f"tools must be a list, not {type(sources).__name__}")
+        self._servers: list[MCP] = []
+        entries: dict[str, Tool | Json] = {}
+        for source in sources:
+            if isinstance(source, MCP):
+                self._servers.append(source)
+                continue
+            name, entry = _entry(source)
+            if name in entries:
+                shown = entry.name if isinstance(entry, Tool) else name
+                raise ConfigError(f"two tools are named {shown}: give one, or its MCP server, another name=")
+            entries[name] = entry
+        # Sorted, so that the order of registration cannot cool the cache.
+        self._entries = dict(sorted(entries.items()))
+        self.definitions = [e.definition if isinstance(e, Tool) else e for e in self._entries.values()]
+
+    def open(self) -> contextlib.AbstractAsyncContextManager["Toolbox"]:
+        """Connects the MCP servers for the length of the block, and gives a toolbox that has their tools too."""
+        return self._connected() if self._servers else contextlib.nullcontext(self)
+
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator["Toolbox"]:
+        from ..extras import require
+
+        require("mcp", "mcp")
+        from .connection import connect
+
+        async with connect(self._servers) as tools:
+            yield Toolbox([*self._entries.values(), *tools])
+
+    def get(self, wire_name: str) -> Tool | None:
+        entry = self._entries.get(wire_name)
+        return entry if isinstance(entry, Tool) else None
+
+    def __iter__(self) -> Iterator[Tool]:
+        return (entry for entry in self._entries.values() if isinstance(entry, Tool))
+
+    def __repr__(self) -> str:
+        return f"<Toolbox {[*self._entries, *self._servers]}>"
+
+
+def _entry(source: Tool | Callable[..., Any] | Json) -> tuple[str, Tool | Json]:
+    if isinstance(source, dict):
+        kind = source.get("type")
+        if not isinstance(kind, str) or kind == "custom":
+            raise ConfigError('a dict in tools is a server tool and needs its "type"; give other tools as functions')
+        return str(source.get("name") or f"{kind} {source.get('mcp_server_name', '')}"), clean(source)
+    made = source if isinstance(source, Tool) else tool(source) if callable(source) else None
+    if made is None:
+        raise ConfigError(f"a tool is a function, a lobes.MCP or a server tool's dict, not {type(source).__name__}")
+    if isinstance(made, FunctionTool) and made.needs_instance:
+        raise ConfigError(f"tool {made.name} is a method: take it from an instance, not from the class")
+    return made.wire_name, made
