@@ -1,0 +1,124 @@
+"""The prompt cache: which tokens of a request are read, written or fresh."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from ...models import Model
+from .prompt import THINKING, Part, canonical, compact, digest, text_tokens
+from .script import Json, Request, invalid
+
+MAX_MARKERS = 4
+LOOKBACK = 20
+LIFETIMES = {"5m": 300, "1h": 3600}
+DEFAULT_MINIMUM = 1024
+
+
+@dataclass(frozen=True)
+class Lookup:
+    usage: Json
+    entries: dict[bytes, int]
+    """The lifetime of each entry that the response writes or renews."""
+    at: float
+
+
+def markers_of(request: Request, parts: list[Part]) -> dict[int, int]:
+    """The lifetime that is asked for at each marked part."""
+    markers = {}
+    for index, part in enumerate(parts):
+        if part.marker:
+            if part.kind in THINKING:
+                raise invalid(f"{part.path}.{part.kind}.cache_control: Extra inputs are not permitted")
+            markers[index] = _lifetime(part.marker, f"{part.path}.cache_control")
+    count = len(markers)
+    if automatic := request.get("cache_control"):
+        count += 1
+        lifetime = _lifetime(automatic, "cache_control")
+        last = max((index for index, part in enumerate(parts) if part.kind not in THINKING), default=None)
+        if last is not None and markers.setdefault(last, lifetime) != lifetime:
+            raise invalid("cache_control: the last block already has a cache_control with a different ttl")
+    if count > MAX_MARKERS:
+        raise invalid(f"A maximum of {MAX_MARKERS} blocks with cache_control may be provided. Found {count}.")
+    if list(markers.values()) != sorted(markers.values(), reverse=True):
+        raise invalid("a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block")
+    return markers
+
+
+def _lifetime(marker: Json, path: str) -> int:
+    if marker.get("type") != "ephemeral":
+        raise invalid(f"{path}.type: Input should be 'ephemeral'")
+    if marker.get("ttl", "5m") not in LIFETIMES:
+        raise invalid(f"{path}.ttl: Input should be '5m' or '1h'")
+    return LIFETIMES[marker.get("ttl", "5m")]
+
+
+def prompt_tokens(request: Request, parts: list[Part]) -> int:
+    return _hidden_tokens(request) + sum(part.tokens for part in parts)
+
+
+def _hidden_tokens(request: Request) -> int:
+    return text_tokens(compact(request.schema)) if request.schema else 0
+
+
+def _keys(request: Request, model: Model, parts: list[Part]) -> list[bytes]:
+    """For each part, a digest of all that must be the same for a cache entry that ends there to be used."""
+    thinking = request.get("thinking") or {}
+    effort = (request.get("output_config") or {}).get("effort")
+    choice = request.get("tool_choice") or {"type": "auto"}
+    settings = {"tools": "", "preamble": str(request.get("speed"))}
+    for_messages = canonical(
+        [request.get("speed"), choice, thinking.get("type"), thinking.get("budget_tokens"), effort]
+    )
+    key = digest(model.slug or model.id, canonical(request.schema))
+    keys = []
+    for part in parts:
+        in_order = compact(part.block["input"]) if part.kind == "tool_use" else ""
+        key = digest(key, part.digest, in_order, settings.get(part.role, for_messages))
+        keys.append(key)
+    return keys
+
+
+def _in_reach(parts: list[Part], marker: int) -> range:
+    """A run of tool calls, or of results, is one position."""
+    index, positions = marker, 1
+    while index:
+        kind = parts[index].kind
+        positions += kind not in ("tool_use", "tool_result") or parts[index - 1].kind != kind
+        if positions > LOOKBACK:
+            break
+        index -= 1
+    return range(index, marker + 1)
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._entries: dict[bytes, tuple[float, int]] = {}
+        self._sweep_at = 1024
+
+    def look_up(self, request: Request, model: Model, parts: list[Part], now: float) -> Lookup:
+        ends = list(accumulate((part.tokens for part in parts), initial=_hidden_tokens(request)))[1:]
+        minimum = model.min_cacheable or DEFAULT_MINIMUM
+        markers = {index: life for index, life in markers_of(request, parts).items() if ends[index] >= minimum}
+        keys = _keys(request, model, parts) if markers else []
+        entries = {keys[index]: lifetime for index, lifetime in markers.items()}
+        reachable = (index for marker in markers for index in _in_reach(parts, marker))
+        hit = max((index for index in reachable if self._entries.get(keys[index], (0, 0))[0] > now), default=None)
+        read = 0
+        if hit is not None:
+            read = ends[hit]
+            entries.setdefault(keys[hit], self._entries[keys[hit]][1])
+        hour = max([read, *(ends[index] for index, lifetime in markers.items() if lifetime == LIFETIMES["1h"])])
+        cached = max([hour, *(ends[index] for index in markers)])
+        usage = {
+            "input_tokens": prompt_tokens(request, parts) - cached,
+            "cache_creation_input_tokens": cached - read,
+            "cache_read_input_tokens": read,
+            "cache_creation": {"ephemeral_5m_input_tokens": cached - hour, "ephemeral_1h_input_tokens": hour - read},
+        }
+        return Lookup(usage, entries, now)
+
+    def write(self, lookup: Lookup) -> None:
+        for key, lifetime in lookup.entries.items():
+            self._entries[key] = max(self._entries.get(key, (0, 0)), (lookup.at + lifetime, lifetime))
+        if len(self._entries) > self._sweep_at:
+            self._entries = {key: entry for key, entry in self._entries.items() if entry[0] > lookup.at}
+            self._sweep_at = 2 * len(self._entries) + 1024

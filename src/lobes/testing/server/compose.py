@@ -1,0 +1,85 @@
+"""From a scripted reply to the content blocks of a message."""
+
+import secrets
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ...models import Model
+from .fit import Fitter
+from .prompt import CHARS_PER_TOKEN, compact, tokens_of
+from .script import Json, Reply, Request, ToolUse
+
+CLAUDE_CODE_OUTPUT = "StructuredOutput"
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_sim{secrets.token_hex(10)}"
+
+
+def output_tool(request: Request) -> Json | None:
+    """The tool through which this request takes its typed answer."""
+    forced = (request.get("tool_choice") or {}).get("name")
+    return request.tools.get(forced or CLAUDE_CODE_OUTPUT)
+
+
+def thinks(request: Request, model: Model) -> bool:
+    if (request.get("tool_choice") or {}).get("type") in ("any", "tool"):
+        return False
+    mode = (request.get("thinking") or {}).get("type")
+    return mode in ("adaptive", "enabled") if mode else model.thinks_by_default
+
+
+def content_for(reply: Reply, request: Request, model: Model) -> list[Json]:
+    """Thinking is left unsigned. Scripted blocks get none unless it is asked for."""
+    blocks = _answer(reply.value, request) if reply.content is None else [dict(block) for block in reply.content]
+    for block in blocks:
+        if block.get("type") == "tool_use":
+            block.setdefault("id", new_id("toolu"))
+    if reply.thinking is None and reply.content is None and thinks(request, model):
+        settings = request.get("thinking") or {}
+        shown = settings.get("display", "summarized" if settings.get("type") == "enabled" else "omitted") != "omitted"
+        blocks.insert(0, {"type": "thinking", "thinking": "Simulated thinking." if shown else ""})
+    elif reply.thinking:
+        blocks.insert(0, {"type": "thinking", "thinking": "" if reply.thinking is True else reply.thinking})
+    return blocks
+
+
+def _answer(value: Any, request: Request) -> list[Json]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, ToolUse) for item in items):
+        return [_call(item, request) if isinstance(item, ToolUse) else {"type": "text", "text": item} for item in items]
+    data = to_jsonable_python(value, by_alias=True)
+    tool = None if request.schema else output_tool(request)
+    if schema := request.schema or (tool and tool.get("input_schema")):
+        fitter = Fitter(schema, grammar=not tool or bool(tool.get("strict")))
+        if not isinstance(value, str) or fitter.wants_string():
+            data = fitter.whole(data)
+            if tool:
+                return [{"type": "tool_use", "name": tool["name"], "input": data}]
+            return [{"type": "text", "text": compact(data)}]
+    text = data if isinstance(value, str) else compact(data)
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _call(call: ToolUse, request: Request) -> Json:
+    tool = request.tools.get(call.name, {})
+    fitter = Fitter(tool.get("input_schema", {}), grammar=bool(tool.get("strict")))
+    args, _ = fitter.fit(to_jsonable_python(call.args, by_alias=True), fitter.root)
+    return {"type": "tool_use", "name": call.name, "input": args}
+
+
+def cut_to(blocks: list[Json], max_tokens: int) -> list[Json]:
+    """What the model has written when `max_tokens` runs out."""
+    kept = []
+    for block in blocks:
+        if max_tokens <= 0:
+            break
+        if tokens_of(block) <= max_tokens or block["type"] not in ("text", "tool_use"):
+            kept.append(block)
+        elif block["type"] == "text":
+            kept.append(block | {"text": block["text"][: max_tokens * CHARS_PER_TOKEN]})
+        else:
+            kept.append(block | {"input": {}})
+        max_tokens -= tokens_of(block)
+    return kept

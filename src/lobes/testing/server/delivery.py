@@ -1,0 +1,129 @@
+"""Puts a message on the wire, as JSON or as server-sent events, whole or broken."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from typing import NoReturn
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from .prompt import compact
+from .script import Failure, Json, Reply
+
+PING_INTERVAL = 0.02
+PING: Json = {"type": "ping"}
+
+
+def encode(value: object) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:  # A scripted lone surrogate goes out as an escape.
+        return compact(value).encode(errors="backslashreplace")
+
+
+def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+    return web.Response(body=encode(body), status=status, headers=headers, content_type="application/json")
+
+
+async def stall() -> NoReturn:
+    """Until the client or the server leaves, which cancels the handler."""
+    while True:
+        await asyncio.sleep(3600)
+
+
+async def drop(http: web.BaseRequest) -> NoReturn:
+    if http.transport:
+        http.transport.close()
+    await stall()
+
+
+def opening_usage(usage: Json) -> Json:
+    """What `message_start` reports."""
+    return {key: value for key, value in usage.items() if key != "iterations"} | {"output_tokens": 1}
+
+
+def _block_events(block: Json, chunk: int) -> tuple[Json, list[Json]]:
+    def deltas(kind: str, key: str, text: str) -> list[Json]:
+        return [{"type": kind, key: text[at : at + chunk]} for at in range(0, len(text), chunk)]
+
+    match block["type"]:
+        case "text":
+            citations = [{"type": "citations_delta", "citation": each} for each in block.get("citations") or ()]
+            return {"type": "text", "text": ""}, citations + deltas("text_delta", "text", block["text"])
+        case "thinking":
+            signature = {"type": "signature_delta", "signature": block["signature"]}
+            thought = deltas("thinking_delta", "thinking", block["thinking"])
+            return block | {"thinking": "", "signature": ""}, [*thought, signature]
+        case "tool_use" | "server_tool_use" | "mcp_tool_use":
+            pieces = deltas("input_json_delta", "partial_json", compact(block["input"])) if block["input"] else []
+            return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": ""}, *pieces]
+    return block, []
+
+
+def events_of(message: Json, chunk: int) -> Iterator[Json]:
+    ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
+    opening = message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage(message["usage"])}
+    yield {"type": "message_start", "message": opening}
+    yield PING
+    for index, block in enumerate(message["content"]):
+        start, deltas = _block_events(block, chunk)
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    usage = {key: value for key, value in message["usage"].items() if key not in ("cache_creation", "service_tier")}
+    yield {"type": "message_delta", "delta": ending, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def _before_fault(events: list[Json], after: int | None) -> list[Json]:
+    deltas = [i for i, event in enumerate(events) if {"text", "partial_json"} & event.get("delta", {}).keys()]
+    after = (len(deltas) + 1) // 2 if after is None else after
+    if after > len(deltas) or not deltas:
+        return events[:-2]
+    return events[: deltas[after - 1] + 1 if after else deltas[0]]
+
+
+def _frame(event: Json) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event))
+
+
+async def send_stream(http: web.Request, message: Json, reply: Reply, headers: Mapping[str, str]) -> web.StreamResponse:
+    events = list(events_of(message, reply.chunk))
+    if reply.fault:
+        events = _before_fault(events, reply.after)
+    if reply.fault == "error" or isinstance(reply.fault, Failure):
+        events.append((reply.fault if isinstance(reply.fault, Failure) else Failure()).body())
+    response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8", **headers})
+    await response.prepare(http)
+    ready: list[bytes] = []
+    for event in events:
+        if reply.pace and event["type"] == "content_block_delta":
+            await response.write(b"".join(ready))
+            ready.clear()
+            await asyncio.sleep(reply.pace)
+        ready.append(_frame(event))
+    await response.write(b"".join(ready))
+    while reply.fault == "pings":
+        await asyncio.sleep(PING_INTERVAL)
+        await response.write(_frame(PING))
+    return await _finish(http, response, reply)
+
+
+async def send_json(http: web.Request, message: Json, reply: Reply, headers: Mapping[str, str]) -> web.StreamResponse:
+    if not reply.fault:
+        return json_response(message, headers=headers)
+    body = encode(message)
+    response = web.StreamResponse(headers={"content-type": "application/json", **headers})
+    await response.prepare(http)
+    await response.write(body[: len(body) // 2])
+    return await _finish(http, response, reply)
+
+
+async def _finish(http: web.Request, response: web.StreamResponse, reply: Reply) -> web.StreamResponse:
+    if reply.fault == "drop":
+        await drop(http)
+    if reply.fault in ("stall", "pings"):
+        await stall()
+    await response.write_eof()
+    return response

@@ -1,0 +1,131 @@
+"""The handle that a test holds: it runs the server, takes the script and shows what was sent."""
+
+import asyncio
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal, Self
+from unittest import mock
+
+from aiohttp import web
+
+from .. import redirect
+from .scripting import Call
+from .server.api import Api
+from .server.app import application
+from .server.script import Failure, Reply, Request, When
+from .server.settings import Settings
+
+API_KEY = "simulated-key"
+BACKLOG = 2048
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Simulator(Settings):
+    """The Claude API on a loopback port, served from its own thread for the length of a `with` block."""
+
+    port: int = 0
+
+    def __post_init__(self) -> None:
+        self._api = Api(self)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def reply(self, value: Any = None, when: When = None, *, times: int | None = 1, **options: Any) -> None:
+        """Answer with text, typed data, calls, or what a function makes of the request. The options are `Reply`'s."""
+        self._api.script.add(value if isinstance(value, Reply | Failure) else Reply(value, **options), when, times)
+
+    def call(self, tool: object, /, *, when: When = None, **args: Any) -> None:
+        """Answer with one tool call."""
+        self.reply(Call(tool, **args), when)
+
+    def fail(
+        self,
+        status: int | Literal["drop", "stall"] = 529,
+        message: str | None = None,
+        *,
+        when: When = None,
+        times: int | None = 1,
+        **options: Any,
+    ) -> None:
+        """Answer with an error. The options are `Failure`'s."""
+        self.reply(Failure(status, message, **options), when, times=times)
+
+    def advance(self, seconds: float) -> None:
+        """Move the server's clock on: caches expire, rate limits refill and batches end."""
+        self._api.skipped += seconds
+
+    @property
+    def requests(self) -> list[Request]:
+        """Each request for a message, batch rows too, in order of arrival."""
+        return self._api.requests
+
+    @property
+    def count(self) -> int:
+        """How many requests there were, recorded or not."""
+        return self._api.count
+
+    @property
+    def rejected(self) -> list[Request]:
+        """The requests that broke a rule of the API."""
+        return self._api.rejected
+
+    @property
+    def problems(self) -> list[str]:
+        """The requests that the script did not answer. `simulated` fails on any that are left here."""
+        return self._api.problems
+
+    @property
+    def unused(self) -> int:
+        """How many scripted answers are still to be given."""
+        return sum(step.times or 0 for step in self._api.script.steps)
+
+    @property
+    def bill(self) -> Decimal:
+        """Dollars for all the usage reported so far."""
+        return self._api.bill
+
+    def __enter__(self) -> Self:
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=BACKLOG)
+        self.port = listener.getsockname()[1]
+        self._stop: Future[None] = Future()
+        self._thread = threading.Thread(target=asyncio.run, args=[self._serve(listener)], name="simulator", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stop.set_result(None)
+        self._thread.join()
+
+    async def _serve(self, listener: socket.socket) -> None:
+        runner = web.AppRunner(
+            application(self._api), access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        with listener:
+            await runner.setup()
+            await web.SockSite(runner, listener, backlog=BACKLOG).start()
+            await asyncio.wrap_future(self._stop)
+            await runner.cleanup()
+
+
+@contextmanager
+def simulated(**settings: Any) -> Iterator[Simulator]:
+    """Run a `Simulator`, and point every `Claude`, every store and the environment of child processes at it."""
+    with Simulator(**settings) as simulator, tempfile.TemporaryDirectory(prefix="lobes-") as stores:
+        key = simulator.api_key or API_KEY
+        with (
+            mock.patch.object(redirect, "current", redirect.Redirect(simulator.url, key, Path(stores))),
+            mock.patch.dict(os.environ, ANTHROPIC_BASE_URL=simulator.url, ANTHROPIC_API_KEY=key),
+        ):
+            yield simulator
+    if simulator.problems:
+        raise AssertionError("\n".join(simulator.problems))
