@@ -1,0 +1,168 @@
+"""From what a user names to a store, and from a coroutine to a transaction."""
+
+import asyncio
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from .. import extras, redirect
+from ..errors import ConfigError
+from .pool import Job, Mode, Pool
+from .tx import Connection, Driver, Tx
+
+R = TypeVar("R")
+StoreSpec: TypeAlias = "str | os.PathLike[str] | Store | None"
+
+MEMORY = ":memory:"
+_SCHEMES = ("postgresql://", "postgres://")
+_SERVER = re.compile(r"(\w+://)(?:.*@)?([\w.:,%\[\]-]*(?:/[\w.%-]*)?)(?:\?[^@]*)?", re.DOTALL)
+
+_shared: weakref.WeakValueDictionary[Path | str, Pool] = weakref.WeakValueDictionary()
+
+
+class Store:
+    """A database that is opened on first use. Nothing has to be closed."""
+
+    def __init__(self, spec: str | os.PathLike[str]) -> None:
+        self._target = _target(spec)
+        self.name = _name(self._target)
+        """Without user or password."""
+        self._identity = os.urandom(16).hex() if self._target == MEMORY else str(self._target)
+        self._own: Pool | None = None
+        self._redirected: tuple[redirect.Redirect, Pool] | None = None
+
+    def __repr__(self) -> str:
+        return f"Store({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._target == MEMORY:
+            raise TypeError('a ":memory:" store cannot be copied or sent to another process')
+        return Store, (self._target,)
+
+    @property
+    def path(self) -> Path | None:
+        """The file, if it is one."""
+        target = self._sandboxed(redirect.current) if redirect.current else self._target
+        return target if isinstance(target, Path) else None
+
+    @property
+    def pool(self) -> Pool:
+        if sandbox := redirect.current:
+            if self._redirected is None or self._redirected[0] is not sandbox:
+                self._redirected = sandbox, _pool(self._sandboxed(sandbox), "")
+            return self._redirected[1]
+        if self._own is None:
+            self._own = _pool(self._target, self._identity)
+        return self._own
+
+    def _sandboxed(self, sandbox: redirect.Redirect) -> Path:
+        return sandbox.stores.resolve() / f"{hashlib.sha256(os.fsencode(self._identity)).hexdigest()[:16]}.db"
+
+    async def read(self, work: Callable[[Tx], R]) -> R:
+        """Run `work` on one snapshot, which holds every write that has returned."""
+        return await self.run(work, "read")
+
+    async def write(self, work: Callable[[Tx], R]) -> R:
+        """Run `work` and commit it durably.
+
+        If this raises `CancelledError`, nothing was written. A cancellation that comes too late for that lets the
+        write return, and strikes at the task's next `await`.
+        """
+        return await self.run(work, "write")
+
+    async def purge(self) -> None:
+        """Call this after an erase has committed. It rewrites a SQLite file, so that no trace of the rows is left."""
+        await self.run(lambda db: db.purge(), "bare")
+
+    def disconnect(self) -> None:
+        """Close the connections now, as before moving the file. The next use opens new ones."""
+        self.pool.disconnect()
+
+    async def run(self, work: Callable[[Connection], R], mode: Mode) -> R:
+        task = asyncio.current_task()
+        assert task is not None
+        if task.cancelling():
+            await asyncio.sleep(0)  # A cancellation that the last write put off strikes here.
+        loop = task.get_loop()
+        done: asyncio.Future[None] = loop.create_future()
+        job = Job(work, mode, done)
+        self.pool.submit(job)
+        put_off = False
+        while True:
+            try:
+                await done
+                break
+            except asyncio.CancelledError:
+                if mode != "write" or job.withdraw():
+                    job.withdraw()
+                    raise
+                put_off = True
+                done = job.done = loop.create_future()
+                if job.finished:
+                    break
+        if put_off:
+            loop.call_soon(_cancel_again, task)
+        value: R = job.result()
+        return value
+
+
+def _cancel_again(task: asyncio.Task[Any]) -> None:
+    if task.cancelling():  # Not if a time-out's block has ended meanwhile, and has taken its request back.
+        task.uncancel()
+        task.cancel()
+
+
+def _target(spec: object) -> Path | str:
+    text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
+    if not isinstance(text, str):
+        raise ConfigError(f'a store is a path, a postgresql:// URL or ":memory:", not {type(spec).__name__}')
+    if not text.strip() or "\0" in text:
+        raise ConfigError("the store's name is empty or holds a NUL")
+    if text == MEMORY or text.startswith(_SCHEMES):
+        return text
+    # A mistyped URL or a connection string would otherwise become a file with a password in its name.
+    if re.match(r"\s*[\w+]{2,}:/", text) or re.search(r"(^|\s)(host|dbname|password)=", text):
+        raise ConfigError('a store is a plain path, ":memory:", or a string that begins with postgresql://')
+    return Path(os.path.realpath(os.path.expanduser(text)))
+
+
+def _name(target: Path | str) -> str:
+    if isinstance(target, Path) or target == MEMORY:
+        return str(target)
+    # An @ in the query could be that of a password, so then nothing is known to be safe to show.
+    server = None if "@" in target.partition("?")[2] else _SERVER.fullmatch(target)
+    return server[1] + server[2] if server else "postgresql://..."
+
+
+def _pool(target: Path | str, identity: str) -> Pool:
+    key = identity if target == MEMORY else target
+    return _shared.get(key) or _shared.setdefault(key, Pool(_driver(target)))
+
+
+def _driver(target: Path | str) -> Driver:
+    if isinstance(target, Path) or target == MEMORY:
+        from .sqlite import FileDriver, MemoryDriver
+
+        return FileDriver(target) if isinstance(target, Path) else MemoryDriver()
+    extras.require("postgres", "psycopg")
+    from .postgres import PostgresDriver
+
+    return PostgresDriver(target, _name(target))
+
+
+def open_store(spec: StoreSpec = None) -> Store | None:
+    """The store that `spec` names, else the one that `LOBES_STORE` does, else `None`. Each ":memory:" is its own."""
+    if spec is None:
+        spec = os.environ.get("LOBES_STORE") or None
+    return spec if spec is None or isinstance(spec, Store) else Store(spec)
+
+
+def need_store(store: Store | None, what: str) -> Store:
+    """`need_store(open_store(spec), "a panel")`."""
+    if store is None:
+        raise ConfigError(f'{what} needs a store: pass store="app.db" (or ":memory:"), or set LOBES_STORE')
+    return store

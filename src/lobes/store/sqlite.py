@@ -1,0 +1,200 @@
+"""The SQLite driver."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..errors import StoreError
+from . import format
+from .tx import Connection, Driver, Row, Value
+
+OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
+BUSY_SECONDS = 0.05  # SQLite waits ever longer between tries, so a fresh start competes better for the lock.
+WAL_BYTES_KEPT = 8 * 1024 * 1024
+
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: "is locked by another process",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened",
+    sqlite3.SQLITE_CORRUPT: "is damaged",
+    sqlite3.SQLITE_FULL: "has no room left on its disk",
+    sqlite3.SQLITE_IOERR: "cannot be read or written, as on a full or failing disk",
+    sqlite3.SQLITE_NOTADB: "is damaged, or is no database",
+    sqlite3.SQLITE_READONLY: "cannot be written",
+}
+
+
+class SQLiteConnection(Connection):
+    def __init__(self, path: Path | str) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StoreError(f"a store needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
+        self.db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+
+    def run(self, sql: str, *args: Value) -> int:
+        return self.db.execute(sql, args).rowcount
+
+    def many(self, sql: str, rows: Iterable[Sequence[Value]]) -> None:
+        self.db.executemany(sql, rows)
+
+    def all(self, sql: str, *args: Value) -> list[Row]:
+        return self.db.execute(sql, args).fetchall()
+
+    def each(self, sql: str, *args: Value) -> Iterator[Row]:
+        return self.db.execute(sql, args)
+
+    def locked(self, sql: str, *args: Value) -> Row | None:
+        return self.one(sql, *args)
+
+    def lock(self, *name: str) -> None:
+        """A write already has the whole file."""
+
+    def begin(self, write: bool) -> None:
+        self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        self.now = time.time_ns() // 1_000_000
+
+    def commit(self) -> None:
+        self.db.execute("COMMIT")
+
+    def roll_back(self) -> None:
+        self.db.rollback()
+
+    def close(self) -> None:
+        self.db.close()
+
+    def tables(self) -> list[str]:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND substr(name, 1, 7) != 'sqlite_' ORDER BY name"
+        return [name for (name,) in self.all(query)]
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.all("SELECT name FROM pragma_table_info(?)", table)]
+
+    def define(self, script: str) -> None:
+        statement = ""  # `executescript` would commit first.
+        for line in script.splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                self.db.execute(statement)
+                statement = ""
+        self.db.execute(statement)
+
+    def load(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
+        self.many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows)
+
+    def last_id(self, table: str) -> int:
+        counted = self._counts_ids(table) and self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", table)
+        return counted or 0
+
+    def skip_ids(self, table: str, last: int) -> None:
+        if self._counts_ids(table) and last > self.last_id(table):
+            self.run("DELETE FROM sqlite_sequence WHERE name = ?", table)
+            self.run("INSERT INTO sqlite_sequence VALUES (?, ?)", table, last)
+
+    def _counts_ids(self, table: str) -> bool:
+        return "PRIMARY KEY AUTOINCREMENT" in self.value("SELECT sql FROM sqlite_master WHERE name = ?", table)
+
+    def allow_pauses(self) -> None:
+        """SQLite never ends a transaction."""
+
+    def purge(self) -> None:
+        # secure_delete misses the copies of a row that stay in a page's free space when rows move between pages.
+        self.run("VACUUM")
+        if self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            busy = sqlite3.OperationalError("a reader is holding on to what was erased")
+            busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
+            raise busy
+
+
+class SQLiteDriver(Driver):
+    error = sqlite3.Error
+    writers = 1
+    group = 256
+
+    def is_passing(self, error: Exception) -> bool:
+        return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+
+    def explain(self, error: Exception) -> str:
+        return f"the store {self.name} {_CAUSES.get(_code(error), 'failed')}: {error}"
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class FileDriver(SQLiteDriver):
+    readers = 4
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+        self._opening = threading.Lock()
+        self._inode: int | None = None
+
+    def connect(self) -> Connection:
+        with self._opening:
+            try:
+                self._create()
+                self._inode = os.stat(self.path).st_ino
+                with contextlib.ExitStack() as on_failure:
+                    db = on_failure.enter_context(contextlib.closing(SQLiteConnection(self.path)))
+                    self._prepare(db)
+                    on_failure.pop_all()
+            except OSError as error:
+                raise StoreError(f"the store {self.name} cannot be opened: {error}") from error
+            return db
+
+    def _create(self) -> None:
+        if self.path.is_dir():
+            raise StoreError(f"the store {self.name} is a folder: name a file in it")
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Exclusive, because closing a descriptor of a file that is in use would drop this process's locks on it.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+
+    def _prepare(self, db: SQLiteConnection) -> None:
+        current = format.is_current(db, self.name)
+        if not current:
+            if not self.path.is_file():
+                raise StoreError(f"the store {self.name} is not a regular file")
+            self.path.chmod(0o600)  # SQLite gives the -wal and -shm files the same mode.
+        for setting in ("synchronous=FULL", "secure_delete=ON", f"journal_size_limit={WAL_BYTES_KEPT}"):
+            db.all(f"PRAGMA {setting}")
+        db.all("PRAGMA journal_mode=WAL")
+        if not current:
+            db.begin(write=True)
+            format.migrate(db, self.name)
+            db.commit()
+
+    def was_replaced(self) -> bool:
+        try:
+            replaced = self._inode is not None and self._inode != os.stat(self.path).st_ino
+        except OSError:
+            replaced = True
+        if replaced:
+            self._inode = None
+        return replaced
+
+
+class _Lasting(SQLiteConnection):
+    def close(self) -> None:
+        """The data lives only as long as this connection."""
+
+
+class MemoryDriver(SQLiteDriver):
+    name = ":memory:"
+    readers = 0
+    _db: _Lasting | None = None
+
+    def connect(self) -> Connection:
+        if self._db is None:
+            db = _Lasting(":memory:")
+            db.run("PRAGMA temp_store=MEMORY")
+            format.migrate(db, self.name)
+            self._db = db
+        return self._db
+
+    def __del__(self) -> None:
+        if self._db is not None:
+            self._db.db.close()
