@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     )
     from .result import Result
     from .stream import Stream
-    from .tools import Context, tool
+    from .tools import MCP, Context, tool
     from .wire import Claude
 
 __all__ = [
+    "MCP",
     "APIError",
     "ApprovalRequired",
     "Atom",
@@ -60,7 +61,7 @@ _HOMES = {
     "episode": "Episode",
     "result": "Result",
     "stream": "Stream",
-    "tools": "Context tool",
+    "tools": "Context MCP tool",
     "wire": "Claude",
 }
 
