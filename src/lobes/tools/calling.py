@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -18,6 +19,16 @@ MAX_IDLE_THREADS = 16
 
 class Overdue(Exception):
     """Our deadline passed, as opposed to a `TimeoutError` of the code's own."""
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """`function`, then whatever it binds or decorates, inwards."""
+    while function is not None:
+        yield function
+        if isinstance(function, functools.partial):
+            function = function.func
+        else:
+            function = function.__func__ if inspect.ismethod(function) else getattr(function, "__wrapped__", None)
 
 
 async def attempt(work: Callable[[], Awaitable[R]], timeout: float | None) -> R | BaseException:
@@ -85,5 +96,10 @@ def _serve_one(inbox: _Inbox) -> bool:
     if stays := len(_idle) < MAX_IDLE_THREADS:
         _idle.append(inbox)
     with contextlib.suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(ending))
+        future.get_loop().call_soon_threadsafe(_settle, future, ending)
     return stays
+
+
+def _settle(future: asyncio.Future[_Ending], ending: _Ending) -> None:
+    if not future.cancelled():
+        future.set_result(ending)

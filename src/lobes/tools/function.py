@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDi
 from ..errors import ConfigError, ToolError
 from ..jsonio import Json
 from .base import Approval, Context, Outcome, Tool, check_timeout, logger
-from .calling import call
+from .calling import call, layers
 from .results import content_of
 
 P = ParamSpec("P")
@@ -136,10 +136,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         raise ConfigError(f"tool() has no option {min(unknown)}; it takes {', '.join(Options.__annotations__)}")
     if function is None:
         return functools.partial(tool, **options)
-    inner = function
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    if isinstance(inner, FunctionTool):  # Renaming a tool or fixing an argument must not drop its approval.
+    # Renaming a tool, decorating it or fixing an argument must not drop its approval.
+    if inner := next((layer for layer in layers(function) if isinstance(layer, FunctionTool)), None):
         if inner is function:
             function = inner.function
         options = {**inner.options(), **options}

@@ -1,8 +1,10 @@
 """Reading a function: what the model is told of it, and how the model's arguments become a call."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -11,7 +13,7 @@ from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
-from pydantic import ConfigDict, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
@@ -19,11 +21,16 @@ from ..errors import ConfigError, ToolError
 from ..jsonio import Json
 from ..schema import Form, Invalid, shape_of
 from .base import Context
+from .calling import layers
+
+# A paragraph that is not indented, a section's heading or a parameter's entry.
+_PROSE = re.compile(r"(?![\w ]+:?\n(?:\s|---)|\w+ :)[^\s:@]")
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
-        source, fixed = _source(function)
+        *wrappers, source = layers(function)
+        fixed = {key for layer in wrappers if isinstance(layer, functools.partial) for key in layer.keywords}
         self.name: str = name or getattr(source, "__name__", type(source).__name__)
         if self.name == "<lambda>":
             raise ConfigError("a lambda has no name: use lobes.tool(..., name=...)")
@@ -40,7 +47,7 @@ class Signature:
             parameters = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError):
             raise ConfigError("it has no signature: wrap it in a function") from None
-        self.is_unbound_method = bool(parameters) and parameters[0].name == "self" and _is_in_class(source)
+        self.is_unbound_method = bool(parameters) and parameters[0].name in ("self", "cls") and _is_in_class(source)
         # What a partial has fixed is the program's choice: the model neither sees nor overrides it.
         self._parameters = [p for p in parameters[self.is_unbound_method :] if p.name not in fixed]
         self.description, notes = _read_docstring(
@@ -61,13 +68,19 @@ class Signature:
             fields[parameter.name] = _field(hint, parameter.default, notes.get(parameter.name))
             if parameter.default is not Parameter.empty and not isinstance(parameter.default, FieldInfo):
                 self._defaults[parameter.name] = parameter.default
-        self._form = _form(fields)
+        try:
+            self._form = _form(fields)
+        except ConfigError as error:
+            raise _blame(fields) or error from None
         self.schema: Json = {key: value for key, value in self._form.schema.items() if key != "title"}
 
     def validate(self, args: Json) -> dict[str, Any]:
         """By parameter name, with defaults filled in."""
         try:
-            return {**self._defaults, **self._form.take(args)}
+            given = self._form.take(args)
+            if spoilt := [name for name, value in given.items() if _holds_nan(value)]:
+                raise Invalid(f"{name}: NaN is not a number" for name in spoilt)
+            return {**self._defaults, **given}
         except Invalid as invalid:
             raise ToolError("\n".join(["The call did not run: its arguments are invalid.", *invalid.errors])) from None
 
@@ -76,17 +89,17 @@ class Signature:
         return [named.pop(p.name) for p in self._parameters if p.kind is Parameter.POSITIONAL_ONLY], named
 
 
-def _source(function: Any) -> tuple[Any, set[str]]:
-    """What is behind any partials and decorators, and the keywords that the partials fix."""
-    fixed: set[str] = set()
-    while True:
-        if isinstance(function, functools.partial):
-            fixed |= function.keywords.keys()
-            function = function.func
-        elif hasattr(function, "__wrapped__"):
-            function = function.__wrapped__
-        else:
-            return function, fixed
+def _holds_nan(value: Any) -> bool:
+    """pydantic reads "nan" as a float, which would pass under any limit that an approval rule sets."""
+    if isinstance(value, BaseModel):
+        value = [getattr(value, name) for name in value.model_fields_set]
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_nan, value))
+    return isinstance(value, float) and value != value
 
 
 def _is_in_class(function: Any) -> bool:
@@ -96,7 +109,8 @@ def _is_in_class(function: Any) -> bool:
 
 def _read_docstring(text: str | None) -> tuple[str, dict[str, str | None]]:
     """The description, and a note for each parameter."""
-    parsed = docstring_parser.parse(inspect.cleandoc(text or ""))
+    text = inspect.cleandoc(text or "")
+    parsed = docstring_parser.parse(text)
     paragraphs = [(parsed.description or "").strip()]
     notes = {}
     for section in parsed.meta:
@@ -104,6 +118,9 @@ def _read_docstring(text: str | None) -> tuple[str, dict[str, str | None]]:
             notes[section.arg_name] = section.description
         elif section.description and not isinstance(section, docstring_parser.DocstringRaises):
             paragraphs.append(f"{section.args[0].capitalize()}: {section.description}")
+    # The parser drops prose that follows a section, and that is where warnings often stand.
+    kept = " ".join(" ".join(filter(None, [*paragraphs, *notes.values()])).split())
+    paragraphs += [part for part in text.split("\n\n")[1:] if _PROSE.match(part) and " ".join(part.split()) not in kept]
     return "\n\n".join(filter(None, paragraphs)), notes
 
 
@@ -148,6 +165,8 @@ def _is_context(hint: Any) -> bool:
 
 
 def _field(hint: Any, default: Any, note: str | None) -> Any:
+    if get_origin(hint) is Annotated:
+        note = next((item for item in get_args(hint)[1:] if isinstance(item, str)), note)
     if note and not FieldInfo.from_annotation(hint).description:
         hint = Annotated[hint, Field(description=note)]
     if default is Parameter.empty:
@@ -160,7 +179,17 @@ def _field(hint: Any, default: Any, note: str | None) -> Any:
     return NotRequired[hint]
 
 
-def _form(fields: dict[str, Any]) -> Form[dict[str, Any]]:
+def _form(fields: dict[str, Any]) -> Form[Any]:
     # Unlike a model, a TypedDict reserves no names.
     arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
     return shape_of(with_config(ConfigDict(extra="forbid"))(arguments)).loose
+
+
+def _blame(fields: dict[str, Any]) -> ConfigError | None:
+    for name, hint in fields.items():
+        try:
+            _form({name: hint})
+        except ConfigError as error:
+            why = str(error).partition(": ")[2].partition(". ")[0]
+            return ConfigError(f"the model cannot supply {name} ({why}): pass it in deps, or change its type")
+    return None
