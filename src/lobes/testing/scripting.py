@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..tools import wire_name
 from .server.compose import output_tool
 from .server.fit import resolve, types_of
 from .server.script import Json, Request, ToolUse
@@ -30,7 +31,7 @@ class Call(ToolUse):
         name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
         if not isinstance(name, str):
             raise TypeError(f"a tool is a name, a function or a lobes tool, not {tool!r}")
-        super().__init__(name, args)
+        super().__init__(wire_name(name), args)
 
 
 def plausible(request: Request) -> Any:

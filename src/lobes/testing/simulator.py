@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from aiohttp import web
 from .. import redirect
 from .scripting import Call
 from .server.api import Api
-from .server.app import application
+from .server.app import Routes
 from .server.script import Failure, Reply, Request, When
 from .server.settings import Settings
 
@@ -35,12 +36,13 @@ class Simulator(Settings):
 
     def __post_init__(self) -> None:
         self._api = Api(self)
+        self._routes = Routes(self._api)
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    def reply(self, value: Any = None, when: When = None, *, times: int | None = 1, **options: Any) -> None:
+    def reply(self, value: Any = ..., when: When = None, *, times: int | None = 1, **options: Any) -> None:
         """Answer with text, typed data, calls, or what a function makes of the request. The options are `Reply`'s."""
         self._api.script.add(value if isinstance(value, Reply | Failure) else Reply(value, **options), when, times)
 
@@ -73,6 +75,16 @@ class Simulator(Settings):
     def count(self) -> int:
         """How many requests there were, recorded or not."""
         return self._api.count
+
+    @property
+    def statuses(self) -> Counter[int]:
+        """How many requests got each HTTP status, recorded or not."""
+        return self._api.statuses
+
+    @property
+    def batches(self) -> list[str]:
+        """The ids of the batches created, oldest first."""
+        return list(self._routes.queue.batches)
 
     @property
     def rejected(self) -> list[Request]:
@@ -108,7 +120,7 @@ class Simulator(Settings):
 
     async def _serve(self, listener: socket.socket) -> None:
         runner = web.AppRunner(
-            application(self._api), access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+            self._routes.application(), access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
         with listener:
             await runner.setup()

@@ -1,19 +1,27 @@
 """The simulated API without its HTTP: admit a request, find its reply, bill it."""
 
+import functools
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
-from ...models import Model, find
+from pydantic import TypeAdapter
+
 from .bill import dollars
-from .cache import Cache, Lookup
-from .compose import content_for, cut_to, new_id
+from .cache import Cache, Lookup, prompt_tokens
+from .compose import content_for, message_for
+from .conversation import check_conversation
 from .delivery import opening_usage
-from .prompt import flatten, tokens_of
-from .script import Failure, Json, Rejection, Reply, Request, Script
+from .grammar import MESSAGE, TOKEN_COUNT, check_shape
+from .limits import Limiter
+from .prompt import flatten
+from .rules import BINDING_BETA, check_betas, check_settings, model_for
+from .script import Failure, Json, Rejection, Reply, Request, Script, invalid
 from .settings import Settings
-
-NO_RETRY = {"x-should-retry": "false"}
+from .signing import Binding
+from .subset import check_schemas
 
 
 @dataclass(frozen=True)
@@ -21,23 +29,28 @@ class Answer:
     message: Json
     reply: Reply
     lookup: Lookup
+    headers: dict[str, str]
 
 
 class Api:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.script = Script()
-        self.cache = Cache()
         self.requests: list[Request] = []
         self.rejected: list[Request] = []
         self.problems: list[str] = []
-        """What the script failed to answer."""
         self.count = 0
+        self.statuses: Counter[int] = Counter()
         self.bill = Decimal(0)
         self.skipped = 0.0
+        self._cache = Cache()
+        self._limiter = functools.cache(lambda limit, _model: Limiter(limit))
 
     def now(self) -> float:
         return time.time() + self.skipped
+
+    def count_tokens(self, request: Request) -> int:
+        return prompt_tokens(request, self._admit(request, TOKEN_COUNT).read)
 
     def answer(self, request: Request) -> Answer:
         """Raises `Failure`."""
@@ -47,65 +60,77 @@ class Api:
         try:
             return self._answer(request)
         except Failure as failure:
-            request.status = failure.status if isinstance(failure.status, int) else None
+            if isinstance(failure.status, int):
+                request.status = failure.status
+                self.statuses[failure.status] += 1
             request.error = failure.body()["error"]["message"]
             if isinstance(failure, Rejection):
                 self.rejected.append(request)
             raise
 
-    def _answer(self, request: Request) -> Answer:
-        model = find(request["model"])
-        lookup = self.cache.look_up(request, model, flatten(request), self.now())
-        reply, content = self._scripted(request, model)
-        for block in content:
-            if block["type"] == "thinking":
-                block.setdefault("signature", "unsigned")
-        stop_reason = reply.stop_reason or ("tool_use" if content and content[-1]["type"] == "tool_use" else "end_turn")
-        output = sum(map(tokens_of, content))
-        if output > request["max_tokens"] and not (reply.stop_reason or reply.usage):
-            content, output, stop_reason = cut_to(content, request["max_tokens"]), request["max_tokens"], "max_tokens"
-        usage = lookup.usage | {"output_tokens": output, "service_tier": "batch" if request.custom_id else "standard"}
-        message = {
-            "id": new_id("msg"),
-            "type": "message",
-            "role": "assistant",
-            "model": reply.model or model.id,
-            "content": content,
-            "stop_reason": stop_reason,
-            "stop_sequence": None,
-            "stop_details": reply.stop_details,
-            "usage": usage | (reply.usage or {}),
-        }
-        return Answer(message, reply, lookup)
-
-    def _scripted(self, request: Request, model: Model) -> tuple[Reply, list[Json]]:
-        try:
-            reply = self.script.take(request)
-            if isinstance(reply, Reply) and callable(reply.value):
-                computed = reply.value(request)
-                reply = computed if isinstance(computed, Reply | Failure) else replace(reply, value=computed)
-            if isinstance(reply, Reply) and not request.get("stream"):
-                reply = (
-                    Failure() if reply.fault == "error" else reply.fault if isinstance(reply.fault, Failure) else reply
-                )
-            if isinstance(reply, Reply):
-                return reply, content_for(reply, request, model)
-            problem = f"no reply is scripted for request {self.count}, to {model.id}: {request.prompt[:200]!r}"
-        except Exception as error:
-            reply, problem = None, f"the script failed on request {self.count}: {error!r}"
-        if reply:
-            raise replace(reply)  # A copy, since one that is raised again and again piles up tracebacks.
-        self.problems.append(problem)
-        raise Failure(400, f"lobes simulator: {problem}", headers=NO_RETRY)
-
     def begin(self, request: Request, answer: Answer) -> None:
         """The response starts: its cache entries become readable, and what it will report is billed."""
-        self.cache.write(answer.lookup)
+        self._cache.write(answer.lookup)
+        self.statuses[200] += 1
         request.status, request.response = 200, answer.message
         if not answer.reply.fault:
             request.usage = answer.message["usage"]
         elif request.get("stream"):
             request.usage = opening_usage(answer.message["usage"])
         if request.usage:
-            request.cost = dollars(answer.message["model"], request.usage)
+            request.cost = dollars(answer.message, request.usage)
             self.bill += request.cost
+
+    def _admit(self, request: Request, grammar: TypeAdapter[Any]) -> Binding:
+        check_shape(grammar, request)
+        model = model_for(request["model"], self.settings)
+        if self.settings.check_betas:
+            check_betas(request)
+        check_settings(request, model)
+        check_conversation(request, model)
+        check_schemas(request, model)
+        return Binding(request, model, flatten(request), self.settings)
+
+    def _answer(self, request: Request) -> Answer:
+        binding, now = self._admit(request, MESSAGE), self.now()
+        model = binding.model
+        tokens, window = prompt_tokens(request, binding.read), self.settings.context_window or model.context_window
+        if window and tokens > window:
+            raise invalid(f"prompt is too long: {tokens} tokens > {window} maximum")
+        lookup = self._cache.look_up(request, model, binding.read, now)
+        limit = None if request.custom_id else self.settings.rate_limit
+        limiter = self._limiter(limit, model.slug or model.id) if limit else None
+        if limiter:
+            limiter.admit(tokens - lookup.usage["cache_read_input_tokens"], now)
+        reply, message = self._scripted(request, binding, lookup)
+        if BINDING_BETA in request.betas:
+            message["input_transformations"] = binding.transformations
+        if limiter:
+            limiter.take("output-tokens", message["usage"]["output_tokens"] or 0, now)
+        return Answer(message, reply, lookup, {**(limiter.headers(now) if limiter else {}), **reply.headers})
+
+    def _scripted(self, request: Request, binding: Binding, lookup: Lookup) -> tuple[Reply, Json]:
+        try:
+            reply = self._reply(request)
+            if isinstance(reply, Reply):
+                message = message_for(content_for(reply, request, binding.model), reply, request, lookup.usage)
+                binding.sign(message["content"])
+                return reply, message
+            problem = f"no reply is scripted for request {self.count}, to {request['model']}: {request.prompt[:200]!r}"
+        except Exception as error:
+            reply, problem = None, f"the script failed on request {self.count}: {error!r}"
+        if reply:
+            raise replace(reply)  # A copy, since one that is raised again and again piles up tracebacks.
+        self.problems.append(problem)
+        raise Failure(400, f"lobes simulator: {problem}", headers={"x-should-retry": "false"})
+
+    def _reply(self, request: Request) -> Reply | Failure | None:
+        if request["max_tokens"] == 0:
+            return Reply(stop_reason="max_tokens")
+        reply = Reply(self.settings.summary) if request.get("compaction") else self.script.take(request)
+        if isinstance(reply, Reply) and callable(reply.value):
+            computed = reply.value(request)
+            reply = computed if isinstance(computed, Reply | Failure) else replace(reply, value=computed)
+        if isinstance(reply, Reply) and reply.error and not request.get("stream"):
+            return reply.error
+        return reply

@@ -1,4 +1,4 @@
-"""The routes, and what they share: credentials, request ids and error bodies."""
+"""The routes, and what they share: credentials, the API version, request ids and error bodies."""
 
 import asyncio
 
@@ -6,50 +6,137 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic_core import from_json
 
+from ...models import MODELS
+from . import catalog
 from .api import Api
+from .batches import BatchQueue
 from .compose import new_id
-from .delivery import drop, json_response, send_json, send_stream, stall
+from .delivery import drop, encode, json_response, send_json, send_stream, stall
+from .rules import NEW_VERSION, OLD_VERSION, model_for
 from .script import Failure, Json, Rejection, Request, invalid
 
-MAX_BODY = 128 * 2**20
+MAX_BODY, MAX_BATCH_BODY = 128 * 2**20, 256 * 2**20
 
 
-async def read_json(http: web.Request) -> Json:
+async def _read(http: web.Request, limit: int = MAX_BODY) -> Json:
     try:
-        body = from_json(await http.read(), allow_inf_nan=False, cache_strings="keys")
+        body = from_json(await http.clone(client_max_size=limit).read(), allow_inf_nan=False, cache_strings="keys")
+    except web.HTTPRequestEntityTooLarge:
+        raise Rejection(413, "Request exceeds the maximum size") from None
     except ValueError as error:
-        raise invalid(f"The request body is not valid JSON: {error}") from None
+        surrogate = "surrogate" in str(error) or "end of hex escape" in str(error)
+        cause = "no low surrogate in string" if surrogate else error
+        raise invalid(f"The request body is not valid JSON: {cause}") from None
     if not isinstance(body, dict):
         raise invalid("The request body must be a JSON object")
     return body
 
 
-def application(api: Api) -> web.Application:
+def _page(http: web.Request, items: list[Json]) -> web.Response:
+    ids, query = [item["id"] for item in items], http.query
+    try:
+        limit = range(1, 1001).index(int(query.get("limit", 20))) + 1
+        if "before_id" in query:
+            rest = items[: ids.index(query["before_id"])]
+            page = rest[-limit:]
+        else:
+            rest = items[ids.index(query["after_id"]) + 1 :] if "after_id" in query else items
+            page = rest[:limit]
+    except ValueError:
+        raise invalid("`limit` is from 1 to 1000, and `before_id` and `after_id` name listed items") from None
+    first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
+    return json_response({"data": page, "has_more": len(rest) > limit, "first_id": first, "last_id": last})
+
+
+async def _refuse(http: web.Request, failure: Failure) -> web.Response:
+    await asyncio.sleep(failure.delay)
+    if isinstance(failure.status, str):
+        await (drop(http) if failure.status == "drop" else stall())
+    headers = {"request-id": new_id("req"), **failure.headers}
+    if failure.retry_after is not None:
+        headers["retry-after"] = f"{failure.retry_after:g}"
+    return json_response(failure.body() | {"request_id": headers["request-id"]}, int(failure.status), headers)
+
+
+async def _stamp(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.setdefault("request-id", new_id("req"))
+
+
+class Routes:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.queue = BatchQueue(api)
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self.guard])
+        app.on_response_prepare.append(_stamp)
+        app.add_routes(
+            [
+                web.post("/v1/messages", self.message),
+                web.post("/v1/messages/count_tokens", self.count_tokens),
+                web.post("/v1/messages/batches", self.create_batch),
+                web.get("/v1/messages/batches", self.list_batches),
+                web.get("/v1/messages/batches/{id}", self.get_batch),
+                web.post("/v1/messages/batches/{id}/cancel", self.cancel_batch),
+                web.get("/v1/messages/batches/{id}/results", self.batch_results),
+                web.get("/v1/models", self.list_models),
+                web.get("/v1/models/{id}", self.get_model),
+            ]
+        )
+        return app
+
     @web.middleware
-    async def guard(http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer").strip()
-            if not key or api.settings.api_key not in (None, key):
+            if not key or self.api.settings.api_key not in (None, key):
                 raise Rejection(401, "invalid x-api-key" if key else "x-api-key header is required")
+            if (version := http.headers.get("anthropic-version")) not in (OLD_VERSION, NEW_VERSION):
+                why = f'"{version}" is not a valid version' if version else "header is required"
+                raise invalid(f"anthropic-version: {why}")
             return await handler(http)
+        except web.HTTPClientError as error:
+            return await _refuse(http, Rejection(error.status, error.reason))
         except Failure as failure:
-            await asyncio.sleep(failure.delay)
-            if isinstance(failure.status, str):
-                await (drop(http) if failure.status == "drop" else stall())
-            headers = {"request-id": new_id("req"), **failure.headers}
-            if failure.retry_after is not None:
-                headers["retry-after"] = f"{failure.retry_after:g}"
-            return json_response(failure.body() | {"request_id": headers["request-id"]}, int(failure.status), headers)
+            return await _refuse(http, failure)
 
-    async def messages(http: web.Request) -> web.StreamResponse:
-        request = Request(await read_json(http), http.headers)
-        answer = api.answer(request)
+    async def message(self, http: web.Request) -> web.StreamResponse:
+        request = Request(await _read(http), http.headers)
+        answer = self.api.answer(request)
         if answer.reply.delay:
             await asyncio.sleep(answer.reply.delay)
-        api.begin(request, answer)
+        self.api.begin(request, answer)
         send = send_stream if request.get("stream") else send_json
-        return await send(http, answer.message, answer.reply, {"request-id": new_id("req"), **answer.reply.headers})
+        return await send(http, answer.message, answer.reply, answer.headers)
 
-    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY)
-    app.router.add_post("/v1/messages", messages)
-    return app
+    async def count_tokens(self, http: web.Request) -> web.Response:
+        return json_response({"input_tokens": self.api.count_tokens(Request(await _read(http), http.headers))})
+
+    async def create_batch(self, http: web.Request) -> web.Response:
+        body, faults = await _read(http, MAX_BATCH_BODY), self.api.settings.batching.creation_faults
+        fault = faults.pop(0) if faults else None
+        if isinstance(fault, Failure):
+            raise fault
+        batch = self.queue.create(body, http.headers)
+        if fault:
+            await drop(http)
+        return json_response(batch.describe(str(http.url.origin())))
+
+    async def list_batches(self, http: web.Request) -> web.Response:
+        return _page(http, [batch.describe(str(http.url.origin())) for batch in self.queue.newest_first()])
+
+    async def get_batch(self, http: web.Request) -> web.Response:
+        return json_response(self.queue.get(http.match_info["id"]).describe(str(http.url.origin())))
+
+    async def cancel_batch(self, http: web.Request) -> web.Response:
+        return json_response(self.queue.cancel(http.match_info["id"]).describe(str(http.url.origin())))
+
+    async def batch_results(self, http: web.Request) -> web.Response:
+        lines = b"".join(encode(row) + b"\n" for row in self.queue.results(http.match_info["id"]))
+        return web.Response(body=lines, content_type="application/x-jsonl")
+
+    async def list_models(self, http: web.Request) -> web.Response:
+        return _page(http, [catalog.describe(model) for model in MODELS if model.status != "retired"])
+
+    async def get_model(self, http: web.Request) -> web.Response:
+        return json_response(catalog.describe(model_for(http.match_info["id"], self.api.settings)))

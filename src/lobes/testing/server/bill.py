@@ -6,10 +6,14 @@ from ...models import find
 from .script import Json
 
 MILLION = 1_000_000
+BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 
 
-def dollars(model_id: str, usage: Json) -> Decimal:
-    """A model with no price is free."""
+def dollars(message: Json, usage: Json) -> Decimal:
+    """A model with no price is free, and so are most refusals that come before any output."""
+    model_id, category = message["model"], (message["stop_details"] or {}).get("category")
+    if message["stop_reason"] == "refusal" and not message["content"] and category not in BILLED_REFUSALS:
+        return Decimal()
     total = sum(
         (_tokens(step.get("model") or model_id, step) for step in usage.get("iterations") or [usage]), Decimal()
     )

@@ -24,7 +24,7 @@ def output_tool(request: Request) -> Json | None:
 
 
 def thinks(request: Request, model: Model) -> bool:
-    if (request.get("tool_choice") or {}).get("type") in ("any", "tool"):
+    if request.forces_tool:
         return False
     mode = (request.get("thinking") or {}).get("type")
     return mode in ("adaptive", "enabled") if mode else model.thinks_by_default
@@ -32,6 +32,11 @@ def thinks(request: Request, model: Model) -> bool:
 
 def content_for(reply: Reply, request: Request, model: Model) -> list[Json]:
     """Thinking is left unsigned. Scripted blocks get none unless it is asked for."""
+    if reply.content is None and reply.value is ... and not reply.thinking:
+        return []
+    if reply.content is None and request.get("compaction"):
+        changes = {"tool_changes": request.tool_changes} if request.tool_changes else {}
+        return [{"type": "compaction", "content": reply.value, **changes}]
     blocks = _answer(reply.value, request) if reply.content is None else [dict(block) for block in reply.content]
     for block in blocks:
         if block.get("type") == "tool_use":
@@ -46,6 +51,8 @@ def content_for(reply: Reply, request: Request, model: Model) -> list[Json]:
 
 
 def _answer(value: Any, request: Request) -> list[Json]:
+    if value is ...:
+        return []
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(item, ToolUse) for item in items):
         return [_call(item, request) if isinstance(item, ToolUse) else {"type": "text", "text": item} for item in items]
@@ -69,7 +76,31 @@ def _call(call: ToolUse, request: Request) -> Json:
     return {"type": "tool_use", "name": call.name, "input": args}
 
 
-def cut_to(blocks: list[Json], max_tokens: int) -> list[Json]:
+def message_for(content: list[Json], reply: Reply, request: Request, prompt_usage: Json) -> Json:
+    last = content[-1]["type"] if content else None
+    stop_reason = reply.stop_reason or (last if last in ("tool_use", "compaction") else "end_turn")
+    output = sum(map(tokens_of, content))
+    if output > request["max_tokens"] and not (reply.stop_reason or reply.usage):
+        content, output, stop_reason = _cut(content, request["max_tokens"]), request["max_tokens"], "max_tokens"
+    usage = prompt_usage | {"output_tokens": output}
+    if request.get("compaction"):
+        usage = dict.fromkeys(usage, 0) | {"cache_creation": None, "iterations": [{"type": "compaction", **usage}]}
+    usage |= {name: request[name] for name in ("inference_geo", "speed") if request.get(name)}
+    refusal = {"type": "refusal", "category": None, "explanation": None} if stop_reason == "refusal" else None
+    return {
+        "id": new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": reply.model or request["model"],
+        "content": content,
+        "stop_reason": stop_reason,
+        "stop_sequence": None,
+        "stop_details": reply.stop_details or refusal,
+        "usage": usage | {"service_tier": "batch" if request.custom_id else "standard"} | (reply.usage or {}),
+    }
+
+
+def _cut(blocks: list[Json], max_tokens: int) -> list[Json]:
     """What the model has written when `max_tokens` runs out."""
     kept = []
     for block in blocks:

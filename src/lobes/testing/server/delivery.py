@@ -8,7 +8,7 @@ from aiohttp import web
 from pydantic_core import to_json
 
 from .prompt import compact
-from .script import Failure, Json, Reply
+from .script import Json, Reply
 
 PING_INTERVAL = 0.02
 PING: Json = {"type": "ping"}
@@ -39,7 +39,8 @@ async def drop(http: web.BaseRequest) -> NoReturn:
 
 def opening_usage(usage: Json) -> Json:
     """What `message_start` reports."""
-    return {key: value for key, value in usage.items() if key != "iterations"} | {"output_tokens": 1}
+    opening = {key: value for key, value in usage.items() if key != "iterations"}
+    return opening | {"output_tokens": min(1, usage["output_tokens"] or 0)}
 
 
 def _block_events(block: Json, chunk: int) -> tuple[Json, list[Json]]:
@@ -92,8 +93,8 @@ async def send_stream(http: web.Request, message: Json, reply: Reply, headers: M
     events = list(events_of(message, reply.chunk))
     if reply.fault:
         events = _before_fault(events, reply.after)
-    if reply.fault == "error" or isinstance(reply.fault, Failure):
-        events.append((reply.fault if isinstance(reply.fault, Failure) else Failure()).body())
+    if reply.error:
+        events.append(reply.error.body())
     response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8", **headers})
     await response.prepare(http)
     ready: list[bytes] = []

@@ -14,6 +14,8 @@ KINDS = {
     list: {"array"},
     dict: {"object"},
 }
+RENAMED = {"reasoning": "explanation", "thinking": "rationale", "trace": "details"}
+"""Fields that lobes sends under another name, with underscores added if that name is taken."""
 
 
 def resolve(schema: Any, root: Json) -> Json:
@@ -40,6 +42,12 @@ def lookup(ref: str, root: Json) -> Any:
 def types_of(schema: Json) -> set[str]:
     named = schema.get("type") or ()
     return {named} if isinstance(named, str) else set(named)
+
+
+def _name_in(properties: Json, name: str) -> str:
+    if name in properties or name.lower() not in RENAMED:
+        return name
+    return max((sent for sent in properties if sent.rstrip("_") == RENAMED[name.lower()]), default=name)
 
 
 class Fitter:
@@ -81,9 +89,9 @@ class Fitter:
             if isinstance(value, dict):
                 return self._object(value, schema)
             return self._array(value, schema) if isinstance(value, list) else (value, 0)
-        names = list(schema.get("properties", ()))
-        if isinstance(value, list) and "object" in types and len(names) == len(value):
-            fitted, misfits = self._object(dict(zip(names, value, strict=True)), schema)
+        names = schema.get("properties", ())
+        if isinstance(value, list) and "object" in types and all(map(str.isdigit, names)):
+            fitted, misfits = self._object({str(index): item for index, item in enumerate(value)}, schema)
             return fitted, misfits + 0.5  # A branch that takes the value as it stands is the better reading.
         entry = resolve(schema.get("items"), self.root).get("properties", {})
         if isinstance(value, dict) and set(entry) == {"key", "value"}:
@@ -107,6 +115,7 @@ class Fitter:
     def _object(self, value: Json, schema: Json) -> tuple[Json, float]:
         properties, required = schema.get("properties", {}), schema.get("required", ())
         others = schema.get("additionalProperties", True)
+        value = {_name_in(properties, name): item for name, item in value.items()}
         fitted: Json = {}
         misfits: float = sum(name not in value for name in required)
         for name in sorted(properties, key=lambda name: name not in required):

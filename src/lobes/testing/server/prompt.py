@@ -77,7 +77,7 @@ def flatten(request: Request) -> list[Part]:
     deferred = {tool.get("name"): tool for _, tool in tools if tool.get("defer_loading")}
     parts += [part("preamble", f"system.{i}", block) for i, block in enumerate(blocks_of(request.get("system") or []))]
     for i, message in enumerate(request["messages"]):
-        for j, block in enumerate(blocks_of(message["content"])):
+        for j, block in enumerate(blocks_of(message.get("content"))):
             # A deferred tool enters the prompt where it is first referred to.
             if block["type"] == "tool_addition" and (tool := deferred.pop(block["tool"].get("name"), None)):
                 parts.append(part("system", f"messages.{i}.content.{j}", _unmarked(tool)[0]))

@@ -60,10 +60,18 @@ class Request(dict[str, Any]):
     def betas(self) -> list[str]:
         return [name.strip() for name in self.headers.get("anthropic-beta", "").split(",") if name.strip()]
 
+    @property
+    def version(self) -> str | None:
+        return self.headers.get("anthropic-version")
+
+    @property
+    def forces_tool(self) -> bool:
+        return self.get("tool_choice", {}).get("type") in ("any", "tool")
+
     @cached_property
     def system(self) -> str:
         """The text of the system prompt and of all system messages."""
-        later = [message["content"] for message in self["messages"] if message["role"] == "system"]
+        later = [message.get("content") for message in self["messages"] if message["role"] == "system"]
         return "\n".join(text_of(content) for content in (self.get("system"), *later) if content)
 
     @cached_property
@@ -96,7 +104,7 @@ class Request(dict[str, Any]):
     def tool_changes(self) -> list[Json]:
         changes: list[Json] = []
         for index, message in enumerate(self["messages"]):
-            for block in blocks_of(message["content"]) if index == 0 or message["role"] == "system" else ():
+            for block in blocks_of(message.get("content")) if index == 0 or message["role"] == "system" else ():
                 if block["type"] in ("tool_addition", "tool_removal"):
                     changes.append(block)
                 elif block["type"] == "compaction":
@@ -114,7 +122,7 @@ class Request(dict[str, Any]):
         turn: list[Json] = []
         for message in reversed(self["messages"]):
             if message["role"] == "user":
-                turn[:0] = blocks_of(message["content"])
+                turn[:0] = blocks_of(message.get("content"))
             elif turn and message["role"] == "assistant":
                 break
         return turn
@@ -165,9 +173,9 @@ def invalid(message: str) -> Rejection:
 
 @dataclass(frozen=True)
 class Reply:
-    """One response. `value` is text, typed data, a `Call`, or a list of calls and text."""
+    """One response. `value` is text, typed data, a `Call`, or a list of calls and text; without it, nothing."""
 
-    value: Any = None
+    value: Any = ...
     _: KW_ONLY
     content: list[Json] | None = None
     """Content blocks to send in place of `value`."""
@@ -192,6 +200,13 @@ class Reply:
     def __post_init__(self) -> None:
         if isinstance(self.fault, str) and self.fault not in FAULTS:
             raise ValueError(f"a fault is a Failure or one of {', '.join(FAULTS)}, not {self.fault!r}")
+
+    @property
+    def error(self) -> Failure | None:
+        """The error event of a stream, which without a stream is the response."""
+        if self.fault == "error":
+            return Failure()
+        return self.fault if isinstance(self.fault, Failure) else None
 
 
 @dataclass(eq=False)

@@ -4,29 +4,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .script import Request
+from .script import Failure, Reply, Request, When
 
 
 @dataclass(frozen=True)
 class RateLimit:
-    """Token buckets for each model, which hold these amounts and refill in `per` seconds."""
+    """Token buckets for each model, which refill at these rates a minute."""
 
     requests: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
-    per: float = 60
+    burst: float = 60
+    """How many seconds' worth a bucket holds."""
 
 
 @dataclass
 class Batches:
     delay: float = 0
     """Seconds until a batch ends."""
-    expire: str | Callable[[Request], object] | None = None
+    expire: When = None
     """The rows that expire, picked as by `when=`."""
     hidden_reads: int = 0
     """How many times a new batch is a 404 before it can be retrieved."""
-    creation_faults: list[Literal["response_lost", "request_lost"]] = field(default_factory=list)
-    """The next creations lose their connection: after the batch is made, or before."""
+    creation_faults: list[Failure | Literal["response_lost"]] = field(default_factory=list)
+    """For the next creations: a failure that makes no batch, or a connection lost after the batch is made."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,5 +46,7 @@ class Settings:
     """Whether stale thinking gets through on the models that check it by account."""
     context_window: int | None = None
     """In place of each model's own."""
+    summary: str | Callable[[Request], str | Reply | Failure] = "This is a simulated summary of the conversation."
+    """What a compaction request gets. It takes nothing from the script."""
     rate_limit: RateLimit | None = None
     batching: Batches = field(default_factory=Batches)
