@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         TruncatedError,
     )
     from .result import Result
+    from .store.report import costs, costs_sync
     from .stream import Stream
     from .tools import MCP, Context, tool
     from .wire import Claude
@@ -50,6 +51,8 @@ __all__ = [
     "ToolError",
     "TruncatedError",
     "Usage",
+    "costs",
+    "costs_sync",
     "events",
     "tool",
 ]
@@ -60,6 +63,7 @@ _HOMES = {
     "cost": "Cost Price Usage",
     "episode": "Episode",
     "result": "Result",
+    "store.report": "costs costs_sync",
     "stream": "Stream",
     "tools": "Context MCP tool",
     "wire": "Claude",

@@ -80,7 +80,7 @@ class Claim:
         if self.held:
             self._dropped()
             with contextlib.suppress(StoreError):  # It lapses by itself.
-                await asyncio.shield(self.store.write(self._delete))
+                await self.store.write(self._delete, shield=True)
 
     @contextlib.asynccontextmanager
     async def interrupting(self) -> AsyncIterator[None]:

@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import os
 import re
+import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from .. import extras, redirect
-from ..errors import ConfigError
-from .pool import Job, Mode, Pool
+from ..errors import ConfigError, StoreError
+from .pool import PATIENCE_SECONDS, Job, Mode, Pool
 from .tx import Connection, Driver, Tx
 
 R = TypeVar("R")
@@ -19,7 +20,7 @@ StoreSpec: TypeAlias = "str | os.PathLike[str] | Store | None"
 
 MEMORY = ":memory:"
 _SCHEMES = ("postgresql://", "postgres://")
-_SERVER = re.compile(r"(\w+://)(?:.*@)?([\w.:,%\[\]-]*(?:/[\w.%-]*)?)(?:\?[^@]*)?", re.DOTALL)
+_SERVER = re.compile(r"(\w+://)(?:.*@)?((?:[\w.%-]*|\[[\w:]*\])(?::\d+)?(?:/[\w.%-]*)?)(?:\?[^@]*)?", re.DOTALL)
 
 _shared: weakref.WeakValueDictionary[Path | str, Pool] = weakref.WeakValueDictionary()
 
@@ -66,26 +67,32 @@ class Store:
         """Run `work` on one snapshot, which holds every write that has returned."""
         return await self.run(work, "read")
 
-    async def write(self, work: Callable[[Tx], R]) -> R:
+    async def write(self, work: Callable[[Tx], R], *, shield: bool = False) -> R:
         """Run `work` and commit it durably.
 
         If this raises `CancelledError`, nothing was written. A cancellation that comes too late for that lets the
-        write return, and strikes at the task's next `await`.
+        write return, and strikes at the task's next `await`. With `shield` every cancellation does so, which is
+        for recording what has already happened.
         """
-        return await self.run(work, "write")
+        return await self.run(work, "write", shield)
 
     async def purge(self) -> None:
         """Call this after an erase has committed. It rewrites a SQLite file, so that no trace of the rows is left."""
-        await self.run(lambda db: db.purge(), "bare")
+        await self.run(lambda db: db.rewrite(), "bare")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not await self.run(lambda db: db.empty_log(), "bare"):
+            if time.monotonic() > deadline:
+                raise StoreError(f"the rows are erased, but a long read keeps traces of them in {self.name}-wal")
+            await asyncio.sleep(0.1)
 
     def disconnect(self) -> None:
         """Close the connections now, as before moving the file. The next use opens new ones."""
         self.pool.disconnect()
 
-    async def run(self, work: Callable[[Connection], R], mode: Mode) -> R:
+    async def run(self, work: Callable[[Connection], R], mode: Mode, shield: bool = False) -> R:
         task = asyncio.current_task()
         assert task is not None
-        if task.cancelling():
+        if task.cancelling() and not shield:
             await asyncio.sleep(0)  # A cancellation that the last write put off strikes here.
         loop = task.get_loop()
         done: asyncio.Future[None] = loop.create_future()
@@ -97,8 +104,7 @@ class Store:
                 await done
                 break
             except asyncio.CancelledError:
-                if mode != "write" or job.withdraw():
-                    job.withdraw()
+                if not shield and (job.withdraw() or mode != "write"):
                     raise
                 put_off = True
                 done = job.done = loop.create_future()

@@ -166,7 +166,7 @@ class _Lane:
             self.jobs.put(job)
 
     def _serve(self, worker: _Worker) -> None:
-        with _pausing:  # A fork that is under way has not counted this worker.
+        with _pausing, self.counting:  # From here on, a pause finds this worker in the list.
             pass
         while True:
             try:

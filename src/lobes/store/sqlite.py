@@ -98,13 +98,12 @@ class SQLiteConnection(Connection):
     def allow_pauses(self) -> None:
         """SQLite never ends a transaction."""
 
-    def purge(self) -> None:
+    def rewrite(self) -> None:
         # secure_delete misses the copies of a row that stay in a page's free space when rows move between pages.
         self.run("VACUUM")
-        if self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
-            busy = sqlite3.OperationalError("a reader is holding on to what was erased")
-            busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
-            raise busy
+
+    def empty_log(self) -> bool:
+        return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 class SQLiteDriver(Driver):

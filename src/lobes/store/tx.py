@@ -95,8 +95,12 @@ class Connection(Tx):
         """Let this transaction stay open for as long as it takes."""
 
     @abstractmethod
-    def purge(self) -> None:
-        """Outside a transaction, remove from the files what deleted rows left behind."""
+    def rewrite(self) -> None:
+        """Outside a transaction, remove from the database's file what deleted rows left behind."""
+
+    @abstractmethod
+    def empty_log(self) -> bool:
+        """Likewise for the write-ahead log. False while a reader needs it."""
 
 
 class Driver(ABC):
