@@ -9,7 +9,7 @@ from typing import Any, Self
 from .blocks import THINKING, text_block, text_of
 from .errors import ConfigError
 from .jsonio import Json, clean, decode, encode
-from .log import Entry, calls_in, check_blocks, current_setup, served
+from .log import Entry, calls_in, check_blocks, current_setup, served, withdrawn
 
 FORMAT = 1
 
@@ -96,7 +96,7 @@ class Episode:
 
     @classmethod
     def from_messages(cls, messages: Iterable[Mapping[str, Any]]) -> Self:
-        """From role and content dicts. System messages become the briefs."""
+        """From role and content dicts. System messages become the briefs; a call or result alone is left out."""
         log: list[Entry] = []
         briefs: list[str] = []
         for number, message in enumerate(messages, 1):
@@ -109,7 +109,7 @@ class Episode:
             except ValueError as error:
                 raise ConfigError(f"message {number}: {error}") from None
         setup = [Entry("setup", system="\n\n".join(briefs), tools=[])] if briefs else []
-        return cls((*setup, *log))
+        return cls((*setup, *_paired(log)))
 
     def __hash__(self) -> int:
         return hash(self.hash)
@@ -142,6 +142,10 @@ def redact(entry: Entry) -> Entry:
 _SHOWN = ("id", "type", "role", "model", "stop_reason", "usage")
 
 
+def call_block(call: Entry) -> Json:
+    return {"type": "tool_use", **{key: call.data[key] for key in ("id", "name", "input")}}
+
+
 def result_block(result: Entry) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": result.data["id"]}
     if content := [block for block in result.content if block["type"] != "text" or block["text"].strip()]:
@@ -157,20 +161,16 @@ def _digest(parts: list[str]) -> str:
 
 def _portable(log: tuple[Entry, ...]) -> Iterator[tuple[str, list[Json]]]:
     finished = {entry.data["id"] for entry in log if entry.kind == "result"}
-    withdrawn: set[int] = set()
-    asked = -1
+    skipped = withdrawn(log)
     for index, entry in enumerate(log):
-        if entry.kind == "user":
-            asked = index
-        elif entry.kind == "withdrawn":
-            withdrawn.update(at for at in range(asked, index) if log[at].kind in ("user", "note"))
-    for index, entry in enumerate(log):
-        if entry.kind in ("user", "note") and index not in withdrawn:
+        if index in skipped:
+            continue
+        if entry.kind in ("user", "note"):
             yield "user", entry.content
         elif entry.kind == "result":
             yield "user", [result_block(entry)]
         elif entry.kind == "call":
-            yield "assistant", [{"type": "tool_use", **{key: entry.data[key] for key in ("id", "name", "input")}}]
+            yield "assistant", [call_block(entry)]
         elif entry.kind == "reply":
             unfinished = [call for call in calls_in(entry) if call["id"] not in finished]
             blocks = served(entry.content)
@@ -189,7 +189,20 @@ def _role_and_blocks(message: Mapping[str, Any]) -> tuple[str, list[Json]]:
         raise ValueError("the content must be text or a list of blocks")
     blocks = [text_block(content)] if isinstance(content, str) else clean(content)
     check_blocks(blocks)
+    for block in blocks:
+        block.pop("cache_control", None)  # lobes places the marks, and a request may hold only four.
     return role, [block for block in blocks if block["type"] not in THINKING]
+
+
+def _paired(log: list[Entry]) -> Iterator[Entry]:
+    called = {call["id"] for entry in log if entry.kind == "reply" for call in calls_in(entry)}
+    answered = {entry.data["id"] for entry in log if entry.kind == "result"}
+    for entry in log:
+        if entry.kind == "reply":
+            blocks = [block for block in entry.content if block["type"] != "tool_use" or block["id"] in answered]
+            yield from _entries("assistant", blocks)
+        elif entry.kind != "result" or entry.data["id"] in called:
+            yield entry
 
 
 def _entries(role: str, blocks: list[Json]) -> Iterator[Entry]:

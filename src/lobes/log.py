@@ -10,14 +10,14 @@ reply       message, [prefix], [native]     A reply as it came. `prefix` fingerp
 call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
 waiting     id, name, args, digest          The call needs approval. `digest` fingerprints the tool's definition.
 decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call.
-started     id                              The call is about to run.
+started     id, [read_only]                 The call is about to run.
 result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect.
             [unknown]
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
-withdrawn                                   The last `user` entry was rejected, and is not sent again.
+rejected                                    The last `user` entry was refused unanswered. A new one takes its place.
 mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
                                             mismatched thinking), "no_thinking" (thinking so far is left out) or
-                                            "no_betas".
+                                            "plain" (no beta and no system message: the endpoint refused one).
 
 An entry may hold further keys, which requests ignore.
 """
@@ -38,7 +38,7 @@ _REQUIRED: dict[str, dict[str, type]] = {
     "started": {"id": str},
     "result": {"id": str, "content": list},
     "compaction": {"keep": int},
-    "withdrawn": {},
+    "rejected": {},
     "mode": {"name": str},
 }
 _BLOCK_FIELDS: dict[str, dict[str, type]] = {
@@ -122,6 +122,20 @@ def current_setup(log: Sequence[Entry]) -> Entry | None:
     return log[index] if index >= 0 else None
 
 
+def withdrawn(log: Sequence[Entry]) -> set[int]:
+    """The indices of the entries that are not sent again: a rejected message and what lobes had added to it."""
+    found: set[int] = set()
+    asked, rejected = 0, False
+    for index, entry in enumerate(log):
+        if entry.kind == "user":
+            if rejected:
+                found.update(at for at in range(asked, index) if log[at].kind in ("user", "note", "call", "result"))
+            asked, rejected = index, False
+        elif entry.kind in ("rejected", "reply"):
+            rejected = entry.kind == "rejected"
+    return found
+
+
 def calls_in(reply: Entry) -> list[Json]:
     """The `tool_use` blocks that a reply asks the client to run."""
     return [block for block in served(reply.content) if block["type"] == "tool_use"]
@@ -143,6 +157,14 @@ def open_calls(log: Sequence[Entry]) -> list[Json]:
         return []
     answered = {entry.data["id"] for entry in log[index:] if entry.kind == "result"}
     return [call for call in calls_in(log[index]) if call["id"] not in answered]
+
+
+def final_reply(log: Sequence[Entry]) -> Entry | None:
+    """The reply that ended the model's turn, if nobody has spoken since."""
+    index = last(log, "reply", "user", "note", "result")
+    if index >= 0 and log[index].kind == "reply":
+        return log[index] if log[index].data["message"].get("stop_reason") in ("end_turn", "stop_sequence") else None
+    return None
 
 
 def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:

@@ -1,0 +1,183 @@
+"""`Claude`: a model, the way to reach it, and how to ask it."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from ..cost import Price
+from ..errors import ConfigError
+from ..jsonio import Json, decode, encode
+from ..models import DEFAULT_MODEL, EFFORTS, Model, resolve
+from .route import Route
+
+DEFAULT_MAX_TOKENS = 16_000
+MIN_THINKING_BUDGET = 1024
+
+ThinkingMode: TypeAlias = Literal["adaptive", "disabled", "between_tools"] | int
+_DERIVED = ("model", "messages", "system", "tools", "stream", "max_tokens")
+
+
+class Claude:
+    """Opens nothing and needs no key until its first request. With no credential, the ANTHROPIC_* settings apply."""
+
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        api_key: str | None = None,
+        auth_token: str | None = None,
+        base_url: str | None = None,
+        client: Any = None,
+        max_tokens: int | None = None,
+        thinking: ThinkingMode | None = None,
+        effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None,
+        cache: bool | Literal["1h"] = True,
+        fallback: "ModelLike | Iterable[ModelLike]" = (),
+        max_retries: int = 3,
+        timeout: float | None = None,
+        idle_timeout: float = 300,
+        on_mismatch: Literal["recover", "drop", "error"] = "recover",
+        price: Price | Mapping[str, Any] | None = None,
+        betas: Iterable[str] = (),
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = resolve(model)
+        self.name = model
+        """The slug or id as it was given."""
+        self.route = Route(api_key, auth_token, base_url, client)
+        self.max_tokens = max_tokens
+        self.thinking = thinking
+        self.effort = effort
+        self.cache = _one_of("cache", cache, (True, False, "1h"))
+        self.max_retries = whole_number("max_retries", max_retries, least=0)
+        self.timeout = None if timeout is None else seconds("timeout", timeout)
+        self.idle_timeout = seconds("idle_timeout", idle_timeout)
+        self.on_mismatch = _one_of("on_mismatch", on_mismatch, ("recover", "drop", "error"))
+        self.price = _price(price)
+        self.betas = _betas(betas)
+        self.extra_body = _extra_body(extra_body)
+        if refusal := _thinking_refusal(self.model, thinking, effort) or _effort_refusal(self.model, effort):
+            raise ConfigError(refusal)
+        self.cap()
+        others = (fallback,) if isinstance(fallback, str | Claude) else fallback
+        self.fallback: tuple[Claude, ...] = ()
+        self.fallback = tuple(other if isinstance(other, Claude) else self.using(other) for other in others)
+
+    @property
+    def chain(self) -> tuple["Claude", ...]:
+        """This model, then its fallbacks."""
+        return self, *self.fallback
+
+    def using(self, model: str) -> "Claude":
+        """The same route and settings for another model, less those that it would refuse."""
+        other = copy.copy(self)
+        other.name, other.model = model, resolve(model)
+        if other.model.id != self.model.id:
+            other.price = None
+        if _effort_refusal(other.model, other.effort):
+            other.effort = None
+        if other.max_tokens and other.model.max_output:
+            other.max_tokens = min(other.max_tokens, other.model.max_output)
+        if _thinking_refusal(other.model, other.thinking, other.effort):
+            other.thinking = None
+        return other
+
+    def cap(self, max_tokens: int | None = None) -> int:
+        """The `max_tokens` in force for a call that asks for this one."""
+        limit = self.model.max_output
+        if max_tokens is None:
+            max_tokens = self.max_tokens
+        if max_tokens is None:
+            max_tokens = min(DEFAULT_MAX_TOKENS, limit or DEFAULT_MAX_TOKENS)
+        if whole_number("max_tokens", max_tokens) > (limit or math.inf):
+            raise ConfigError(f"{self.model.id} writes at most {limit:,} tokens: lower max_tokens from {max_tokens:,}")
+        if isinstance(self.thinking, int) and self.thinking >= max_tokens:
+            raise ConfigError(
+                f"thinking counts towards max_tokens ({max_tokens:,}): raise that above {self.thinking:,}"
+            )
+        return max_tokens
+
+    def __repr__(self) -> str:
+        return f"Claude({self.model.id!r})"
+
+
+ModelLike: TypeAlias = str | Claude
+
+
+def as_claude(model: ModelLike) -> Claude:
+    return model if isinstance(model, Claude) else Claude(model)
+
+
+def whole_number(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return value
+
+
+def seconds(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ConfigError(f"{name} must be a number of seconds above 0, not {value!r}")
+    return value
+
+
+def _one_of(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:
+    if value not in allowed:
+        raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def _thinking_refusal(model: Model, thinking: ThinkingMode | None, effort: str | None) -> str | None:
+    if thinking is None:
+        return None
+    budget = isinstance(thinking, int) and thinking >= MIN_THINKING_BUDGET
+    if not budget and thinking not in ("adaptive", "disabled", "between_tools"):
+        return f'thinking must be "adaptive", "disabled" or {MIN_THINKING_BUDGET} tokens or more, not {thinking!r}'
+    if not model.known or (thinking == "disabled" and not model.thinking):
+        return None
+    if model.thinking == ("adaptive",) and thinking != "adaptive":
+        return (
+            f'{model.id} always thinks, adaptively: leave out thinking={thinking!r}; effort="low" makes it think less'
+        )
+    if ("enabled" if budget else thinking) not in model.thinking:
+        modes = " or ".join("a number of tokens" if mode == "enabled" else repr(mode) for mode in model.thinking)
+        return f"{model.id} refuses thinking={thinking!r}: leave it out" + (f", or use {modes}" if modes else "")
+    ceiling = model.max_effort_without_thinking
+    if thinking in ("disabled", "between_tools") and ceiling and effort in EFFORTS[EFFORTS.index(ceiling) + 1 :]:
+        return f"{model.id} must think at effort={effort!r}: leave out thinking, or lower effort to {ceiling!r}"
+    return None
+
+
+def _effort_refusal(model: Model, effort: str | None) -> str | None:
+    levels = model.efforts if model.known else EFFORTS
+    if effort is None or effort in levels:
+        return None
+    return f"{model.id} refuses effort={effort!r}: leave it out" + (f", or use {', '.join(levels)}" if levels else "")
+
+
+def _price(price: Price | Mapping[str, Any] | None) -> Price | None:
+    if price is None or isinstance(price, Price):
+        return price
+    try:
+        return Price(**price)
+    except (TypeError, ValueError, ArithmeticError):
+        raise ConfigError(f"price must be like lobes.Price(input=3, output=15), in $/MTok, not {price!r}") from None
+
+
+def _betas(betas: Iterable[str]) -> tuple[str, ...]:
+    listed = (betas,) if isinstance(betas, str) else tuple(betas)
+    for beta in listed:
+        if not isinstance(beta, str) or not (beta.isascii() and beta.isprintable()):
+            raise ConfigError(f"{beta!r} is not the name of a beta")
+    return listed
+
+
+def _extra_body(extra_body: Mapping[str, Any] | None) -> Json:
+    for name in _DERIVED:
+        if name in (extra_body or ()):
+            raise ConfigError(f"extra_body cannot set {name!r}, which lobes derives from the call")
+    try:
+        copied: Json = decode(encode(dict(extra_body))) if extra_body else {}
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"extra_body must be a JSON object: {error}") from None
+    return copied

@@ -1,0 +1,98 @@
+"""The default transport: aiohttp, without the SDK and its long import."""
+
+import io
+import os
+import ssl
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..errors import APIError, ConfigError
+from .pools import pooled
+from .reception import Reception
+from .request import API_VERSION, CONNECT_SECONDS, Request
+
+
+class DirectTransport:
+    regional = False
+
+    def __init__(self, key: str, base_url: str, platform: str) -> None:
+        self.platform = platform
+        base = URL(base_url)
+        self._url = (base / "v1/messages").with_query(base.query)
+        self._proxy = _proxy_for(self._url)
+        secure = "https" in (self._url.scheme, self._proxy and self._proxy.scheme)
+        self._authorities = (
+            (os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")) if secure else (None, None)
+        )
+        self._headers = CIMultiDict(
+            {
+                "Authorization": f"Bearer {key}",
+                "anthropic-version": API_VERSION,
+                "Content-Type": "application/json",
+                "Accept": "application/json",
+                "User-Agent": "lobes",
+            }
+        )
+        custom = _custom_headers()
+        self._headers.update(custom)
+        self.secrets: tuple[str, ...] = (key, *custom.values(), (self._proxy.password or "") if self._proxy else "")
+
+    async def post(self, request: Request, reception: Reception) -> None:
+        session = await pooled(self._authorities, self._new_session)
+        headers = self._headers
+        if request.betas:
+            headers = headers.copy()
+            headers["anthropic-beta"] = ",".join([*headers.getall("anthropic-beta", ()), *request.betas])
+        # aiohttp wants a large body as a file, so that writing it does not hold up the loop.
+        body = request.body if len(request.body) < 2**20 else io.BytesIO(request.body)
+        try:
+            async with session.post(
+                self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                reception.begin(response.status, response.headers)
+                content = response.content
+                while not content.at_eof():
+                    reception.feed(await content.readany())
+            return
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            reception.delivered = False
+            cause = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error)
+            message, retryable = f"cannot reach {self._url.origin()}: {cause}", not isinstance(error, ssl.SSLError)
+        except (aiohttp.ClientError, OSError) as error:
+            message, retryable = f"the connection to {self._url.origin()} broke ({type(error).__name__})", True
+        # Raised out here, so that aiohttp's error, which holds the request's headers, is not its context.
+        raise APIError(message, retryable=retryable)
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        cafile, capath = self._authorities
+        trusted: ssl.SSLContext | bool = True
+        if cafile or capath:
+            try:
+                trusted = ssl.create_default_context(cafile=cafile or None, capath=None if cafile else capath)
+            except OSError as error:
+                raise ConfigError(f"cannot load the certificates in {cafile or capath}: {error.strerror}") from None
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=trusted),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+
+def _custom_headers() -> dict[str, str]:
+    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines())
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
+def _proxy_for(url: URL) -> URL | None:
+    # aiohttp's own `trust_env` would look this up, in a thread, for every request, and send .netrc passwords too.
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    found = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if found.scheme not in ("http", "https"):
+        raise ConfigError(f"a {found.scheme} proxy needs the SDK: pass client=anthropic.AsyncAnthropic()")
+    return found

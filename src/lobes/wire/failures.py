@@ -1,0 +1,108 @@
+"""From an error response to an `APIError`, and what may be done about one."""
+
+import random
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..errors import APIError
+from ..jsonio import decode
+from ..models import Model, nearest
+
+MAX_WAIT_SECONDS = 60
+SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+
+_MAX_MESSAGE = 1000
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "conflict_error": 409,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+
+
+def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets: Iterable[str] = ()) -> APIError:
+    """`body` is raw or parsed. An error inside a stream arrives under status 200, and is judged by its type."""
+    if isinstance(body, bytes):
+        try:
+            body = decode(body)
+        except ValueError:
+            body = {"message": body[: 4 * _MAX_MESSAGE].decode(errors="replace")}
+    outer = body if isinstance(body, dict) else {}
+    error = outer["error"] if isinstance(outer.get("error"), dict) else outer
+    kind = error["type"] if isinstance(error.get("type"), str) else None
+    details = error.get("details")
+    code = details.get("error_code") if isinstance(details, dict) else None
+    message = " ".join(str(error.get("message") or outer.get("error") or "no reason given").split())
+    if status < 300:
+        status = _STATUS_OF_TYPE.get(kind or "", 500)
+    elif status < 400:
+        message = "the endpoint redirects, and lobes sends no key across a redirect: set base_url to where it leads"
+    advice = headers.get("x-should-retry")
+    retryable = advice == "true" if advice in ("true", "false") else status in (408, 409, 429) or status >= 500
+    return APIError(
+        f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
+        status=status,
+        retryable=retryable and code not in SPEND_CAPS,
+        request_id=headers.get("request-id") or outer.get("request_id"),
+        type=kind,
+        code=code,
+    )
+
+
+def scrubbed(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= 8:  # Shorter values are no keys, and replacing them would garble the text.
+            text = text.replace(secret, "[secret]")
+    return text
+
+
+def explain_not_found(error: APIError, model: Model) -> None:
+    if model.retires and model.successor:
+        error.args = (f"{error}; {model.id} has the retirement date {model.retires}: use {model.successor.id}",)
+    elif not model.known:
+        error.args = (f"{error}; lobes does not know {model.id!r} either: did you mean {nearest(model.id)!r}?",)
+
+
+def is_outage(error: APIError) -> bool:
+    """Overload and outage are what another model may not share."""
+    return error.retryable if error.status is None else error.status >= 500 or error.status == 408
+
+
+def is_mismatch(error: APIError) -> bool:
+    """Whether the API refused replayed thinking."""
+    signs = ("bound to a different conversation", "Invalid `signature` in", "cannot be modified")
+    return error.status == 400 and any(sign in str(error) for sign in signs)
+
+
+def is_overflow(error: APIError) -> bool:
+    return error.status == 400 and ("prompt is too long" in str(error) or error.type == "exceed_context_size_error")
+
+
+def wait_before_retry(failures: int, headers: Mapping[str, str]) -> float:
+    """What the server asks for, up to a cap; otherwise exponential backoff with jitter."""
+    asked = retry_after(headers)
+    if asked is not None:
+        return min(asked, MAX_WAIT_SECONDS)
+    return min(0.5 * 2.0 ** min(failures - 1, 4), 8) * (1 - random.random() / 4)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if value := headers.get(name):
+            try:
+                asked = float(value) * scale
+            except ValueError:
+                from email.utils import mktime_tz, parsedate_tz
+
+                date = parsedate_tz(value)
+                asked = mktime_tz(date) - time.time() if date else -1
+            if asked >= 0:
+                return asked
+    return None

@@ -1,0 +1,132 @@
+"""Building a request: a pure function of the transcript, the settings and what is asked."""
+
+import re
+from dataclasses import dataclass
+
+from ..errors import ConfigError
+from ..jsonio import Json, encode
+from ..models import Model
+from .claude import Claude
+from .transcript import Transcript
+
+API_VERSION = "2026-10-21"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+CONNECT_SECONDS = 10
+MAX_UNSTREAMED_TOKENS = 21_333
+"""A longer reply may take over ten minutes, which an idle connection does not survive."""
+MAX_REQUEST_BYTES = 128 * 2**20
+
+_MARKS = {True: b',"cache_control":{"type":"ephemeral"}}', "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}}'}
+
+
+@dataclass(slots=True)
+class Ask:
+    """What one call wants of a request, beyond the log."""
+
+    max_tokens: int | None = None
+    schema: Json | None = None
+    """For the API to enforce."""
+    cache_setup: bool = False
+    """Mark the end of the tools and the system prompt, which other requests share."""
+    cache_history: bool = False
+    """Mark the end of the messages, which the next request will repeat."""
+    body: Json | None = None
+    betas: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, repr=False)
+class Request:
+    model: Model
+    """Its `id` is the one sent."""
+    body: bytes
+    betas: tuple[str, ...]
+    max_tokens: int
+    stream: bool
+    cached: bool
+    prefix: str
+    """The fingerprint that the reply's thinking will be bound to."""
+
+
+def build_request(
+    claude: Claude, transcript: Transcript, ask: Ask, stream: bool | None = False, platform: str = "anthropic"
+) -> Request:
+    """With `stream=None` it streams only if the reply may be long."""
+    model = transcript.model
+    # The call's cap was checked against the first model of the chain; a fallback may have a lower limit.
+    max_tokens = claude.cap(ask.max_tokens and min(ask.max_tokens, model.max_output or ask.max_tokens))
+    if stream is None:
+        stream = max_tokens > MAX_UNSTREAMED_TOKENS
+    head: Json = {"model": model.id, "max_tokens": max_tokens}
+    betas = [*claude.betas, *transcript.betas, *ask.betas]
+    if thinking := _thinking(claude, transcript):
+        head["thinking"] = thinking
+        if "block_binding" in thinking:
+            betas.append(BINDING_BETA)
+    if claude.extra_body:
+        head |= claude.extra_body
+    if claude.effort or ask.schema:
+        effort = {"effort": claude.effort} if claude.effort else {}
+        format = {"format": {"type": "json_schema", "schema": ask.schema}} if ask.schema else {}
+        head["output_config"] = head.get("output_config", {}) | effort | format
+    if ask.body:
+        head = {name: value for name, value in (head | ask.body).items() if value is not None}
+    if stream:
+        head["stream"] = True
+    if platform == "bedrock" and model.bedrock_version:
+        head["anthropic_version"] = model.bedrock_version
+
+    tools, system, tail = transcript.tools, transcript.system, transcript.tail()
+    prefix = transcript.fingerprint(tail)
+    messages = transcript.closed + tail
+    mark = _MARKS.get(claude.cache)
+    if mark and ask.cache_setup and system:
+        system = [system[0][:-1] + mark]
+    elif mark and ask.cache_setup and tools and not {"cache_control", "defer_loading"} & _last_tool(transcript).keys():
+        tools = [*tools[:-1], tools[-1][:-1] + mark]
+    if mark and ask.cache_history:
+        # A read looks back only 20 blocks, so the end of the previous request is marked too.
+        for index in (transcript.last_user, len(transcript.closed) if tail else -1):
+            if index >= 0:
+                messages[index] = messages[index][:-3] + mark + b"]}"
+    parts = [encode(head)[:-1]]
+    for name, items in ((b"tools", tools), (b"system", system), (b"messages", messages)):
+        if items:
+            parts += (b',"', name, b'":[', b",".join(items), b"]")
+    body = b"".join((*parts, b"}"))
+    if len(body) > MAX_REQUEST_BYTES:
+        raise ConfigError(
+            f"the request is {len(body) >> 20} MiB, over the API's limit of {MAX_REQUEST_BYTES >> 20} MiB"
+        )
+    cached = bool(mark) and (ask.cache_setup or ask.cache_history)
+    return Request(model, body, tuple(dict.fromkeys(betas)), max_tokens, stream, cached, prefix)
+
+
+def can_drop_blocks(claude: Claude, transcript: Transcript) -> bool:
+    """Whether the API can be asked to drop mismatched thinking itself."""
+    model = transcript.model
+    if claude.thinking not in (None, "adaptive") or (model.known and model.prefix_check == "none"):
+        return False
+    return claude.on_mismatch == "drop" or transcript.may_use(BINDING_BETA)
+
+
+def _thinking(claude: Claude, transcript: Transcript) -> Json | None:
+    if (claude.on_mismatch == "drop" or "drop_block" in transcript.modes) and can_drop_blocks(claude, transcript):
+        return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    if claude.thinking is None or (claude.model.known and not claude.model.thinking):
+        return None
+    if isinstance(claude.thinking, int):
+        return {"type": "enabled", "budget_tokens": claude.thinking}
+    return {"type": claude.thinking}
+
+
+def _last_tool(transcript: Transcript) -> Json:
+    tool: Json = transcript.setup.data["tools"][-1]
+    return tool
+
+
+def spelled_for(model_id: str, platform: str) -> str:
+    """A first-party id as Bedrock or Vertex spells it. An id already in a platform's spelling is left alone."""
+    plain = re.fullmatch(r"(claude-[a-z0-9-]+?)(?:-(\d{8}))?", model_id)
+    if plain and platform == "bedrock":
+        return f"anthropic.{model_id}" + ("-v1:0" if plain[2] else "")
+    return f"{plain[1]}@{plain[2]}" if plain and plain[2] and platform == "vertex" else model_id

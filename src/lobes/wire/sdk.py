@@ -1,0 +1,145 @@
+"""The transport that wraps an official SDK client, sync or async, with the SDK's own retries and span off."""
+
+import contextlib
+import functools
+import inspect
+import os
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import Any, Self
+
+import anthropic
+import httpx2
+
+from ..errors import APIError, ConfigError
+from ..jsonio import decode
+from ..threads import in_thread
+from .failures import failure
+from .pools import pooled
+from .reception import Reception
+from .request import CONNECT_SECONDS, Request
+from .route import platform_at
+
+NO_CREDENTIALS = "no credentials: set ANTHROPIC_API_KEY, or pass api_key= (for the command, `lobes setup` stores one)"
+
+_PLATFORMS = (
+    ((anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock), "bedrock"),
+    ((anthropic.AnthropicBedrockMantle, anthropic.AsyncAnthropicBedrockMantle), "bedrock"),
+    ((anthropic.AnthropicVertex, anthropic.AsyncAnthropicVertex), "vertex"),
+    ((anthropic.AnthropicFoundry, anthropic.AsyncAnthropicFoundry), "foundry"),
+)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+class SdkTransport:
+    def __init__(self, client: Any, per_loop: Callable[[], Any] | None = None) -> None:
+        self._client = client
+        self._per_loop = per_loop
+        self._is_async = inspect.iscoroutinefunction(client.post)
+        platform = next((name for kinds, name in _PLATFORMS if isinstance(client, kinds)), None)
+        self.platform = platform or platform_at(str(client.base_url))
+        self.regional = self.platform == "vertex" and client.region != "global"
+        secrets = (getattr(client, name, None) for name in ("api_key", "auth_token", "access_token"))
+        self.secrets: tuple[str, ...] = tuple(secret for secret in secrets if isinstance(secret, str))
+
+    @classmethod
+    def around(cls, client: Any) -> Self:
+        client = client.with_options(max_retries=0, open_telemetry=False)
+        if isinstance(client, _PLATFORMS[0][0]):
+            # Bedrock streams binary frames, which the SDK turns into SSE only for middleware.
+            client = client.with_middleware(_PassThrough())
+        return cls(client)
+
+    async def call(self, method: Callable[[Any], Any]) -> Any:
+        """One attempt at `method(client)`, whichever kind the client is, with lobes' errors in place of the SDK's."""
+        with self._translated():
+            return await self._call(method)
+
+    async def chunks(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+        """The body of a response that was asked for with `stream=True`. Close the iterator to close the response."""
+        with self._translated():
+            if self._is_async:
+                async with contextlib.aclosing(response):
+                    async for chunk in response.aiter_bytes():
+                        yield chunk
+            else:
+                with contextlib.closing(response):
+                    pieces = response.iter_bytes()
+                    while chunk := await in_thread(next, pieces, b""):
+                        yield chunk
+
+    async def post(self, request: Request, reception: Reception) -> None:
+        payload: dict[str, Any] = {"content": request.body}
+        if self.platform in ("bedrock", "vertex"):  # Their clients move parts of the body into the URL.
+            payload = {"body": decode(request.body)}
+        options = {
+            "headers": {"anthropic-beta": ",".join(request.betas)} if request.betas else {},
+            "timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            "follow_redirects": False,
+        }
+        with self._translated():
+            try:
+                response = await self._call(
+                    lambda client: client.post(
+                        "/v1/messages", cast_to=httpx2.Response, stream=True, options=options, **payload
+                    )
+                )
+            except anthropic.APIStatusError as error:
+                reception.begin(error.status_code, error.response.headers)
+                reception.feed(error.response.content)
+                return
+            except Exception as error:
+                broke = isinstance(error, anthropic.APIConnectionError) and not isinstance(error.__cause__, _UNSENT)
+                reception.delivered = broke
+                raise
+        reception.begin(response.status_code, response.headers)
+        async with contextlib.aclosing(self.chunks(response)) as chunks:
+            async for chunk in chunks:
+                reception.feed(chunk)
+
+    async def _call(self, method: Callable[[Any], Any]) -> Any:
+        client = await pooled(self, self._per_loop) if self._per_loop else self._client
+        return await (method(client) if self._is_async else in_thread(method, client))
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except anthropic.APIStatusError as error:
+            response = error.response
+            raise failure(response.status_code, response.headers, response.content, self.secrets) from None
+        except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
+            cause = error.__cause__ or error
+            origin = self._client.base_url.netloc.decode()
+            what = (
+                f"cannot reach {origin}: {cause}" if isinstance(cause, _UNSENT) else f"the connection to {origin} broke"
+            )
+            raise APIError(f"{what} ({type(cause).__name__})", retryable=True) from None
+        except anthropic.AnthropicError as error:
+            raise ConfigError(f"the SDK could not make the request: {error}") from None
+        except TypeError as error:
+            if "authentication" not in str(error):
+                raise
+            raise ConfigError(NO_CREDENTIALS) from None
+
+
+class _PassThrough(anthropic.Middleware):
+    pass
+
+
+def own_client(key: str | None, base_url: str | None) -> SdkTransport:
+    """With no key, the SDK's credential chain applies: profiles and federation."""
+    return _own_client(key, base_url, *sorted(item for item in os.environ.items() if item[0].startswith("ANTHROPIC_")))
+
+
+@functools.lru_cache(16)
+def _own_client(key: str | None, base_url: str | None, *_settings: object) -> SdkTransport:
+    def make() -> anthropic.AsyncAnthropic:
+        return anthropic.AsyncAnthropic(api_key=key, base_url=base_url, max_retries=0, open_telemetry=False)
+
+    try:
+        client = make()
+    except anthropic.AnthropicError as error:
+        raise ConfigError(f"the SDK could not load its credentials: {error}") from None
+    if not (client.api_key or client.auth_token or client.credentials):
+        raise ConfigError(NO_CREDENTIALS)
+    return SdkTransport(client, per_loop=make)

@@ -1,0 +1,54 @@
+"""How many tokens a request holds, before the API has counted them."""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..jsonio import encode
+from .transcript import Transcript
+
+_IMAGE_TOKENS = 5_000
+_PDF_PAGE_TOKENS = 8_000  # A page is read as text and as an image.
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_SMALLEST_PDF_PAGE_BYTES = 2_000
+_HIDDEN_PROMPT_TOKENS = 1_000  # What the API adds for tools and output formats.
+_BYTES_PER_TOKEN = 3
+
+
+def likely_tokens(transcript: Transcript) -> int:
+    counted, text_bytes, media_tokens = _measure(transcript)
+    return counted + (text_bytes + media_tokens) // _BYTES_PER_TOKEN
+
+
+def most_tokens(transcript: Transcript, other_bytes: int = 0) -> int:
+    """An upper bound: no token is shorter than a byte."""
+    bound = sum(_measure(transcript)) + other_bytes + _HIDDEN_PROMPT_TOKENS
+    return min(bound, transcript.model.context_window or bound)
+
+
+def _measure(transcript: Transcript) -> tuple[int, int, int]:
+    usage = transcript.counted or {}
+    # With server tools the top level sums several passes over the same context.
+    usage = next((step for step in reversed(usage.get("iterations") or ()) if step.get("type") == "message"), usage)
+    buckets = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+    text_bytes = media_tokens = 0
+    for entry in transcript.uncounted:
+        text_bytes += len(encode(entry.data))
+        for block in _media(entry.data.get("content")):
+            data = block["source"].get("data", "")
+            text_bytes -= len(data)
+            media_tokens += _IMAGE_TOKENS if block["type"] == "image" else _pages(data) * _PDF_PAGE_TOKENS
+    return sum(usage.get(bucket) or 0 for bucket in buckets), text_bytes, media_tokens
+
+
+def _media(content: Any) -> Iterator[Any]:
+    for block in content or ():
+        if block["type"] in ("image", "document") and block.get("source", {}).get("type") in ("base64", "url"):
+            yield block
+
+
+def _pages(encoded: str) -> int:
+    pdf = base64.b64decode(encoded)
+    # A PDF may compress its list of pages, and then only its size tells.
+    return len(_PDF_PAGE.findall(pdf)) or 1 + len(pdf) // _SMALLEST_PDF_PAGE_BYTES
