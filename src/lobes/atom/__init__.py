@@ -1,0 +1,5 @@
+"""`Atom`: one typed answer."""
+
+from .atom import Atom
+
+__all__ = ["Atom"]

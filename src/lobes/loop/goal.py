@@ -1,0 +1,122 @@
+"""What ends a turn: an answer that is valid."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from ..errors import ConfigError
+from ..jsonio import Json, decode
+from ..models import StrictLimits
+from ..schema import Form, Invalid, Output, shape_of
+from ..wire import Claude
+
+T = TypeVar("T")
+
+Check: TypeAlias = Callable[[T], Any]
+"""Sync or async. It complains by returning a string or `False`, or by raising `ValueError` or `AssertionError`."""
+
+
+class Goal(Generic[T]):
+    """`read` and `take` raise `Invalid` to have the model asked again, at most `reasks` times."""
+
+    reasks = 2
+    schema: Json | None = None
+    """For the API to enforce."""
+    instructions: str | None = None
+    """Added to the caller's message."""
+    tool: str | None = None
+    """The name of a finishing tool, whose definition the caller has put in the setup."""
+    partial: Callable[[str], Any] | None = None
+
+    async def read(self, text: str, native: bool) -> T:
+        """From a final reply's text. `native` says whether `schema` was sent with its request."""
+        raise NotImplementedError
+
+    async def take(self, args: Json) -> T:
+        """From the arguments of the finishing tool."""
+        raise NotImplementedError
+
+    def complaint(self, errors: list[str], text: str) -> str:
+        listed = "\n".join(f"- {error}" for error in errors)
+        return f"That answer was not accepted:\n{listed}\nGive the whole answer again, corrected."
+
+    def relax(self) -> None:
+        """The API has refused `schema`: carry on without it."""
+        self.schema = None
+
+
+class Typed(Goal[T]):
+    """An answer of the caller's `output` type that passes the caller's `check`."""
+
+    def __init__(self, claude: Claude, output: Output[T], check: Check[T] | None = None) -> None:
+        self._shape = shape_of(output)
+        self._check = checked(check)
+        self._native: Form[T] | None = None
+        if self._shape.is_text:
+            return
+        if limits := _strict_limits(claude):
+            self._native = self._shape.strict(limits)
+        if self._native:
+            self.schema, self.partial = self._native.schema, self._native.partial
+        else:
+            self.relax()
+
+    def relax(self) -> None:
+        self.schema, self.partial = None, self._shape.prompted.partial
+        self.instructions = _only_json(self._shape.prompted)
+
+    async def read(self, text: str, native: bool) -> T:
+        output: Any = text
+        if not self._shape.is_text:
+            output = (self._native if native and self._native else self._shape.prompted).read(text)
+        if self._check:
+            await run_check(self._check, output)
+        return output  # type: ignore[no-any-return]
+
+    def complaint(self, errors: list[str], text: str) -> str:
+        complaint = super().complaint(errors, text)
+        if self._shape.is_text:
+            return complaint
+        if self.schema is None or self._native is None:
+            return f"{complaint}\n\n{self.instructions}"
+        try:
+            decode(text)
+        except ValueError:  # The endpoint has ignored the schema.
+            return f"{complaint}\n\n{_only_json(self._native)}"
+        return complaint
+
+
+def checked(check: Check[T] | None) -> Check[T] | None:
+    if check is not None and not callable(check):
+        raise ConfigError(f"check must be a function of the output, not {type(check).__name__}")
+    return check
+
+
+async def run_check(check: Check[T], output: T) -> None:
+    """Raises `Invalid` with the complaint."""
+    try:
+        verdict = check(output)
+        if inspect.isawaitable(verdict):
+            verdict = await verdict
+    except (ValueError, AssertionError) as error:
+        verdict = str(error) or False
+    else:
+        if verdict is output and isinstance(output, str):  # A validator in pydantic's manner returns its input.
+            return
+    if verdict is False:
+        raise Invalid(["it did not pass the caller's check"])
+    if isinstance(verdict, str) and verdict:
+        raise Invalid([verdict])
+
+
+def _only_json(form: Form[Any]) -> str:
+    return f"Answer with one JSON value and nothing else. It must match this JSON Schema:\n{form.encoded.decode()}"
+
+
+def _strict_limits(claude: Claude) -> StrictLimits | None:
+    """The tightest of any model that may answer."""
+    limits = claude.model.strict
+    for fallback in claude.fallback:
+        if limits and (fallback.model.strict is None or fallback.model.strict.tools < limits.tools):
+            limits = fallback.model.strict
+    return limits

@@ -1,0 +1,74 @@
+"""The entries that begin a turn. Pure functions of the log."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ..blocks import text_block
+from ..episode import Episode
+from ..errors import ConfigError
+from ..jsonio import Json
+from ..log import Entry, call_history, current_setup, open_calls
+from ..tools import Outcome
+from .calls import interrupted, result_entry
+
+History: TypeAlias = Episode | Sequence[Episode]
+"""An episode, or a Repl's series, whose last episode is the one in context."""
+
+
+def log_of(on: History | None) -> tuple[Entry, ...]:
+    if on is None:
+        return ()
+    episode = on[-1] if isinstance(on, tuple | list) and on else on
+    if not isinstance(episode, Episode):
+        raise ConfigError(f"on= takes an Episode, such as result.episode, not {type(on).__name__}")
+    return episode.log
+
+
+def opening(
+    log: Sequence[Entry], setup: Entry | None, content: list[Json], instructions: str | None = None, **keys: Any
+) -> list[Entry]:
+    """Close what is open, change the setup if one is given, and ask. `keys` are kept with the message."""
+    entries = [*closing(log), *([setup] if setup else ()), Entry("user", content=content, **keys)]
+    return [*entries, note(instructions)] if instructions else entries
+
+
+def closing(log: Sequence[Entry]) -> list[Entry]:
+    """A result for each call that has none, which will now never run."""
+    if not (calls := open_calls(log)):
+        return []
+    history, not_run = call_history(log), Outcome.failure("The call was not run: the turn was interrupted.")
+    return [result_entry(call["id"], interrupted(history.get(call["id"], {})) or not_run) for call in calls]
+
+
+def note(text: str) -> Entry:
+    return Entry("note", content=[text_block(text)])
+
+
+def setup_for(log: Sequence[Entry], system: str, tools: list[Json], announce: str | None = None) -> Entry | None:
+    """The entry that puts this prompt and these tools in force, or `None` if they are.
+
+    Without `announce` they replace the old ones, and earlier thinking and the cache are lost. With it the change is
+    appended where the model allows; `announce` then tells the model what is different about `system`.
+    """
+    current = current_setup(log)
+    old_system, old_tools = (current.data["system"], current.data["tools"]) if current else ("", [])
+    if (old_system, old_tools) == (system, tools):
+        return None
+    changes = _tool_changes(old_tools, tools)
+    if announce is None or changes is None or not any(entry.kind == "reply" for entry in log):
+        return Entry("setup", system=system, tools=tools)
+    said = [text_block(announce)] if system != old_system else []
+    return Entry("setup", system=system, tools=tools, appended=said + changes)
+
+
+def _tool_changes(old: list[Json], new: list[Json]) -> list[Json] | None:
+    """`None` where a change cannot be appended: only client tools can be defined by value."""
+    added = [tool for tool in new if tool not in old]
+    names = {tool.get("name") for tool in new}
+    removed = [tool for tool in old if tool.get("name") not in names]
+    if any("input_schema" not in tool for tool in added + removed):
+        return None
+    return [
+        *({"type": "tool_removal", "tool": {"type": "tool_reference", "name": tool["name"]}} for tool in removed),
+        *({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}} for tool in added),
+    ]
