@@ -1,0 +1,142 @@
+"""Input and output that the commands share."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..blocks import MAX_ATTACHMENT_BYTES, check_size
+from ..episode import Episode
+from ..errors import ConfigError
+from ..files import Brief, decode_text, read_bytes, read_text
+from ..jsonio import Json, decode, encode
+from ..result import Result
+
+MAX_EPISODE_BYTES = 2**30
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+model_option = click.option("--model", "-m", metavar="MODEL", help="A slug or a model id; see `lobes models`.")
+max_tokens_option = click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Cap on each reply.")
+store_option = click.option("--store", metavar="PATH|URL", help="A SQLite file or a postgresql:// URL.")
+schema_option = click.option("--schema", type=FILE, help="A JSON Schema that the answer must match.")
+brief_option = click.option(
+    "--brief", "briefs", multiple=True, metavar="TEXT|PATH", help="Instructions: text, a file or a folder. Repeatable."
+)
+attach_option = click.option("--attach", multiple=True, type=FILE, help="An image, PDF or text file. Repeatable.")
+episode_option = click.option("--episode", type=FILE, help="Continue the conversation in this file, and save it there.")
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def say(text: str, end: str = "\n") -> None:
+    """To stdout. A pipe gets the text exactly, in UTF-8."""
+    if sys.stdout.isatty():
+        click.echo(inert(text) + end, nl=False)
+    else:
+        click.echo((text + end).encode(errors="replace"), nl=False)
+
+
+def say_json(data: Any) -> None:
+    """`data` may hold models, dataclasses and Decimals."""
+    say(json.dumps(decode(encode(data)), indent=2 if sys.stdout.isatty() else None, ensure_ascii=False))
+
+
+def remark(text: str, dim: bool = False) -> None:
+    """To stderr."""
+    click.secho(inert(text), err=True, dim=dim or None)
+
+
+def say_table(columns: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
+    """Cells are shown as text. The columns named in `right` are aligned right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    heads = (Column(name, justify="right" if name in right else "left", overflow="fold") for name in columns)
+    table = Table(*heads, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else inert(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def say_result(result: Result[Any], as_json: bool, typed: bool = False, shown: bool = False) -> None:
+    """The answer to stdout, unless it was `shown` as it came; notices and the bill to stderr."""
+    if as_json:
+        say_json(result.to_json())
+    elif typed:
+        say_json(result.output)
+    elif not shown:
+        say(result.output)
+    for notice in result.notices:
+        remark(f"note: {notice}")
+    tokens = f"{result.usage.prompt_tokens:,} in, {result.usage.output_tokens:,} out"
+    remark(f"{result.cost} · {result.model} · {tokens} · {result.elapsed:.1f} s", dim=True)
+
+
+def read_prompt(prompt: str | None) -> str:
+    """Piped input, then the argument."""
+    piped = ""
+    if sys.stdin is not None and not sys.stdin.isatty():
+        data = sys.stdin.buffer.read(MAX_ATTACHMENT_BYTES + 1)
+        check_size(len(data), MAX_ATTACHMENT_BYTES, "the piped input")
+        piped = decode_text(data, "the piped input").strip("\n")
+    return "\n\n".join(part for part in (piped, prompt) if part and part.strip())
+
+
+def read_briefs_option(briefs: Sequence[str]) -> list[Brief] | None:
+    """A value is a path if that exists or it is spelled like one, so that a mistyped file is not sent as text."""
+    spelled = re.compile(r"[~.]{0,2}[/\\].*|\S*[/\\]\S*|\S+\.\w{1,8}|.*\.(md|txt|markdown|rst)", re.IGNORECASE)
+    return [Path(brief) if os.path.exists(brief) or spelled.fullmatch(brief) else brief for brief in briefs] or None
+
+
+def read_schema(path: Path | None) -> Json | type[str]:
+    """What `output=` takes."""
+    if path is None:
+        return str
+    try:
+        schema = decode(read_text(path))
+    except ValueError as error:
+        raise ConfigError(f"{path} is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise ConfigError(f"{path} is not a JSON Schema: it must hold an object")
+    return schema
+
+
+def read_episode(path: Path | None) -> Episode | None:
+    """`None` for a file yet to be written. Fails now, before any money is spent, if it could not be."""
+    if path is None:
+        return None
+    if not os.access(folder := path.resolve().parent, os.W_OK):
+        raise ConfigError(f"cannot save {path}: the folder {folder} is missing or read-only")
+    text = decode_text(read_bytes(path, MAX_EPISODE_BYTES), str(path)) if path.exists() else ""
+    try:
+        return Episode.loads(text) if text.strip() else None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Owner-only, and renamed into place, so that a failure leaves the old file whole."""
+    path = path.resolve()
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(handle, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(handle)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,61 @@
+"""The entry point. It loads only the command that was named, and turns errors into exit codes."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+# Each is the function of that name in the module of that name, or in the module given.
+COMMANDS: dict[str, tuple[str, str]] = {
+    "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
+    "models": ("models", "List the models, their slugs and their prices."),
+    "demo": ("demo", "Take a short tour on the simulator."),
+    "simulate": ("simulate", "Serve a simulated Claude API on loopback."),
+}
+
+FAILED, WRONG_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
+
+
+class _Lazy(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"lobes.cli.{COMMANDS[name][0]}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails too.
+            ctx.exit(FAILED)
+        except Exception as error:
+            from ..errors import ApprovalRequired, ConfigError, LobesError
+            from .common import remark
+
+            if not isinstance(error, LobesError | OSError):
+                raise
+            spent = f" ({error.cost})" if isinstance(error, LobesError) and error.usage.requests else ""
+            remark(f"lobes: {error}{spent}")
+            waiting, misused = isinstance(error, ApprovalRequired), isinstance(error, ConfigError)
+            ctx.exit(WAITING if waiting else WRONG_USAGE if misused else FAILED)
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lobes", prog_name="lobes")
+def main() -> None:
+    """Claude for programs that have to be right.
+
+    Answers go to stdout, all else to stderr. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 waiting for a person.
+    """

@@ -1,0 +1,93 @@
+"""The command's settings. Flags beat the environment, which beats the config file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..files import read_text
+from ..jsonio import Json, decode
+from ..models import DEFAULT_MODEL
+from ..wire import Claude
+
+VARIABLES = {
+    "api_key": "ANTHROPIC_API_KEY",
+    "auth_token": "ANTHROPIC_AUTH_TOKEN",
+    "base_url": "ANTHROPIC_BASE_URL",
+    "model": "LOBES_MODEL",
+    "max_tokens": "LOBES_MAX_TOKENS",
+    "store": "LOBES_STORE",
+}
+_CREDENTIAL_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_PROFILE",
+    "ANTHROPIC_FEDERATION_RULE_ID",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Setting:
+    value: Any
+    source: str
+
+
+def home() -> Path:
+    if folder := os.environ.get("LOBES_HOME"):
+        return Path(folder).expanduser()
+    from platformdirs import user_data_path
+
+    return user_data_path("lobes", appauthor=False)
+
+
+def config_path() -> Path:
+    return home() / "config.json"
+
+
+def read_config() -> Json:
+    path = config_path()
+    try:
+        config = decode(read_text(path)) if path.exists() else {}
+    except ValueError as error:
+        raise ConfigError(f"{path} is not JSON ({error}): mend or delete it") from None
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} must hold a JSON object: mend or delete it")
+    return config
+
+
+def settings(**flags: Any) -> dict[str, Setting]:
+    """Each setting that is set, and what set it."""
+    config = read_config()
+    if any(os.environ.get(variable) for variable in _CREDENTIAL_VARIABLES):
+        config = config | {"api_key": None, "auth_token": None}  # One credential, of whichever kind, beats another.
+    found = {}
+    for name, variable in VARIABLES.items():
+        for value, source in (
+            (flags.get(name), f"--{name.replace('_', '-')}"),
+            (os.environ.get(variable), variable),
+            (config.get(name), str(config_path())),
+        ):
+            if value not in (None, ""):
+                found[name] = Setting(value, source)
+                break
+    return found
+
+
+def claude_for(model: str | None = None, max_tokens: int | None = None, default: str = DEFAULT_MODEL) -> Claude:
+    found = settings(model=model, max_tokens=max_tokens)
+    # The library reads the ANTHROPIC_* variables by itself, and names them in its errors.
+    values = {name: it.value for name, it in found.items() if name != "store" and not it.source.startswith("ANTHROPIC")}
+    if isinstance(cap := values.get("max_tokens"), str):
+        if not cap.strip().isdecimal():
+            raise ConfigError(f"{found['max_tokens'].source} must give max_tokens as a whole number, not {cap!r}")
+        values["max_tokens"] = int(cap)
+    return Claude(values.pop("model", default), **values)
+
+
+def store_for(store: str | None = None) -> str:
+    """The store that is set, or else one file under `home()`."""
+    if found := settings(store=store).get("store"):
+        return str(found.value)
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return str(home() / "lobes.db")
