@@ -1,10 +1,11 @@
 """Fixtures for tests that use a store."""
 
+import asyncio
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
-
 from support.postgres import Postgres, why_unavailable
 
 
@@ -29,3 +30,29 @@ def bytes_on_disk(path):
     """All that a SQLite store's files hold. Another process reads them, since closing one here would drop our locks."""
     files = sorted(Path(path).parent.glob(Path(path).name + "*"))
     return subprocess.run(["cat", *files], stdin=subprocess.DEVNULL, capture_output=True).stdout
+
+
+def add_note(body):
+    """Work for the `notes` table of the store's own tests."""
+    return lambda tx: tx.value("INSERT INTO notes (body) VALUES (?) RETURNING id", body)
+
+
+def notes(tx):
+    return [body for (body,) in tx.all("SELECT body FROM notes ORDER BY id")]
+
+
+class Gate:
+    """Called from a store's thread, it stops that thread until it is opened."""
+
+    def __init__(self):
+        self._reached, self._open = threading.Event(), threading.Event()
+
+    def __call__(self, *_):
+        self._reached.set()
+        assert self._open.wait(30)
+
+    async def reached(self):
+        assert await asyncio.to_thread(self._reached.wait, 30)
+
+    def open(self):
+        self._open.set()

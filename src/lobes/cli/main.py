@@ -10,6 +10,8 @@ import click
 # Each is the function of that name in the module of that name, or in the module given.
 COMMANDS: dict[str, tuple[str, str]] = {
     "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
+    "costs": ("costs", "Show what was spent, and what caching and batches saved."),
+    "store": ("store", "Copy a store, as a backup or to PostgreSQL."),
     "models": ("models", "List the models, their slugs and their prices."),
     "demo": ("demo", "Take a short tour on the simulator."),
     "simulate": ("simulate", "Serve a simulated Claude API on loopback."),

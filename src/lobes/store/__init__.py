@@ -7,9 +7,10 @@ Work
     `work(tx)` is a plain function that runs on another thread, in one transaction; raising rolls it back. It may run
     more than once, so it changes nothing but the database: act on what it returns, or use `tx.on_commit`. It never
     catches a database error (use ON CONFLICT). Encode before and decode after, since other writes wait for it.
-    A `write` that returns has committed; one that raises `CancelledError` has written nothing. A read sees one
-    snapshot. On PostgreSQL writes run side by side, so one that decides on what it reads first takes `tx.locked`,
-    `tx.lock` or a claim's `check`. Each statement costs a round trip there.
+    A `write` that returns has committed; one that raises `CancelledError` has written nothing (record what has
+    already happened with `shield=True`). A read sees one snapshot. On PostgreSQL writes run side by side, so one that
+    decides on what it reads first takes `tx.locked`, `tx.lock` or a claim's `check`. Each statement costs a round
+    trip there. After an erase, call `store.purge()`.
 
 Adding a table
     Put it in `formats/1/<use>.sql`, and its queries in `<use>.py`. Files apply in order of name; declare no foreign

@@ -54,8 +54,11 @@ class SQLiteConnection(Connection):
     def begin(self, write: bool) -> None:
         self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         self.now = time.time_ns() // 1_000_000
+        self._changes_before_read = None if write else self.db.total_changes
 
     def commit(self) -> None:
+        if self._changes_before_read not in (None, self.db.total_changes):
+            raise sqlite3.ProgrammingError("a read-only transaction tried to write")
         self.db.execute("COMMIT")
 
     def roll_back(self) -> None:
@@ -155,8 +158,8 @@ class FileDriver(SQLiteDriver):
     def _prepare(self, db: SQLiteConnection) -> None:
         current = format.is_current(db, self.name)
         if not current:
-            if not self.path.is_file():
-                raise StoreError(f"the store {self.name} is not a regular file")
+            if not self.path.is_file() or self.path.stat().st_size == 1:  # SQLite takes one byte for an empty file.
+                raise StoreError(f"the store {self.name} is no database")
             self.path.chmod(0o600)  # SQLite gives the -wal and -shm files the same mode.
         for setting in ("synchronous=FULL", "secure_delete=ON", f"journal_size_limit={WAL_BYTES_KEPT}"):
             db.all(f"PRAGMA {setting}")

@@ -1,0 +1,134 @@
+import asyncio
+import contextlib
+import time
+
+import pytest
+from support.postgres import PASSWORD
+from support.stores import Gate, add_note, notes
+
+from lobes import StoreError
+from lobes.store import Claim, open_store, pool
+
+pytestmark = pytest.mark.cluster
+psycopg = pytest.importorskip("psycopg")
+
+
+@pytest.fixture
+def store(postgres):
+    yield postgres.new_database()
+    postgres.start()
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_each_write_lands_once_across_a_restart(db, postgres, mode):
+    claim, written = Claim(db, "it", what="it"), []
+    await db.write(claim.take)
+    restart = asyncio.create_task(asyncio.to_thread(lambda: (time.sleep(0.2), postgres.restart(mode))))
+
+    async def writer(name):
+        while not restart.done():
+            written.append(body := b"%d-%d" % (name, len(written)))
+            await db.write(add_note(body))
+
+    await asyncio.gather(restart, *map(writer, range(12)))
+    assert sorted(await db.read(notes)) == sorted(written)
+    await db.write(claim.release)
+
+
+class Relay:
+    """Passes connections on to the server, and cuts one at its next COMMIT."""
+
+    def __init__(self, port):
+        self.port = port
+        self.cut = None
+        self.then_refuse = False
+
+    async def serve(self, from_client, to_client):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", self.port)
+        answers = asyncio.create_task(self.pass_on(from_server, to_client))
+        with contextlib.closing(to_client), contextlib.closing(to_server):
+            while data := await from_client.read(65536):
+                if self.cut and b"COMMIT\0" in data:
+                    answers.cancel()
+                    if self.cut == "after":
+                        to_server.write(data)
+                    if self.then_refuse:
+                        self.server.close()
+                    self.cut = None
+                    break
+                to_server.write(data)
+
+    async def pass_on(self, reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+
+
+@pytest.fixture
+async def relay(db, store, postgres):
+    relay = Relay(postgres.port)
+    relay.server = await asyncio.start_server(relay.serve, "127.0.0.1", 0)
+    relay.db = open_store(store.replace(f":{postgres.port}/", f":{relay.server.sockets[0].getsockname()[1]}/"))
+    await relay.db.write(add_note(b"first"))
+    yield relay
+    relay.db.disconnect()
+    relay.server.close()
+
+
+@pytest.mark.parametrize(("cut", "runs"), [("before", 2), ("after", 1)])
+async def test_a_commit_that_got_no_answer_is_settled(db, relay, cut, runs):
+    ids, committed = [], []
+    relay.cut = cut
+    await relay.db.write(lambda tx: (ids.append(add_note(b"once")(tx)), tx.on_commit(lambda: committed.append(1))))
+    assert (len(ids), committed) == (runs, [1])
+    await relay.db.write(add_note(b"last"))
+    assert await db.read(notes) == [b"first", b"once", b"last"]
+
+
+async def test_a_commit_that_cannot_be_settled_is_reported(relay, monkeypatch):
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.3)
+    relay.cut, relay.then_refuse = "after", True
+    with pytest.raises(StoreError, match="may or may not have been committed"):
+        await relay.db.write(add_note(b"unsure"))
+
+
+async def test_an_outage_is_an_error_and_the_store_works_after_it(db, postgres, monkeypatch):
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.3)
+    postgres.stop()
+    with pytest.raises(StoreError, match=r"cannot be reached.*refused") as caught:
+        await db.write(add_note(b"no"))
+    assert PASSWORD not in str(caught.value)
+    postgres.start()
+    await db.write(add_note(b"yes"))
+    assert await db.read(notes) == [b"yes"]
+
+
+async def test_a_wrong_password_is_named(store):
+    with pytest.raises(StoreError, match="password authentication failed"):
+        await open_store(store.replace(PASSWORD, "wrong")).read(notes)
+
+
+async def test_a_frozen_write_loses_its_locks_and_runs_again(db):
+    gate = Gate()
+    frozen = asyncio.create_task(db.write(lambda tx: (tx.lock("it"), add_note(b"thawed")(tx), gate())))
+    await gate.reached()
+    await db.write(lambda tx: (tx.lock("it"), add_note(b"other")(tx)))
+    gate.open()
+    await frozen
+    assert await db.read(notes) == [b"other", b"thawed"]
+
+
+async def test_a_deadlock_is_retried(db):
+    def work(first, second):
+        return lambda tx: (tx.lock(first), time.sleep(0.2), tx.lock(second), add_note(first.encode())(tx))
+
+    await asyncio.gather(db.write(work("a", "b")), db.write(work("b", "a")))
+    assert sorted(await db.read(notes)) == [b"a", b"b"]
+
+
+async def test_the_database_may_be_shared_but_not_the_schema(store):
+    with psycopg.connect(store, autocommit=True) as theirs:
+        theirs.execute("CREATE TABLE spend (x int); CREATE SCHEMA lobes; CREATE TABLE lobes.orders (x int)")
+        with pytest.raises(StoreError, match="another program's"):
+            await open_store(store).read(notes)
+        theirs.execute("DROP TABLE lobes.orders")
+    assert await open_store(store).read(lambda tx: tx.all("SELECT figures FROM spend")) == []
