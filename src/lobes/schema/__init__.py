@@ -2,6 +2,7 @@
 
 from .form import Form
 from .invalid import Invalid
-from .shape import Output, Shape, T, shape_of
+from .output import Output, T
+from .shape import Shape, shape_of
 
 __all__ = ["Form", "Invalid", "Output", "Shape", "T", "shape_of"]

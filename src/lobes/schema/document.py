@@ -68,6 +68,21 @@ class Document:
             self._branches[id(schema)] = list({id(branch): branch for branch in found}.values())
         return self._branches[id(schema)]
 
+    def tags(self, schema: Any) -> set[Any] | None:
+        """The values that a field can have, capitalisation aside. `None` unless they are listed."""
+        branches = self.branches(schema)
+        if any(kind_of(branch) != "enum" for branch in branches):
+            return None
+        return {folded(choice) for branch in branches for choice in choices_of(branch)}
+
+    @cached_property
+    def inlined_root(self) -> Json:
+        """The root with its reference followed, as a recursive model's has to be for it to be an object."""
+        members = self.alternatives(self.root) if "$ref" in self.root else None
+        if not members or isinstance(members[0], bool):
+            return self.root
+        return {**members[0], **{key: value for key, value in self.root.items() if key != "$ref"}}
+
     @cached_property
     def has_decimals(self) -> bool:
         return any(part.get("format") == "decimal" for part in self.parts)
@@ -98,6 +113,13 @@ def choices_of(schema: Json) -> list[Any]:
     return [schema["const"]] if "const" in schema else schema.get("enum", [])
 
 
+def folded(value: Any) -> Any:
+    """A value as choices are compared: strings without their case, and all lists and objects alike."""
+    if isinstance(value, dict | list):
+        return ...
+    return value.casefold() if isinstance(value, str) else value
+
+
 def rebuild(schema: Json, change: Callable[[Any], Any]) -> Json:
     """A copy with `change` applied to each direct subschema. Property names and data are never taken for keywords."""
 
@@ -126,7 +148,7 @@ def check_depth(schema: Json) -> None:
     level: list[Any] = [schema]
     for _ in range(MAX_DEPTH):
         inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+        if not (level := list({id(item): item for item in inner if isinstance(item, dict | list)}.values())):
             return
     raise ConfigError(f"the schema is nested more than {MAX_DEPTH} levels deep")
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from ..jsonio import Json, clean, encode
-from .document import Document, kind_of
+from .document import Document, choices_of, folded, kind_of
 from .invalid import Invalid, complaint
 from .parse import find, parse, parse_partial
 from .restore import Restorer
@@ -31,12 +31,14 @@ class Form(Generic[T]):
         self.encoded = encode(schema)
         self._document, self._validate, self._wrapped, self._reshaped = document, validate, wrapped, reshaped
         self._restores_first = reshaped or document.has_decimals or document.has_rival_objects
-        kinds = map(kind_of, document.branches(document.root))
-        self._openings = "".join(_OPENINGS.get(kind, "") for kind in kinds) + "{" * wrapped
+        roots = document.branches(document.root)
+        self._openings = "".join(_OPENINGS.get(kind_of(root), "") for root in roots) + "{" * wrapped
+        # A reply that is one of the choices and nothing else needs no quotes.
+        self._words = {folded(choice) for root in roots for choice in choices_of(root)}
 
     def read(self, text: str) -> T:
         """The reply's text as the caller's type. Raises `Invalid`."""
-        failure = None
+        text, failure = clean(text), None
         # pydantic's parser takes NaN and Infinity, which are not JSON.
         if not (self._wrapped or self._restores_first or "NaN" in text or "Infinity" in text):
             try:
@@ -45,11 +47,12 @@ class Form(Generic[T]):
                 failure = error
             except RecursionError:
                 raise _too_deep() from None
-        text = clean(text)
         try:
             value = parse(text, self._document.has_decimals)
         except ValueError:
-            value, failure = find(text, self._openings, self._document.has_decimals), None
+            failure = None
+            word = text.strip().casefold()
+            value = text.strip() if word in self._words else find(text, self._openings, self._document.has_decimals)
         # An escape may be a lone surrogate, which parsing has just replaced.
         return self._take(value, None if "\\u" in text else failure)
 

@@ -1,8 +1,10 @@
 """A plain JSON Schema, of any draft, as a document and a validator."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 from jsonschema import Draft3Validator, Draft202012Validator, SchemaError, ValidationError, validators
@@ -14,7 +16,7 @@ from referencing.jsonschema import specification_with
 from ..errors import ConfigError
 from ..jsonio import Json, decode
 from .document import COMBINATORS, DEFS, Document, check_depth, rebuild
-from .invalid import Invalid, complaint, shorten
+from .invalid import MAX_ERRORS, Invalid, Path, complaint, shorten
 
 _ADDRESSING = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
 _NUMERIC = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
@@ -26,6 +28,8 @@ _KEYWORDS_BY_TYPE = {
     "object": {"properties", "required", "additionalProperties", "patternProperties", "propertyNames"},
 }
 
+_followed: ContextVar[dict[tuple[int, int], list[tuple[Path, str]]]] = ContextVar("followed")
+
 
 def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
     check_depth(schema)
@@ -34,7 +38,7 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
     if not document.root.keys() & draft.VALIDATORS.keys() and schema.keys() - {"title", "description", "$schema"}:
         raise ConfigError(f"the output is no JSON Schema: none of {list(schema)[:5]} is a rule, such as 'type'")
     # An empty registry fetches nothing. With `$schema` left in, a reference to the root would undo the extension.
-    validator = validators.extend(draft, {"multipleOf": _multiple_of})(  # type: ignore[no-untyped-call]
+    validator = validators.extend(draft, {"multipleOf": _multiple_of, "$ref": _follow_once})(  # type: ignore[no-untyped-call]
         {key: value for key, value in schema.items() if key != "$schema"},
         registry=Registry(),
         format_checker=draft.FORMAT_CHECKER,
@@ -45,10 +49,13 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
             value = decode(text)
         except ValueError as error:
             raise Invalid([complaint((), f"not JSON: {error}")]) from None
-        causes = (best_match([error]) for error in validator.iter_errors(value))
-        invalid = Invalid(complaint(cause.absolute_path, cause.message) for cause in causes)
-        if invalid.errors:
-            raise invalid
+        token = _followed.set({})
+        try:
+            causes = _causes(validator.iter_errors(value))
+        finally:
+            _followed.reset(token)
+        if causes:
+            raise Invalid(complaint(*cause) for cause in causes)
         return value
 
     return document, validate
@@ -67,9 +74,22 @@ def _check(schema: Any, draft: Any, place: str) -> None:
     try:
         draft.check_schema(schema)
     except SchemaError as error:
-        cause = best_match([error])
+        cause = best_match(error.context) or error
         place += cause.json_path.removeprefix("$" if place else "")
         raise ConfigError(shorten(f"the JSON Schema is invalid at {place}: {cause.message}")) from None
+
+
+def _causes(errors: Iterable[ValidationError]) -> list[tuple[Path, str]]:
+    causes = (best_match([error]) for error in islice(errors, MAX_ERRORS))
+    return [(tuple(cause.absolute_path), cause.message) for cause in causes]
+
+
+def _follow_once(validator: Any, ref: str, value: Any, schema: Json) -> Iterator[ValidationError]:
+    """Each member of a recursive union checks the same nested value, which would take exponential time."""
+    followed, key = _followed.get(), (id(schema), id(value))
+    if key not in followed:
+        followed[key] = _causes(Draft202012Validator.VALIDATORS["$ref"](validator, ref, value, schema))
+    return (ValidationError(message, path=path) for path, message in followed[key])
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[ValidationError]:
@@ -122,8 +142,7 @@ class _Respeller:
         except (Unresolvable, ValueError, TypeError, AttributeError):
             raise ConfigError(f"the schema refers to {ref!r}, which it does not hold; nothing is fetched") from None
         if id(found.contents) not in self._names:
-            if not ref.startswith((DEFS, "#/definitions/")) or not isinstance(found.contents, dict):
-                _check(found.contents, self._draft, ref)  # The root's check does not reach under unknown keywords.
+            _check(found.contents, self._draft, ref)  # The root's check does not reach under unknown keywords.
             name = re.sub(r"\W", "_", ref.rpartition("/")[2].lstrip("#"), flags=re.ASCII) or "root"
             while name in self._defs:
                 name += f"_{len(self._defs)}"

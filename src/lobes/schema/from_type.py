@@ -1,6 +1,7 @@
 """A Python type as a schema and a validator, through pydantic."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,6 +12,7 @@ from ..jsonio import Json, decode, encode
 from .document import WIDER_PATTERN, Document, choices_of, described, kind_of, walk
 from .invalid import Invalid, complaint
 
+_INTEGER = r"^(0|-?[1-9]\d*)$"
 _NUMBER = r"^-?\d+(\.\d+)?([eE][+-]?\d+)?$"
 _CLOCK = r"\d{2}:\d{2}:\d{2}(\.\d+)?"
 _OFFSET = r"(Z|[+-]\d{2}:\d{2})?"
@@ -18,13 +20,16 @@ _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"
 
 
 def load(output: Any) -> tuple[Document, Callable[[str | bytes], Any]]:
+    generator = _Generator()
     try:
         adapter = TypeAdapter(output)
-        schema = decode(encode(adapter.json_schema(schema_generator=_Generator)))
+        adapter.rebuild()
+        schema = decode(encode(generator.generate(adapter.core_schema)))
     except RecursionError:
         raise ConfigError("the output type is nested too deeply") from None
     except Exception as error:  # pydantic runs the type's own hooks, which may raise anything
-        raise ConfigError(f"{output!r} cannot be an output type: {error}") from error
+        cause = str(error).partition("\n\n")[0]
+        raise ConfigError(f"{output!r:.200} cannot be an output type: {cause}") from error
     for part in walk(schema):
         _drop_echoed_titles(part)
         if part.get("properties") == {}:
@@ -33,6 +38,8 @@ def load(output: Any) -> tuple[Document, Callable[[str | bytes], Any]]:
     for part in document.parts:
         _require_tags(part, document)
     validate_json = adapter.validator.validate_json
+    if generator.has_alias_paths:
+        validate_json = partial(validate_json, by_name=True)
 
     def validate(text: str | bytes) -> Any:
         try:
@@ -48,6 +55,21 @@ class _Generator(GenerateJsonSchema):
     """Says what pydantic's own schema leaves out or says too narrowly."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
+
+    has_alias_paths = False
+    """The schema shows a field with an `AliasPath` under its own name, which validation must then accept."""
+
+    def generate_inner(self, schema: Any) -> Json:
+        if isinstance(alias := schema.get("validation_alias"), list):
+            paths = alias if isinstance(alias[0], list) else [alias]
+            self.has_alias_paths |= all(len(path) > 1 for path in paths)
+        return super().generate_inner(schema)
+
+    def generator_schema(self, schema: Any) -> Json:
+        raise TypeError("an Iterable is validated only as it is consumed, so use a list")
+
+    def is_subclass_schema(self, schema: Any) -> Json:
+        raise TypeError("JSON cannot hold a class")
 
     def decimal_schema(self, schema: Any) -> Json:
         # A JSON number would pass through a float and lose digits.
@@ -70,6 +92,8 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf" if key == "oneOf" else key: value for key, value in union.items()}
 
     def dict_schema(self, schema: Any) -> Json:
+        if any(type(key) in (int, bool) for key in schema.get("keys_schema", {}).get("expected", ())):
+            raise TypeError("pydantic cannot read a Literal number from a JSON key, so use an IntEnum")
         result = super().dict_schema({key: value for key, value in schema.items() if key != "keys_schema"})  # type: ignore[arg-type]
         keys = self._as_key(self.generate_inner(schema["keys_schema"])) if "keys_schema" in schema else {}
         return result if keys in ({}, {"type": "string"}) else result | {"propertyNames": keys}
@@ -83,10 +107,11 @@ class _Generator(GenerateJsonSchema):
                 return {"type": "string", "enum": [c if isinstance(c, str) else encode(c).decode() for c in choices]}
             case "integer" | "number" as kind:
                 bounds = {key: value for key, value in schema.items() if key != "type"}
-                return described({"type": "string", "pattern": r"^-?\d+$" if kind == "integer" else _NUMBER}, bounds)
+                return described({"type": "string", "pattern": _INTEGER if kind == "integer" else _NUMBER}, bounds)
             case "array" | "tuple" | "object" | "map":
                 raise TypeError("the keys of a map must be scalars, since JSON spells them as strings")
-        return {"anyOf": [self._as_key(each) for each in schema["anyOf"]]} if "anyOf" in schema else schema
+        members = [self._as_key(each) for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+        return {"anyOf": members} if members else schema
 
 
 def _with_optional_offset(result: Json, schema: Json, pattern: str) -> Json:
@@ -110,8 +135,6 @@ def _require_tags(schema: Json, document: Document) -> None:
     tag = discriminator.get("propertyName") if isinstance(discriminator, dict) else None
     for member in members if tag or len(members) > 1 else ():
         for name, field in member["properties"].items():
-            is_tag = name == tag or (
-                isinstance(field, dict) and "const" in field and choices_of(field) == [field.get("default")]
-            )
-            if is_tag and name not in member.setdefault("required", []):
+            is_fixed = isinstance(field, dict) and "default" in field and choices_of(field) == [field["default"]]
+            if (is_fixed or name == tag) and name not in member.setdefault("required", []):
                 member["required"].append(name)

@@ -1,6 +1,6 @@
 """A schema for where it is not enforced by grammar: a tool's input, Claude Code's output, or the prompt."""
 
-from typing import Any
+from collections.abc import Callable
 
 from ..jsonio import Json
 from .document import COMBINATORS, DEFS, WIDER_PATTERN, Document, described, is_simple, kind_of, rebuild, walk, wrapped
@@ -18,9 +18,7 @@ _PORTABLE = {
 
 def loosen(document: Document) -> tuple[Json, bool]:
     """A schema with an object at its root, and whether the caller's value had to be wrapped for that."""
-    root = document.root
-    if "$ref" in root and document.alternatives(root) and isinstance(target := document.target(root["$ref"]), dict):
-        root = target | {key: value for key, value in root.items() if key != "$ref"}
+    root = document.inlined_root
     is_wrapped = kind_of(root) not in ("object", "map") or bool(root.keys() & COMBINATORS)
     schema = wrapped(_portable(root)) if is_wrapped else {"type": "object"} | _portable(root)
     return _with_defs(schema, document, _portable), is_wrapped
@@ -30,7 +28,7 @@ def in_full(document: Document) -> Json:
     return _with_defs(_unmarked(document.root), document, _unmarked)
 
 
-def _with_defs(schema: Json, document: Document, change: Any) -> Json:
+def _with_defs(schema: Json, document: Document, change: Callable[[Json], Json]) -> Json:
     defs = {name: change(part) if isinstance(part, dict) else part for name, part in document.defs.items()}
     is_used = any(part.get("$ref", "").startswith(DEFS) for part in walk(schema))
     return schema | {"$defs": defs} if is_used else schema

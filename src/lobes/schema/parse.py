@@ -31,10 +31,12 @@ def parse(text: str, keep_digits: bool) -> Any:
 
 
 def find(text: str, openings: str, keep_digits: bool) -> Any:
-    """The one JSON value amid prose: in a code fence, or else starting with one of `openings`."""
-    fenced = _FENCE.split(text)[1::2]
-    values = _parse_each(fenced, keep_digits)
-    values = values or _parse_each([span for span in _bracketed(text) if span[0] in openings], keep_digits)
+    """The one JSON value amid prose: in a code fence, or starting with one of `openings`."""
+    values = []
+    for index, part in enumerate(_FENCE.split(text)):
+        is_fenced = index % 2
+        spans = [part.strip().rstrip("`")] if is_fenced else [span for span in _bracketed(part) if span[0] in openings]
+        values += _parse_each(spans, keep_digits)
     if len(values) != 1:
         found = f"{len(values)} JSON values" if values else "no JSON of the kind asked for"
         raise Invalid([complaint((), f"the reply holds {found}; send exactly one value and nothing else")])
@@ -43,16 +45,16 @@ def find(text: str, openings: str, keep_digits: bool) -> Any:
 
 def parse_partial(text: str, openings: str) -> Any:
     """The data so far, past any prose before it."""
-    starts = [start for opening in openings if (start := text.find(opening)) >= 0]
-    for start in dict.fromkeys([0, min(starts, default=0)]):
-        with suppress(ValueError):
-            return from_json(clean(text[start:]), allow_partial="trailing-strings", allow_inf_nan=False)
+    if openings and not text.startswith('"'):
+        text = text[min((text.index(opening) for opening in openings if opening in text), default=len(text)) :]
+    with suppress(ValueError):
+        return from_json(clean(text), allow_partial="trailing-strings", allow_inf_nan=False)
     return None
 
 
 def _parse_each(candidates: list[str], keep_digits: bool) -> list[Any]:
     values = []
-    for candidate in map(str.strip, candidates):
+    for candidate in candidates:
         try:
             values.append(parse(candidate, keep_digits))
         except ValueError as error:

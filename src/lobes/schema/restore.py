@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..jsonio import Json, encode
-from .document import ANYTHING, Document, choices_of, kind_of
+from .document import ANYTHING, Document, choices_of, folded, kind_of
 from .invalid import Invalid, Path, complaint
 from .parse import Digits, parse
-from .strict import folded, tags_of, wire_fields
+from .strict import wire_fields
 
 _CONTAINERS = {"object", "map", "array", "tuple"}
 
@@ -22,9 +22,9 @@ class Restorer:
         self._document, self._strict, self._partial = document, strict, partial
         self._kinds = {id(part): kind_of(part) for part in (ANYTHING, *document.parts)}
         self._fields = {
-            id(part): wire_fields(part) if strict else {}
+            id(part): wire_fields(part)
             for part in document.parts
-            if self._kinds[id(part)] in ("object", "tuple")
+            if strict and self._kinds[id(part)] in ("object", "tuple")
         }
         self._roots = document.branches(document.root)
 
@@ -33,12 +33,16 @@ class Restorer:
 
     def unwrap(self, value: Any) -> Any:
         """What is inside `{"value": ...}`, unless the reply can only be the caller's own object."""
-        if not isinstance(value, dict) or value.keys() != {"value"}:
+        if not isinstance(value, dict) or "value" not in value:
             return value
         inner = value["value"]
         kinds = {self._kinds[id(root)] for root in self._roots}
-        if not kinds & {"object", "map"} or "any" in kinds:
+        objects = [root for root in self._roots if self._kinds[id(root)] in ("object", "map")]
+        if "any" not in kinds and all(self._place(root, "value")[1] is False for root in objects):
             return inner
+        if len(value) > 1 or "any" in kinds:
+            return value if len(value) > 1 else inner
+        fits: object
         if isinstance(inner, dict):
             fits = kinds & ({"object", "tuple"} if self._strict else {"object", "map"})
         elif isinstance(inner, list):
@@ -63,9 +67,8 @@ class Restorer:
             return self._object(value, options, path)
         # The translation made sure that no union holds both a map and a list.
         if self._strict and "map" in kinds and self._are_entries(value):
-            return self._object(
-                self._entries(value, options[kinds.index("map")], path), [options[kinds.index("map")]], path
-            )
+            schema = options[kinds.index("map")]
+            return self._object(self._entries(value, schema, path), [schema], path)
         lists = [option for option, kind in zip(options, kinds, strict=True) if kind in ("array", "tuple")]
         return [
             self._restore(item, self._options([_item(option, index) for option in lists]), (*path, index))
@@ -119,13 +122,14 @@ class Restorer:
 
     def _is_tagged(self, value: Json, option: Json) -> bool:
         for key, item in value.items():
-            tags = tags_of(self._document, self._place(option, key)[1])
+            tags = self._document.tags(self._place(option, key)[1])
             if tags and folded(item) not in tags:
                 return False
         return True
 
     def _has_wire_keys(self, value: Json, option: Json) -> bool:
-        fields = self._fields.get(id(option), {})
+        if (fields := self._fields.get(id(option))) is None:
+            return False
         return value.keys() <= fields.keys() and (
             self._partial or all(key in value for key, (_, _, required) in fields.items() if required)
         )

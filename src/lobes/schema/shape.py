@@ -1,36 +1,24 @@
-"""What `output=` takes, and the forms in which it can be asked for."""
+"""An output type, and the forms in which it can be asked for."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, get_args, get_origin
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, get_args, get_origin
 
 from pydantic_core import to_json
-from typing_extensions import TypeForm, TypeVar
 
 from ..errors import ConfigError
 from ..jsonio import decode
-from .document import Document
+from .document import Document, check_depth
 from .form import Form
 from .loose import in_full, loosen
+from .output import Output, T
 from .strict import Inexpressible, Translation
 
 if TYPE_CHECKING:
     from ..models import StrictLimits
 
 MAX_CACHED = 512
-
-T = TypeVar("T", default=str)
-T_co = TypeVar("T_co", covariant=True)
-
-
-class JsonSchema(Protocol[T_co]):
-    """Matches a dict, whose `__reduce__` makes a type checker infer `Any` rather than the default of `T`."""
-
-    def keys(self) -> Any: ...
-    def __reduce__(self) -> str | tuple[T_co, ...]: ...
-
-
-Output: TypeAlias = TypeForm[T] | JsonSchema[T]
 
 
 class Shape(Generic[T]):
@@ -95,11 +83,13 @@ def shape_of(output: Output[T]) -> Shape[T]:
         key = given if isinstance(given, type) else to_json(dict(given)) if isinstance(given, Mapping) else _key(given)
         if shape := _shapes.get(key):
             return shape
-        if given is None or isinstance(given, str | list | tuple):
+        if given is None or isinstance(given, str | list | tuple | FunctionType | MethodType):
             raise ValueError(f"it is {given!r:.80}")
         shape = Shape(decode(key) if isinstance(key, bytes) else given)
         shape._loaded  # noqa: B018
     except (ValueError, RecursionError) as error:
+        if isinstance(given, dict):
+            check_depth(given)
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ConfigError(f"output must be a type, such as list[str], or a JSON Schema dict: {cause}") from None
     if len(_shapes) >= MAX_CACHED:
@@ -108,7 +98,7 @@ def shape_of(output: Output[T]) -> Shape[T]:
     return shape
 
 
-def _key(form: Any) -> Hashable:
+def _key(form: Any) -> Any:
     """Tells apart what `==` does not: the order of a union, and 1 from True."""
     if isinstance(form, type):
         return form

@@ -1,5 +1,6 @@
 """A schema in the subset that the API can enforce, where that loses nothing."""
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -23,8 +24,11 @@ FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", 
 
 # A field with one of these names can draw a refusal, which is billed. The API's advice is to ask for an explanation.
 _SAFER_NAMES = {"reasoning": "explanation", "thinking": "rationale", "trace": "details"}
-# These can call for properties or items that a closed object would rule out.
-_CONDITIONAL = {"if", "dependencies", "dependentSchemas", "dependentRequired", "unevaluatedItems", "not", "contains"}
+# These can call for properties or items that the translation would rule out, or need the whole schema to be read.
+_OUT_OF_REACH = {
+    *("if", "not", "contains", "unevaluatedItems", "contentSchema"),
+    *("dependencies", "dependentSchemas", "dependentRequired"),
+}
 _TRANSLATED = {
     *COMBINATORS,
     *("type", "enum", "const", "items", "prefixItems", "properties", "required", "patternProperties"),
@@ -58,10 +62,7 @@ class Translation:
         self._document = document
         self._defs: Json = {}
         self._reshaped: set[int] = set()
-        root = document.root
-        if "$ref" in root and document.alternatives(root):
-            target = document.target(root["$ref"])
-            root = target | {key: root[key] for key in root.keys() - {"$ref"}} if isinstance(target, dict) else root
+        root = document.inlined_root
         schema = self._translate(root, 0)
         self.is_reshaped = id(root) in self._reshaped
         self.is_wrapped = kind_of(root) != "object"
@@ -71,7 +72,7 @@ class Translation:
         self.unions = sum("anyOf" in part for part in parts)
 
     def _translate(self, schema: Any, depth: int) -> Json:
-        if isinstance(schema, bool) or depth > MAX_DEPTH or schema.keys() & _CONDITIONAL:
+        if isinstance(schema, bool) or depth > MAX_DEPTH or schema.keys() & _OUT_OF_REACH:
             raise Inexpressible
 
         def inner(part: Any) -> Json:
@@ -116,7 +117,7 @@ class Translation:
             result["default"] = rules.pop("default")
         return described(result, rules, note)
 
-    def _combine(self, schema: Json, inner: Any) -> Json:
+    def _combine(self, schema: Json, inner: Callable[[Any], Json]) -> Json:
         members = self._document.alternatives(schema)
         if members is None:
             raise Inexpressible
@@ -143,7 +144,7 @@ class Translation:
             ]
         }
 
-    def _object(self, schema: Json, inner: Any) -> Json:
+    def _object(self, schema: Json, inner: Callable[[Any], Json]) -> Json:
         fields = wire_fields(schema)
         if "prefixItems" in schema:
             is_open = schema.get("items") is not False and schema.get("maxItems") != len(fields)
@@ -177,23 +178,11 @@ class Translation:
             for sent, (_, field, required) in ours.items():
                 if required and sent not in theirs:
                     return True
-                tags = tags_of(self._document, field) if required else None
-                their_tags = tags and tags_of(self._document, theirs[sent][1])
+                tags = self._document.tags(field) if required else None
+                their_tags = tags and self._document.tags(theirs[sent][1])
                 if tags and their_tags and not tags & their_tags:
                     return True
         return False
-
-
-def tags_of(document: Document, schema: Any) -> set[Any] | None:
-    """All the values that a field can have, capitalisation aside, if they are few."""
-    branches = document.branches(schema)
-    if any(kind_of(branch) != "enum" for branch in branches):
-        return None
-    return {folded(choice) for branch in branches for choice in choices_of(branch)}
-
-
-def folded(value: Any) -> Any:
-    return value.casefold() if isinstance(value, str) else ... if isinstance(value, dict | list) else value
 
 
 def _enum(choices: list[Any]) -> Json:
@@ -208,7 +197,7 @@ def _enum(choices: list[Any]) -> Json:
     return members[0] if len(members) == 1 else {"anyOf": members}
 
 
-def _entry(schema: Json, inner: Any) -> Json:
+def _entry(schema: Json, inner: Callable[[Any], Json]) -> Json:
     keys, values = schema.get("propertyNames", {}), schema.get("additionalProperties", True)
     if patterns := schema.get("patternProperties"):
         if len(patterns) > 1 or keys or schema.get("additionalProperties", False) is not False:

@@ -1,0 +1,137 @@
+import json
+import re
+
+import pytest
+from support.schemas import UNLIMITED, assert_portable, strict
+
+from lobes import ConfigError
+from lobes.schema import Invalid, shape_of
+
+INT, STR = {"type": "integer"}, {"type": "string"}
+DRAFT_4, DRAFT_7 = "http://json-schema.org/draft-04/schema#", "http://json-schema.org/draft-07/schema#"
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+@pytest.mark.parametrize(
+    ("schema", "wire", "own"),
+    [
+        (record(a={"type": ["integer", "null"], "minimum": 1}), {"a": None}, {"a": None}),
+        (record(value=INT), {"value": 1}, {"value": 1}),
+        ({"properties": {"a": {"type": "string", "nullable": True, "x-note": 1}}}, {"a": "b"}, {"a": "b"}),
+        ({"oneOf": [INT, STR]}, {"value": 1}, 1),
+        ({"allOf": [record(a=INT)]}, {"value": {"a": 1}}, {"a": 1}),
+        ({"enum": ["a", 1, None]}, {"value": "A"}, "a"),
+        ({"type": "number", "multipleOf": 0.01}, {"value": 19.99}, 19.99),
+        ({"type": "object", "patternProperties": {"^a": INT}}, {"value": [{"key": "a", "value": 1}]}, {"a": 1}),
+        ({"type": "array", "prefixItems": [INT, STR], "items": False}, {"value": {"0": 1, "1": "b"}}, [1, "b"]),
+        ({"$schema": DRAFT_7, "type": "array", "items": [INT], "additionalItems": False}, {"value": {"0": 1}}, [1]),
+        ({"$schema": DRAFT_4, "type": "integer", "minimum": 0, "exclusiveMinimum": True}, {"value": 1}, 1),
+        (record(a=INT, b={"$ref": "#/properties/a"}), {"a": 1, "b": 2}, {"a": 1, "b": 2}),
+        ({"$ref": "#/definitions/a~1b%20c", "definitions": {"a/b c": record(a=INT)}}, {"a": 1}, {"a": 1}),
+        (record(a={"$ref": "#n"}) | {"$defs": {"x": INT | {"$anchor": "n"}}}, {"a": 1}, {"a": 1}),
+        (record(a={"$ref": "urn:n"}) | {"$defs": {"x": INT | {"$id": "urn:n"}}}, {"a": 1}, {"a": 1}),
+        (record(**{"$ref": STR, "id": INT}), {"$ref": "x", "id": 1}, {"$ref": "x", "id": 1}),
+    ],
+)
+def test_round_trip(schema, wire, own):
+    shape = shape_of(schema)
+    assert strict(schema).read(json.dumps(wire)) == own
+    assert shape.prompted.schema == schema
+    assert shape.prompted.read(json.dumps(own)) == own
+    assert_portable(shape.loose.schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "own"),
+    [
+        ({}, [1]),
+        ({"type": "object"}, {"a": 1}),
+        ({"type": "array"}, [1]),
+        ({"enum": [[1], {"a": 2}]}, [1]),
+        (record(a=INT) | {"additionalProperties": STR}, {"a": 1, "b": "c"}),
+        (record(a=INT) | {"required": ["a", "b"]}, {"a": 1, "b": "c"}),
+        (record(a=INT) | {"anyOf": [record(b=STR)]}, {"a": 1, "b": "c"}),
+        (record(a=INT) | {"if": record(a={"const": 1}), "then": record(b=STR)}, {"a": 1, "b": "c"}),
+        ({"allOf": [record(a=INT), record(b=STR)]}, {"a": 1, "b": "c"}),
+        ({"type": "array", "prefixItems": [INT]}, [1, "more"]),
+        ({"type": "array", "items": {"$ref": "#"}}, [[], [[]]]),
+        (record(a=True), {"a": [1]}),
+    ],
+)
+def test_what_the_subset_would_lose_is_not_strict(schema, own):
+    shape = shape_of(schema)
+    assert shape.strict(UNLIMITED) is None
+    assert shape.prompted.read(json.dumps(own)) == own
+    assert_portable(shape.loose.schema)
+    assert shape.loose.take({"value": own} if "value" in shape.loose.schema.get("properties", ()) else own) == own
+
+
+def test_errors_name_the_place_through_references():
+    schema = record(rows={"type": "array", "items": {"$ref": "#/$defs/row"}})
+    schema["$defs"] = {"row": record(n=INT | {"minimum": 2}, day={"type": "string", "format": "date"})}
+    with pytest.raises(Invalid) as caught:
+        strict(schema).take({"rows": [{"n": 1, "day": "soon"}]})
+    assert caught.value.errors == ["rows.0.n: 1 is less than the minimum of 2", "rows.0.day: 'soon' is not a 'date'"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        (record(a={"type": "str"}), "$.properties.a.type"),
+        (record(a=STR | {"pattern": "("}), "$.properties.a.pattern"),
+        (record(a=STR | {"required": True}), "$.properties.a.required"),
+        ({"$ref": "#/parts/a", "parts": {"a": {"minimum": "one"}}}, "#/parts/a.minimum"),
+        ({"$ref": "#/$defs/gone"}, "'#/$defs/gone'"),
+        ({"$ref": "http://127.0.0.1:9/schema.json"}, "nothing is fetched"),
+        ({"anyOf": [{"$ref": "#"}, INT]}, "circle"),
+        ({"name": "string", "age": "integer"}, "no JSON Schema"),
+        ({"name": str}, "JSON Schema dict"),
+        ({"$schema": 3}, "$schema"),
+    ],
+)
+def test_a_bad_schema_is_refused_with_its_place(schema, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        shape_of(schema)
+
+
+def test_a_changed_dict_gets_a_new_shape_and_leaves_the_old_alone():
+    schema = record(a={"const": 1})
+    before = shape_of(schema)
+    assert shape_of(record(a={"const": 1})) is before
+    schema["properties"]["a"]["const"] = True
+    assert shape_of(schema).prompted.read('{"a": true}') == {"a": True}
+    assert before.prompted.schema["properties"]["a"]["const"] is not True
+
+
+def nested(depth):
+    schema = INT
+    for _ in range(depth - 1):
+        schema = {"type": "array", "items": schema}
+    return schema
+
+
+def test_the_depth_limit():
+    assert strict(nested(64))
+    for depth in (65, 230, 5000):
+        with pytest.raises(ConfigError, match="nested"):
+            shape_of(nested(depth))
+
+
+def test_shared_definitions_do_not_blow_up():
+    defs = {f"d{n}": record(a={"$ref": f"#/$defs/d{n + 1}"}, b={"$ref": f"#/$defs/d{n + 1}"}) for n in range(30)}
+    schema = {"$ref": "#/$defs/d0", "$defs": defs | {"d30": {"type": "object", "additionalProperties": INT}}}
+    assert len(strict(schema).encoded) < 10_000
+    assert len(shape_of(schema).loose.encoded) < 10_000
+
+
+def test_a_recursive_union_is_validated_without_blowing_up():
+    schema = {"anyOf": [INT, *(record(of={"$ref": "#"}, op={"const": op}) for op in ("abs", "neg", "not"))]}
+    good, bad = 1, "one"
+    for _ in range(30):
+        good, bad = {"op": "not", "of": good}, {"op": "not", "of": bad}
+    assert shape_of(schema).prompted.take(good) == good
+    with pytest.raises(Invalid):
+        shape_of(schema).prompted.take(bad)
