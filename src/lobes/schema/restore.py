@@ -96,8 +96,9 @@ class Restorer:
         result = {}
         for key, item in value.items():
             places = [self._place(option, key) for option in options]
-            names = {name for name, _ in places}
-            name = names.pop() if len(names) == 1 and names.isdisjoint(value) else key
+            name = places[0][0] if places else key
+            if name in value or any(other != name for other, _ in places):
+                name = key
             if options and all("propertyNames" in option for option in options):
                 mended = self._restore(key, self._options([option["propertyNames"] for option in options]), path)
                 name = name if mended in value or mended in result else mended
