@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, Self
-from unittest import mock
+from urllib.request import getproxies_environment
 
 from aiohttp import web
 
@@ -134,10 +134,30 @@ def simulated(**settings: Any) -> Iterator[Simulator]:
     """Run a `Simulator`, and point every `Claude`, every store and the environment of child processes at it."""
     with Simulator(**settings) as simulator, tempfile.TemporaryDirectory(prefix="lobes-") as stores:
         key = simulator.api_key or API_KEY
-        with (
-            mock.patch.object(redirect, "current", redirect.Redirect(simulator.url, key, Path(stores))),
-            mock.patch.dict(os.environ, ANTHROPIC_BASE_URL=simulator.url, ANTHROPIC_API_KEY=key),
-        ):
-            yield simulator
+        outer, redirect.current = redirect.current, redirect.Redirect(simulator.url, key, Path(stores))
+        try:
+            with _environment(ANTHROPIC_BASE_URL=simulator.url, ANTHROPIC_API_KEY=key, **_past_any_proxy()):
+                yield simulator
+        finally:
+            redirect.current = outer
     if simulator.problems:
         raise AssertionError("\n".join(simulator.problems))
+
+
+def _past_any_proxy() -> dict[str, str]:
+    proxies = getproxies_environment()
+    if not proxies.keys() & {"http", "all"}:
+        return {}
+    return dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, (proxies.get("no"), "127.0.0.1"))))
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -86,19 +86,22 @@ class Routes:
         return app
 
     @web.middleware
-    async def guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer").strip()
+            key = (
+                request.headers.get("x-api-key")
+                or request.headers.get("authorization", "").removeprefix("Bearer").strip()
+            )
             if not key or self.api.settings.api_key not in (None, key):
                 raise Rejection(401, "invalid x-api-key" if key else "x-api-key header is required")
-            if (version := http.headers.get("anthropic-version")) not in (OLD_VERSION, NEW_VERSION):
+            if (version := request.headers.get("anthropic-version")) not in (OLD_VERSION, NEW_VERSION):
                 why = f'"{version}" is not a valid version' if version else "header is required"
                 raise invalid(f"anthropic-version: {why}")
-            return await handler(http)
+            return await handler(request)
         except web.HTTPClientError as error:
-            return await _refuse(http, Rejection(error.status, error.reason))
+            return await _refuse(request, Rejection(error.status, error.reason))
         except Failure as failure:
-            return await _refuse(http, failure)
+            return await _refuse(request, failure)
 
     async def message(self, http: web.Request) -> web.StreamResponse:
         request = Request(await _read(http), http.headers)

@@ -26,13 +26,11 @@ def markers_of(request: Request, parts: list[Part]) -> dict[int, int]:
     markers = {}
     for index, part in enumerate(parts):
         if part.marker:
-            if part.kind in THINKING:
-                raise invalid(f"{part.path}.{part.kind}.cache_control: Extra inputs are not permitted")
-            markers[index] = _lifetime(part.marker, f"{part.path}.cache_control")
+            markers[index] = _lifetime(part.marker)
     count = len(markers)
     if automatic := request.get("cache_control"):
         count += 1
-        lifetime = _lifetime(automatic, "cache_control")
+        lifetime = _lifetime(automatic)
         last = max((index for index, part in enumerate(parts) if part.kind not in THINKING), default=None)
         if last is not None and markers.setdefault(last, lifetime) != lifetime:
             raise invalid("cache_control: the last block already has a cache_control with a different ttl")
@@ -43,11 +41,7 @@ def markers_of(request: Request, parts: list[Part]) -> dict[int, int]:
     return markers
 
 
-def _lifetime(marker: Json, path: str) -> int:
-    if marker.get("type") != "ephemeral":
-        raise invalid(f"{path}.type: Input should be 'ephemeral'")
-    if marker.get("ttl", "5m") not in LIFETIMES:
-        raise invalid(f"{path}.ttl: Input should be '5m' or '1h'")
+def _lifetime(marker: Json) -> int:
     return LIFETIMES[marker.get("ttl", "5m")]
 
 

@@ -15,18 +15,24 @@ Plain: TypeAlias = Annotated[str, Tag("<text>")]
 LIST = Tag("<list>")
 
 
+@with_config(ConfigDict(extra="allow", strict=True))
+class Marker(TypedDict):
+    type: Literal["ephemeral"]
+    ttl: NotRequired[Literal["5m", "1h"]]
+
+
 @with_config(ConfigDict(extra="forbid", strict=True))
 class Closed(TypedDict):
     pass
 
 
 @with_config(ConfigDict(extra="allow", strict=True))
-class Open(TypedDict):
-    pass
+class Open(TypedDict, total=False):
+    cache_control: Marker | None
 
 
 class Cacheable(Closed, total=False):
-    cache_control: Json | None
+    cache_control: Marker | None
 
 
 class Text(Cacheable):
@@ -48,6 +54,7 @@ class Elsewhere(Open):
 class Media(Open):
     type: Literal["image", "document"]
     source: Annotated[Inline | Elsewhere, BY_TYPE]
+    citations: NotRequired[Json | None]
 
 
 class Thinking(Closed):
@@ -95,17 +102,23 @@ class CustomTool(Cacheable, total=False):
     input_examples: list[Json]
 
 
+class ServerTool(Open):
+    type: str
+    name: NotRequired[str]
+
+
 def _tool_kind(tool: Any) -> str:
     return "server" if isinstance(tool, dict) and tool.get("type") not in (None, "custom") else "custom"
 
 
 Tool: TypeAlias = Annotated[
-    Annotated[CustomTool, Tag("custom")] | Annotated[Json, Tag("server")], Discriminator(_tool_kind)
+    Annotated[CustomTool, Tag("custom")] | Annotated[ServerTool, Tag("server")], Discriminator(_tool_kind)
 ]
 
 
 class ToolReference(Open):
     type: Literal["tool_reference", "mcp_tool_reference", "mcp_toolset_reference"]
+    name: NotRequired[str]
 
 
 class ToolDefinition(Closed):

@@ -23,7 +23,10 @@ FIELD_BETAS = {
 }
 MESSAGE_BETAS = {
     "clear_at": ("mid-conversation-system-clear-at-2026-08-21",),
-    "output_config": ("mid-conversation-output-config-2026-07-01",),
+    "output_config": (
+        "mid-conversation-output-config-2026-07-01",
+        "per-turn-control-2026-07-01",
+    ),  # Claude Code's name.
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 Json: TypeAlias = dict[str, Any]
 When: TypeAlias = "str | Callable[[Request], object] | None"
@@ -22,7 +22,8 @@ ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
-FAULTS = ("error", "cut", "drop", "stall", "pings")
+Fault: TypeAlias = Literal["error", "cut", "drop", "stall", "pings"]
+FAULTS = get_args(Fault)
 
 
 def blocks_of(content: Any) -> list[Json]:
@@ -193,7 +194,7 @@ class Reply:
     """Seconds before each delta."""
     chunk: int = 16
     """Characters in a delta."""
-    fault: Literal["error", "cut", "drop", "stall", "pings"] | Failure | None = None
+    fault: Fault | Failure | None = None
     after: int | None = None
     """How many text or tool-input deltas come before the fault. The default is half of them."""
 
