@@ -219,3 +219,9 @@ async def test_many_processes_create_one_store_at_once(store, spawn):
         print(file=child.stdin, flush=True)
     assert [child.wait(60) for child in children] == [0] * 6
     assert await open_store(store).read(lambda tx: tx.value("SELECT count(*) FROM claims")) == 6
+
+
+async def test_a_faulty_callback_does_not_stop_the_store(db):
+    with pytest.raises(ZeroDivisionError):
+        await db.write(lambda tx: tx.on_commit(lambda: 1 / 0))
+    assert await db.write(add_note(b"next")) == 1

@@ -96,8 +96,11 @@ class _Worker:
                 self._roll_back()
                 return error
         for job in jobs:
-            for callback in job.callbacks:
-                callback()
+            try:
+                for callback in job.callbacks:
+                    callback()
+            except Exception as error:  # Or this thread would end, and leave every caller waiting.
+                job.error = error
         return None
 
     def _transact(self, db: Connection, jobs: list[Job]) -> None:
