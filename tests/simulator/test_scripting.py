@@ -4,10 +4,12 @@ import enum
 import http.client
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Literal
 
 import aiohttp
@@ -82,6 +84,10 @@ class Dog(BaseModel):
     lives: int
 
 
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
 VALUES = [
     (int, 3),
     (bool, False),
@@ -117,11 +123,10 @@ def test_a_value_in_the_callers_shape_comes_out_right_in_each_wire_form(claude, 
     assert shape.loose.take(answer["content"][-1]["input"]) == value
 
 
-@pytest.mark.parametrize("kind", [kind for kind, _ in VALUES if kind not in (Decimal, dict[int, list[Point]])])
+@pytest.mark.parametrize("kind", [*(kind for kind, _ in VALUES), Tree])
 def test_the_placeholder_fits_the_schema(claude, kind):
-    form = shape_of(kind).strict(resolve("claude/sonnet").strict)
     claude.reply(plausible)
-    value = form.read(said(send(claude, **output(form.schema))))
+    value = lobes.Atom().ask_sync("Anything", output=kind).output
     assert TypeAdapter(kind).validate_python(value, strict=True) == value
 
 
@@ -205,6 +210,12 @@ async def test_500_streams_at_once_with_recording_off(claude):
         prompts = [f"row {number}" for number in range(500)]
         assert await asyncio.gather(*map(echo, prompts)) == prompts
     assert (claude.requests, claude.count, claude.statuses) == ([], 500, {200: 500})
+
+
+def test_the_server_knows_only_the_model_table():
+    sources = Path(lobes.testing.__file__).with_name("server").glob("*.py")
+    imports = {name for path in sources for name in re.findall(r"(?:from|import) (\.\.\S*|lobes\S*)", path.read_text())}
+    assert imports == {"...models"}
 
 
 def test_credentials():

@@ -139,6 +139,17 @@ def test_counting_tokens_checks_the_prefix(claude):
     assert STALE in post(claude, counted, path="/v1/messages/count_tokens").error
 
 
+def test_a_thread_is_held_and_continued_once(claude):
+    def go(prompt, **thread):
+        return send(claude, prompt, thread=thread, betas=["message-threads-2026-08-12"]).json
+
+    first = go("One", type="create")
+    go("Two", type="continue", previous_message_id=first["id"])
+    assert claude.requests[-1]["messages"] == [user("One"), assistant(*first["content"]), user("Two")]
+    errors = [go("Three", type="continue", previous_message_id=id)["error"] for id in (first["id"], "msg_0")]
+    assert [error["details"]["error_code"] for error in errors] == ["thread_already_continued", "thread_not_found"]
+
+
 def compact(claude, *history, **fields):
     return send(claude, *history, compaction={"type": "summarize"}, betas=COMPACT, **fields)
 

@@ -1,5 +1,8 @@
 """The words of a script that need more of lobes than the server may know."""
 
+import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from ..tools import wire_name
@@ -8,6 +11,8 @@ from .server.fit import resolve, types_of
 from .server.script import Json, Request, ToolUse
 
 SIMULATED = "This is a simulated reply: no model was called."
+REVIEWERS_TOOL = "respond"
+SCHEMA_IN_PROMPT = "It must match this JSON Schema:\n{"
 FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
     "date": "2000-01-01",
@@ -36,8 +41,14 @@ class Call(ToolUse):
 
 def plausible(request: Request) -> Any:
     """A plainly simulated answer that fits the request's schema."""
-    schema = request.schema or (output_tool(request) or {}).get("input_schema")
-    return _example(schema, schema, 0) if schema else SIMULATED
+    if schema := request.schema or (output_tool(request) or {}).get("input_schema"):
+        return _example(schema, schema, 0)
+    if schema := request.tools.get(REVIEWERS_TOOL, {}).get("input_schema"):
+        return Call(REVIEWERS_TOOL, **_example(schema, schema, 0))
+    if (at := request.prompt.rfind(SCHEMA_IN_PROMPT)) >= 0:
+        schema, _ = json.JSONDecoder().raw_decode(request.prompt, at + len(SCHEMA_IN_PROMPT) - 1)
+        return json.dumps(_example(schema, schema, 0))
+    return SIMULATED
 
 
 def _example(schema: Any, root: Json, depth: int) -> Any:
@@ -58,4 +69,7 @@ def _example(schema: Any, root: Json, depth: int) -> Any:
         return schema.get("minimum", min(1, schema.get("maximum", 1)))
     if "boolean" in types:
         return False
+    with suppress(re.error):
+        if "pattern" in schema and re.search(schema["pattern"], "1"):
+            return "1"  # A decimal, or a map's numeric key.
     return None if types == {"null"} else FORMATS.get(schema.get("format", ""), "simulated")

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -44,7 +44,8 @@ class Simulator(Settings):
 
     def reply(self, value: Any = ..., when: When = None, *, times: int | None = 1, **options: Any) -> None:
         """Answer with text, typed data, calls, or what a function makes of the request. The options are `Reply`'s."""
-        self._api.script.add(value if isinstance(value, Reply | Failure) else Reply(value, **options), when, times)
+        answer = replace(value, **options) if isinstance(value, Reply | Failure) else Reply(value, **options)
+        self._api.script.add(answer, when, times)
 
     def call(self, tool: object, /, *, when: When = None, **args: Any) -> None:
         """Answer with one tool call."""

@@ -22,6 +22,7 @@ from .script import Failure, Json, Rejection, Reply, Request, Script, invalid
 from .settings import Settings
 from .signing import Binding
 from .subset import check_schemas
+from .threads import Threads
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Api:
         self.bill = Decimal(0)
         self.skipped = 0.0
         self._cache = Cache()
+        self._threads = Threads()
         self._limiter = functools.cache(lambda limit, _model: Limiter(limit))
 
     def now(self) -> float:
@@ -75,6 +77,8 @@ class Api:
         request.status, request.response = 200, answer.message
         if not answer.reply.fault:
             request.usage = answer.message["usage"]
+            if request.get("thread"):
+                self._threads.hold(request, answer.message)
         elif request.get("stream"):
             request.usage = opening_usage(answer.message["usage"])
         if request.usage:
@@ -92,6 +96,7 @@ class Api:
         return Binding(request, model, flatten(request), self.settings)
 
     def _answer(self, request: Request) -> Answer:
+        self._threads.expand(request)
         binding, now = self._admit(request, MESSAGE), self.now()
         model = binding.model
         tokens, window = prompt_tokens(request, binding.read), self.settings.context_window or model.context_window

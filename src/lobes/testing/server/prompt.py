@@ -52,18 +52,18 @@ def tokens_of(block: Json) -> int:
     return text_tokens(compact(block))
 
 
-def _unmarked(block: Json) -> tuple[Json, Json | None]:
+def unmarked(block: Json) -> tuple[Json, Json | None]:
     marker = block.get("cache_control")
     bare = {key: value for key, value in block.items() if key != "cache_control" and value is not None}
     if bare.get("type") == "tool_result" and "content" in bare:
-        inner = [_unmarked(each) for each in blocks_of(bare["content"])]
+        inner = [unmarked(each) for each in blocks_of(bare["content"])]
         bare["content"] = [each for each, _ in inner]
         marker = marker or next((each for _, each in inner if each), None)
     return bare, marker
 
 
 def part(role: str, path: str, block: Json) -> Part:
-    bare, marker = _unmarked(block)
+    bare, marker = unmarked(block)
     return Part(role, path, block, digest(role, canonical(bare)), tokens_of(bare), marker)
 
 
@@ -80,6 +80,6 @@ def flatten(request: Request) -> list[Part]:
         for j, block in enumerate(blocks_of(message.get("content"))):
             # A deferred tool enters the prompt where it is first referred to.
             if block["type"] == "tool_addition" and (tool := deferred.pop(block["tool"].get("name"), None)):
-                parts.append(part("system", f"messages.{i}.content.{j}", _unmarked(tool)[0]))
+                parts.append(part("system", f"messages.{i}.content.{j}", unmarked(tool)[0]))
             parts.append(part(message["role"], f"messages.{i}.content.{j}", block))
     return parts

@@ -1,0 +1,43 @@
+"""Conversations that the server holds between turns, as the official SDK's tool runner expects by default."""
+
+from .prompt import unmarked
+from .script import Failure, Json, Request, blocks_of
+
+HELD_FIELDS = ("system", "tools")
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._held: dict[str, Json | None] = {}
+        """By the id of the latest response. `None` once it has been continued."""
+
+    def expand(self, request: Request) -> None:
+        """Make a request that continues a thread into the whole conversation."""
+        previous = _previous(request)
+        if previous is None or not isinstance(request.get("messages"), list):
+            return
+        if previous not in self._held:
+            raise Failure(404, f"No thread state was found for {previous}", code="thread_not_found")
+        if (held := self._held[previous]) is None:
+            raise Failure(400, f"{previous} has already been continued", code="thread_already_continued")
+        request.update(held | request | {"messages": held["messages"] + request["messages"]})
+
+    def hold(self, request: Request, message: Json) -> None:
+        if previous := _previous(request):
+            self._held[previous] = None
+        sent = [
+            each | {"content": [unmarked(block)[0] for block in blocks_of(each.get("content"))]}
+            for each in request["messages"]
+        ]
+        reply = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
+        fields = {name: request[name] for name in HELD_FIELDS if name in request}
+        self._held[message["id"]] = fields | {"messages": sent + reply}
+
+
+def _previous(request: Request) -> str | None:
+    thread = request.get("thread")
+    return (
+        str(thread.get("previous_message_id"))
+        if isinstance(thread, dict) and thread.get("type") == "continue"
+        else None
+    )
