@@ -1,0 +1,45 @@
+# Each target builds the environment that it needs, from Python 3.11 or newer alone.
+PYTHON ?= python3
+PYTEST = .venv/bin/python -m pytest
+
+.PHONY: demo test test-slow test-cluster test-local-model test-live lint bench pins
+
+demo: .venv-demo/ready
+	.venv-demo/bin/lobes demo
+
+test: .venv/ready
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal
+	@echo "Skipped here: the long suites (make test-slow), and PostgreSQL and Temporal (make test-cluster)."
+
+test-slow: .venv/ready
+	$(PYTEST) -n auto --maxprocesses 4 -m 'slow and not cluster' --timeout 900
+
+test-cluster: .venv/ready
+	$(PYTEST) -m cluster --timeout 900
+
+test-local-model: .venv/ready
+	$(PYTEST) -m local_model
+
+test-live: .venv/ready
+	LOBES_TEST_LIVE=1 $(PYTEST) -m live
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/pip install --quiet '.[dev,bench]'
+	.venv-pins/bin/pip list --format freeze --exclude lobes --exclude pip --exclude setuptools > constraints.txt
+
+.venv/ready: EXTRAS = [dev]
+.venv-bench/ready: EXTRAS = [bench]
+%/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.$(EXTRAS)'
+	touch $@

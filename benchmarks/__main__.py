@@ -1,0 +1,46 @@
+"""python -m benchmarks [SECTION ...] [--publish]"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+from .figures import Figure, publish, table
+
+SECTIONS = (
+    "start",
+    "calls",
+    "loop",
+    "deltas",
+)
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all by default")
+parser.add_argument("--publish", action="store_true", help="write the figures and the chart into docs/")
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+
+measured = {}
+with tempfile.TemporaryDirectory(prefix="lobes-bench-") as scratch:
+    # Nothing of this machine's settings reaches a contestant, and none can reach the real API.
+    environment = {
+        "PATH": os.environ["PATH"],
+        "HOME": scratch,
+        "TMPDIR": scratch,
+        "ANTHROPIC_API_KEY": "made-up-key",
+        "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    for section in arguments.sections or SECTIONS:
+        # A process of its own, so that one section's imports do not weigh on the next.
+        code = f"from benchmarks import figures, {section}; figures.emit({section}.measure())"
+        output = subprocess.run(
+            [sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True
+        ).stdout
+        measured[section] = [Figure(**fields) for fields in json.loads(output.splitlines()[-1])]
+        print(f"\n## {section}\n\n{table(measured[section])}", flush=True)
+if arguments.publish:
+    publish(measured)

@@ -1,0 +1,61 @@
+from typing import Annotated
+
+from langchain_anthropic import ChatAnthropic
+
+from ..work import MAX_TOKENS, MODEL, PROMPT, read_page
+from .sdk import async_client
+
+START = {"messages": [{"role": "user", "content": PROMPT}]}
+CONFIG = {"recursion_limit": 10_000, "configurable": {"thread_id": "one"}}
+
+
+def chat(url):
+    model = ChatAnthropic(model=MODEL, max_tokens=MAX_TOKENS, base_url=url)
+    model.__dict__["_async_client"] = async_client(url)  # It has no option for the aiohttp transport.
+    return model
+
+
+def typed(url, form):
+    model = chat(url).with_structured_output(form, method="json_schema")
+    return lambda: model.ainvoke(PROMPT)
+
+
+def typed_sync(url, form):
+    model = chat(url).with_structured_output(form, method="json_schema")
+    return lambda: model.invoke(PROMPT)
+
+
+def loop(url, cached):
+    from langchain.agents import create_agent
+    from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+
+    agent = create_agent(chat(url), [read_page], middleware=[AnthropicPromptCachingMiddleware()] if cached else [])
+
+    async def run():
+        return (await agent.ainvoke(START, CONFIG))["messages"][-1].text
+
+    return run
+
+
+async def loop_on_disk(url, path):
+    """LangGraph's best SQLite set-up: the delta channel, which stores each message once."""
+    from langchain.agents import AgentState, create_agent
+    from langgraph.channels.delta import DeltaChannel
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.pregel._messages import _messages_delta_reducer
+
+    class State(AgentState):
+        messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+
+    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+        agent = create_agent(chat(url), [read_page], state_schema=State, checkpointer=saver)
+        return (await agent.ainvoke(START, CONFIG))["messages"][-1].text
+
+
+def deltas(url):
+    model = chat(url)
+
+    async def read():
+        return [chunk.text async for chunk in model.astream(PROMPT)]
+
+    return read

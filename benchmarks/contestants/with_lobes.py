@@ -1,0 +1,56 @@
+import lobes
+
+from ..work import MODEL, PROMPT, read_page
+
+
+def typed(url, form):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+
+    async def ask():
+        return (await atom.ask(PROMPT, output=form)).output
+
+    return ask
+
+
+def typed_sync(url, form):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+    return lambda: atom.ask_sync(PROMPT, output=form).output
+
+
+def loop(url, cached):
+    agent = lobes.Agent(lobes.Claude(MODEL, base_url=url), tools=[read_page], max_turns=10_000)
+
+    async def run():
+        return (await agent.run(PROMPT)).output
+
+    return run
+
+
+async def loop_on_disk(url, path):
+    claude = lobes.Claude(MODEL, base_url=url)
+    agent = lobes.Agent(claude, name="reader", tools=[read_page], max_turns=10_000, store=path)
+    return (await agent.run(PROMPT, session="one")).output
+
+
+def deltas(url):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+
+    async def read():
+        async with atom.stream(PROMPT) as stream:
+            pieces = [event.text async for event in stream if event.type == "text"]
+            await stream.result()
+        return pieces
+
+    return read
+
+
+def deltas_sync(url):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+
+    def read():
+        with atom.stream_sync(PROMPT) as stream:
+            pieces = [event.text for event in stream if event.type == "text"]
+            stream.result()
+        return pieces
+
+    return read

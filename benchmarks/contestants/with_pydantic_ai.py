@@ -1,0 +1,44 @@
+from pydantic_ai import Agent, NativeOutput, UsageLimits
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+
+from ..work import MAX_TOKENS, MODEL, PROMPT, read_page
+from .sdk import async_client
+
+
+def agent_at(url, settings=None, **options):
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=async_client(url)))
+    return Agent(model, model_settings={"max_tokens": MAX_TOKENS, **(settings or {})}, **options)
+
+
+def typed(url, form):
+    agent = agent_at(url, output_type=NativeOutput(form))
+
+    async def ask():
+        return (await agent.run(PROMPT)).output
+
+    return ask
+
+
+def typed_sync(url, form):
+    agent = agent_at(url, output_type=NativeOutput(form))
+    return lambda: agent.run_sync(PROMPT).output
+
+
+def loop(url, cached):
+    agent = agent_at(url, {"anthropic_cache": True} if cached else None, tools=[read_page])
+
+    async def run():
+        return (await agent.run(PROMPT, usage_limits=UsageLimits(request_limit=None))).output
+
+    return run
+
+
+def deltas(url):
+    agent = agent_at(url)
+
+    async def read():
+        async with agent.run_stream(PROMPT) as stream:
+            return [piece async for piece in stream.stream_text(delta=True, debounce_by=None)]
+
+    return read

@@ -1,0 +1,14 @@
+"""A tool loop with 4 KB results, unstreamed."""
+
+from . import mock
+from .contest import compared, contest
+
+
+def measure():
+    with mock.serving() as server, contest() as run:
+        url = f"{server}/loop/100/burst"
+        yield compared("100-turn tool loop, in memory", "CPU ms", run("loop", 7, url=url), "cpu_ms", 2)
+        results = run("loop_on_disk", 7, url=url)
+        yield compared("100-turn tool loop, on disk", "CPU ms", results, "cpu_ms", 5)
+        results = run("loop", 3, only=("lobes", "SDK"), url=f"{server}/loop/1000/burst")
+        yield compared("1,000-turn tool loop, in memory", "CPU ms", results, "cpu_ms")

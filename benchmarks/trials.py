@@ -1,0 +1,98 @@
+"""A contestant's process: reads the name of a trial, runs it, checks the answers and prints its figures."""
+
+import asyncio
+import gc
+import json
+import os
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from . import work
+
+contestant = import_module(f"benchmarks.contestants.{sys.argv[1]}")
+runner = asyncio.Runner()
+form_type = cache(work.form_type)
+
+
+@cache
+def prepared(ability, *arguments):
+    """Clients and agents are built once, outside the clock."""
+    return getattr(contestant, ability)(*arguments)
+
+
+@contextmanager
+def clock(figures, count=1):
+    gc.collect()
+    cpu, wall = time.process_time(), time.perf_counter()
+    yield
+    figures["cpu_ms"] = (time.process_time() - cpu) * 1000 / count
+    figures["per_second"] = count / (time.perf_counter() - wall)
+
+
+def typed(figures, url, fields, calls, in_flight=1):
+    ask = prepared("typed", url, form_type(fields))
+
+    async def some():
+        return [await ask() for _ in range(calls // in_flight)]
+
+    async def side_by_side():
+        return await asyncio.gather(*(some() for _ in range(in_flight)))
+
+    with clock(figures, calls):
+        answers = runner.run(side_by_side())
+    assert all(answer.model_dump() == work.form_values(fields) for some in answers for answer in some)
+
+
+def typed_sync(figures, url, fields, calls):
+    ask = prepared("typed_sync", url, form_type(fields))
+    with clock(figures, calls):
+        answers = [ask() for _ in range(calls)]
+    assert all(answer.model_dump() == work.form_values(fields) for answer in answers)
+
+
+def loop(figures, url, cached=False):
+    run = prepared("loop", url, cached)
+    with clock(figures):
+        assert runner.run(run()) == work.DONE
+
+
+def full_history_loop(figures, url, cached):
+    """The simulator holds no threads, so the SDK sends its history as the others do."""
+    run = getattr(contestant, "full_history_loop", contestant.loop)(url, cached)
+    with clock(figures):
+        assert runner.run(run()) == work.DONE
+
+
+def loop_on_disk(figures, url):
+    with tempfile.TemporaryDirectory() as folder:
+        with clock(figures):
+            assert runner.run(contestant.loop_on_disk(url, Path(folder, "sessions.db"))) == work.DONE
+        figures["megabytes"] = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
+
+
+def deltas(figures, url, count):
+    read = prepared("deltas", url)
+    with clock(figures):
+        pieces = runner.run(read())
+    assert "".join(pieces) == work.DELTA * count and len(pieces) > count // 2
+
+
+def deltas_sync(figures, url, count):
+    read = prepared("deltas_sync", url)
+    with clock(figures):
+        pieces = read()
+    assert "".join(pieces) == work.DELTA * count and len(pieces) > count // 2
+
+
+for line in sys.stdin:
+    trial, arguments = json.loads(line)
+    figures = {}
+    if hasattr(contestant, trial.removeprefix("full_history_")):
+        globals()[trial](figures, **arguments)
+    print(json.dumps(figures), flush=True)
+os._exit(0)  # The peers' clients were never closed, and would each say so.
