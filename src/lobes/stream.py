@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
+from queue import SimpleQueue
 from typing import Any, Generic, ParamSpec, Self, TypeAlias
 
 from typing_extensions import TypeVar
@@ -56,7 +57,9 @@ class Stream(Generic[T]):
 
     async def result(self) -> Result[T]:
         """Wait for the whole answer."""
-        return await self._started()
+        if (task := self._started()).cancelled():  # A CancelledError would pass for the caller's own.
+            raise ConfigError("the stream was left before it ended, which cancelled it: get its result inside the block")
+        return await task
 
     def _started(self) -> asyncio.Task[Result[T]]:
         if self._task is None:
@@ -78,23 +81,27 @@ class SyncStream(Generic[T]):
     """A `Stream` for `with` and `for`."""
 
     def __init__(self, stream: Stream[T]) -> None:
-        self._stream = stream
+        # Events cross to the caller's thread by a queue: a trip to the background loop for each would cost more.
+        self._events: SimpleQueue[Event | None] = SimpleQueue()
+        self._stream = Stream(lambda _: stream._work(self._events.put))
 
     def __enter__(self) -> Self:
-        run(self._stream.__aenter__())
+        async def start() -> None:
+            await self._stream.__aenter__()
+            self._stream._started().add_done_callback(lambda _: self._events.put(None))
+
+        run(start())
         return self
 
     def __exit__(self, *exception: object) -> None:
         run(self._stream.__aexit__())
 
     def __iter__(self) -> Iterator[Event]:
-        ready = self._stream._events
-        # Only an empty queue is worth a trip to the background loop.
-        while event := ready.popleft() if ready else run(self._next()):
+        self._stream._started()
+        while event := self._events.get():
             yield event
-
-    async def _next(self) -> Event | None:
-        return await anext(self._stream, None)
+        self._events.put(None)  # For whoever iterates next.
+        self.result()  # A failed call must not look like a stream that simply ended.
 
     def result(self) -> Result[T]:
         return run(self._stream.result())
