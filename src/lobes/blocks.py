@@ -1,6 +1,7 @@
 """Content blocks: making them from text and file contents, and reading them back."""
 
 import base64
+import io
 from collections.abc import Iterable
 
 from .errors import ConfigError
@@ -9,6 +10,7 @@ from .jsonio import Json, clean
 THINKING = frozenset({"thinking", "redacted_thinking"})
 
 MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # The API takes 10 MiB of base64.
+MAX_IMAGE_SIDE = 8000
 MAX_ATTACHMENT_BYTES = 90 * 2**20  # In base64 this nearly fills the largest request.
 
 _SIGNATURES = (
@@ -43,8 +45,19 @@ def media_block(data: bytes, name: str) -> Json:
         raise ConfigError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file")
     is_image = kind.startswith("image/")
     check_size(len(data), MAX_IMAGE_BYTES if is_image else MAX_ATTACHMENT_BYTES, name)
+    if is_image:
+        _check_sides(data, name)
     source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
     return {"type": "image" if is_image else "document", "source": source}
+
+
+def _check_sides(image: bytes, name: str) -> None:
+    """The API would refuse every later request of a history that holds too large an image."""
+    import imagesize
+
+    width, height = imagesize.get(io.BytesIO(image))
+    if max(width, height) > MAX_IMAGE_SIDE:
+        raise ConfigError(f"{name} is {width} by {height} pixels, over the limit of {MAX_IMAGE_SIDE} a side")
 
 
 def check_size(size: int, limit: int, name: str) -> None:

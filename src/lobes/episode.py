@@ -38,14 +38,18 @@ class Episode:
     def exchanges(self) -> tuple[Exchange, ...]:
         found: list[Exchange] = []
         asked, answered = "", False
+        said: list[Json] = []  # A paused reply and its continuation are one answer.
         for entry in self.log:
             if entry.kind == "user":
                 asked, answered = text_of(entry.content, "\n\n"), False
             elif entry.kind == "reply":
                 if answered:
                     found.pop()
-                found.append(Exchange(asked, answer_text(entry.content), entry.data["message"].get("id")))
+                said += entry.content
+                found.append(Exchange(asked, answer_text(said), entry.data["message"].get("id")))
                 answered = True
+            if entry.kind != "reply":
+                said = []
         return tuple(found)
 
     @property

@@ -58,7 +58,9 @@ class Stream(Generic[T]):
     async def result(self) -> Result[T]:
         """Wait for the whole answer."""
         if (task := self._started()).cancelled():  # A CancelledError would pass for the caller's own.
-            raise ConfigError("the stream was left before it ended, which cancelled it: get its result inside the block")
+            raise ConfigError(
+                "the stream was left before it ended, which cancelled it: get its result inside the block"
+            )
         return await task
 
     def _started(self) -> asyncio.Task[Result[T]]:

@@ -3,14 +3,14 @@ is resumed after a crash takes the same path as a new one."""
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from ..cost import totals
 from ..episode import Episode, answer_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError, RefusedError, TruncatedError
-from ..events import Partial, Reset
+from ..events import Partial, Reset, Text
 from ..jsonio import Json, encode
 from ..log import Entry, call_history, final_reply, last, open_calls
 from ..result import Result
@@ -53,6 +53,8 @@ class Turn(Generic[T]):
     compacts: bool = False
     compact_at: int | None = None
     """Tokens; by default, most of the model's window."""
+    restate: Callable[[Sequence[Entry]], Awaitable[list[Entry]]] | None = None
+    """Given the compacted log, the entries that bring back what a summary must not lose."""
     emit: Emit | None = None
 
     def __post_init__(self) -> None:
@@ -126,6 +128,8 @@ class Turn(Generic[T]):
                 raise InvalidOutputError(f"{reason}, {self._voids} times", errors=[reason])
             return self._reset(reason)
         self._voids = 0
+        if verdict == "paused" and self.emit and not self.goal.partial and answer_text(message["content"]):
+            self.emit(Text("\n\n"))  # As in the result, where what follows a pause is a new paragraph.
         if any(change.get("type") == "thinking_dropped" for change in message.get("input_transformations") or ()):
             self._sender.notice("the API dropped earlier thinking that is bound to another prefix, model or account")
         native = {"native": True} if self.ask.schema else {}
@@ -157,6 +161,8 @@ class Turn(Generic[T]):
         if not self.compacts:
             return False
         entries = await compact(self._sender, self.journal.log, self.ask, self.goal.instructions)
+        if entries and self.restate:
+            entries += await self.restate([*self.journal.log, *entries])
         await self._append(*entries)
         return bool(entries)
 

@@ -33,13 +33,13 @@ class Claude:
         thinking: ThinkingMode | None = None,
         effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None,
         cache: bool | Literal["1h"] = True,
-        fallback: "ModelLike | Iterable[ModelLike]" = (),
+        fallback: "ModelLike | Iterable[ModelLike] | None" = None,
         max_retries: int = 3,
         timeout: float | None = None,
         idle_timeout: float = 300,
         on_mismatch: Literal["recover", "drop", "error"] = "recover",
         price: Price | Mapping[str, Any] | None = None,
-        betas: Iterable[str] = (),
+        betas: Iterable[str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         self.model = resolve(model)
@@ -55,12 +55,12 @@ class Claude:
         self.idle_timeout = seconds("idle_timeout", idle_timeout)
         self.on_mismatch = _one_of("on_mismatch", on_mismatch, ("recover", "drop", "error"))
         self.price = _price(price)
-        self.betas = _betas(betas)
+        self.betas = _betas(betas or ())
         self.extra_body = _extra_body(extra_body)
         if refusal := _thinking_refusal(self.model, thinking, effort) or _effort_refusal(self.model, effort):
             raise ConfigError(refusal)
         self.cap()
-        others = (fallback,) if isinstance(fallback, str | Claude) else fallback
+        others = (fallback,) if isinstance(fallback, str | Claude) else fallback or ()
         self.fallback: tuple[Claude, ...] = ()
         self.fallback = tuple(other if isinstance(other, Claude) else self.using(other) for other in others)
 
@@ -180,4 +180,6 @@ def _extra_body(extra_body: Mapping[str, Any] | None) -> Json:
         copied: Json = decode(encode(dict(extra_body))) if extra_body else {}
     except (TypeError, ValueError) as error:
         raise ConfigError(f"extra_body must be a JSON object: {error}") from None
+    if not isinstance(copied.get("output_config", {}), dict):
+        raise ConfigError("extra_body's output_config must be a JSON object")
     return copied

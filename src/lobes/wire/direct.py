@@ -1,8 +1,8 @@
 """The default transport: aiohttp, without the SDK and its long import."""
 
 import io
-import os
 import ssl
+import sys
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -13,6 +13,7 @@ from ..errors import APIError, ConfigError
 from .pools import pooled
 from .reception import Reception
 from .request import API_VERSION, CONNECT_SECONDS, Request
+from .route import authorities, custom_headers, header_secrets
 
 
 class DirectTransport:
@@ -24,9 +25,7 @@ class DirectTransport:
         self._url = (base / "v1/messages").with_query(base.query)
         self._proxy = _proxy_for(self._url)
         secure = "https" in (self._url.scheme, self._proxy and self._proxy.scheme)
-        self._authorities = (
-            (os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")) if secure else (None, None)
-        )
+        self._authorities = authorities() if secure else (None, None)
         self._headers = CIMultiDict(
             {
                 "Authorization": f"Bearer {key}",
@@ -36,9 +35,8 @@ class DirectTransport:
                 "User-Agent": "lobes",
             }
         )
-        custom = _custom_headers()
-        self._headers.update(custom)
-        self.secrets: tuple[str, ...] = (key, *custom.values(), (self._proxy.password or "") if self._proxy else "")
+        self._headers.update(custom_headers())
+        self.secrets: tuple[str, ...] = (key, *header_secrets(), (self._proxy.password or "") if self._proxy else "")
 
     async def post(self, request: Request, reception: Reception) -> None:
         session = await pooled(self._authorities, self._new_session)
@@ -71,19 +69,18 @@ class DirectTransport:
         trusted: ssl.SSLContext | bool = True
         if cafile or capath:
             try:
-                trusted = ssl.create_default_context(cafile=cafile or None, capath=None if cafile else capath)
+                trusted = ssl.create_default_context(cafile=cafile, capath=None if cafile else capath)
             except OSError as error:
                 raise ConfigError(f"cannot load the certificates in {cafile or capath}: {error.strerror}") from None
+        elif sys.platform in ("darwin", "win32"):  # There, OpenSSL does not see all that the system trusts.
+            import truststore
+
+            trusted = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=trusted),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-
-
-def _custom_headers() -> dict[str, str]:
-    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines())
-    return {name.strip(): value.strip() for name, colon, value in lines if colon}
 
 
 def _proxy_for(url: URL) -> URL | None:
@@ -92,7 +89,10 @@ def _proxy_for(url: URL) -> URL | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
         return None
-    found = URL(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        found = URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        raise ConfigError(f"the proxy that is set for {url.scheme} is not a URL") from None
     if found.scheme not in ("http", "https"):
         raise ConfigError(f"a {found.scheme} proxy needs the SDK: pass client=anthropic.AsyncAnthropic()")
     return found

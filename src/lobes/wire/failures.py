@@ -24,6 +24,8 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "timeout_error": 504,
     "overloaded_error": 529,
+    "validationException": 400,  # Bedrock's own names.
+    "throttlingException": 429,
 }
 
 
@@ -50,10 +52,14 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
         f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
         status=status,
         retryable=retryable and code not in SPEND_CAPS,
-        request_id=headers.get("request-id") or outer.get("request_id"),
+        request_id=request_id(headers) or outer.get("request_id"),
         type=kind,
         code=code,
     )
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return headers.get("request-id") or headers.get("x-amzn-requestid")
 
 
 def scrubbed(text: str, secrets: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from ..errors import APIError
 from ..events import Event, Text, Thinking
 from ..jsonio import Json, decode
 from ..log import check_blocks
-from .failures import failure
+from .failures import failure, request_id
 
 MAX_REPLY_BYTES = 128 * 2**20
 """For a whole response, and so for one line of a stream."""
@@ -123,7 +123,7 @@ class Reception:
             if self.message:
                 raise ValueError("a second message")
             self.message = {**event["message"], "content": list(event["message"].get("content") or ())}
-            self.counted = True
+            self.counted = self.message.get("stop_reason") is not None
         elif kind == "message_delta":
             # Usage is a running total: overwrite, and keep what the delta leaves out.
             usage = (self.message.get("usage") or {}) | _given(event.get("usage") or {})
@@ -133,6 +133,7 @@ class Reception:
         elif kind == "message_stop":
             self._stopped = True
         elif kind == "error" or (kind is None and "error" in event):
+            self.counted |= not self.message.get("content")  # The server gave up before it wrote anything.
             raise failure(200, self.headers, event, self._secrets)
 
     def _start_block(self, index: int, block: Json) -> None:
@@ -175,7 +176,7 @@ class Reception:
         self._emit(event)
 
     def _fault(self, message: str, retryable: bool = True) -> APIError:
-        return APIError(message, retryable=retryable, request_id=self.headers.get("request-id"))
+        return APIError(message, retryable=retryable, request_id=request_id(self.headers))
 
 
 def _amend(block: Json, delta: Json) -> None:

@@ -127,6 +127,8 @@ def _last_tool(transcript: Transcript) -> Json:
 def spelled_for(model_id: str, platform: str) -> str:
     """A first-party id as Bedrock or Vertex spells it. An id already in a platform's spelling is left alone."""
     plain = re.fullmatch(r"(claude-[a-z0-9-]+?)(?:-(\d{8}))?", model_id)
+    if plain and platform == "mantle":
+        return f"anthropic.{plain[1]}"
     if plain and platform == "bedrock":
         return f"anthropic.{model_id}" + ("-v1:0" if plain[2] else "")
     return f"{plain[1]}@{plain[2]}" if plain and plain[2] and platform == "vertex" else model_id

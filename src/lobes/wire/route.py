@@ -21,7 +21,7 @@ class Transport(Protocol):
     """Makes one attempt, and nothing else."""
 
     platform: str
-    """Whose endpoint it is: "anthropic", "bedrock", "vertex", "foundry" or "unknown"."""
+    """Whose endpoint it is: "anthropic", "bedrock", "mantle" (on Bedrock too), "vertex", "foundry" or "unknown"."""
     regional: bool
     secrets: tuple[str, ...]
     """What no error may repeat."""
@@ -40,7 +40,7 @@ class Route:
             raise ConfigError(f"client must be a client of the anthropic SDK, not {type(client).__name__}")
         self.api_key = None if api_key is None else _credential(api_key, "api_key")
         self.auth_token = None if auth_token is None else _credential(auth_token, "auth_token")
-        self.base_url = None if base_url is None else _base_url(base_url, "base_url")
+        self.base_url = None if base_url is None else _base_url(str(base_url), "base_url")
         self.client = client
         self._sdk: SdkTransport | None = None
 
@@ -78,6 +78,24 @@ def platform_at(base_url: str) -> str:
     return "anthropic" if base_url.rstrip("/") == ANTHROPIC or redirect.current else "unknown"
 
 
+def authorities() -> tuple[str | None, str | None]:
+    """The file and the folder of certificates to trust in place of the system's."""
+    return os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+
+
+def custom_headers() -> dict[str, str]:
+    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"))
+    headers = {name.strip(): value.strip() for name, colon, value in lines if colon}
+    if not all(name and (name + value).isprintable() for name, value in headers.items()):
+        raise ConfigError("ANTHROPIC_CUSTOM_HEADERS must hold one `Name: value` a line, in printable characters")
+    return headers
+
+
+def header_secrets() -> list[str]:
+    """Any custom header may hold a key, perhaps after a word such as "Bearer"."""
+    return [value.rpartition(" ")[2] for name, value in custom_headers().items() if name.lower() != "anthropic-beta"]
+
+
 @functools.lru_cache(64)
 def _direct(key: str, base_url: str, *_owners: object) -> Transport:
     """Proxy and header settings are read once for each route, as the SDK reads them once for each client."""
@@ -101,7 +119,7 @@ def _credential(value: str, name: str) -> str:
 @functools.lru_cache(64)
 def _base_url(value: str, name: str) -> str:
     try:
-        parts = urlsplit(value := str(value).strip())
+        parts = urlsplit(value := value.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False

@@ -4,11 +4,14 @@ import contextlib
 import functools
 import inspect
 import os
+import ssl
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any, Self
+from urllib.request import getproxies
 
 import anthropic
 import httpx2
+from anthropic._base_client import AsyncHttpxClientWrapper
 
 from ..errors import APIError, ConfigError
 from ..jsonio import decode
@@ -17,29 +20,35 @@ from .failures import failure
 from .pools import pooled
 from .reception import Reception
 from .request import CONNECT_SECONDS, Request
-from .route import platform_at
+from .route import authorities, header_secrets, platform_at
 
 NO_CREDENTIALS = "no credentials: set ANTHROPIC_API_KEY, or pass api_key= (for the command, `lobes setup` stores one)"
 
 _PLATFORMS = (
     ((anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock), "bedrock"),
-    ((anthropic.AnthropicBedrockMantle, anthropic.AsyncAnthropicBedrockMantle), "bedrock"),
+    ((anthropic.AnthropicBedrockMantle, anthropic.AsyncAnthropicBedrockMantle), "mantle"),
     ((anthropic.AnthropicVertex, anthropic.AsyncAnthropicVertex), "vertex"),
     ((anthropic.AnthropicFoundry, anthropic.AsyncAnthropicFoundry), "foundry"),
 )
+_SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
 class SdkTransport:
-    def __init__(self, client: Any, per_loop: Callable[[], Any] | None = None) -> None:
+    def __init__(self, client: Any) -> None:
         self._client = client
-        self._per_loop = per_loop
+        # A connection left by another loop takes a request and loses the reply. So unless the caller chose the HTTP
+        # client, each loop gets its own.
+        chosen = not isinstance(client._client, AsyncHttpxClientWrapper)
+        self._network = None if chosen else (_Pool, *authorities(), *getproxies().items())
+        self._bound: tuple[_Pool | None, Any] = None, client
+        self._betas = [value for name, value in client.default_headers.items() if name.lower() == "anthropic-beta"]
         self._is_async = inspect.iscoroutinefunction(client.post)
         platform = next((name for kinds, name in _PLATFORMS if isinstance(client, kinds)), None)
         self.platform = platform or platform_at(str(client.base_url))
         self.regional = self.platform == "vertex" and client.region != "global"
-        secrets = (getattr(client, name, None) for name in ("api_key", "auth_token", "access_token"))
-        self.secrets: tuple[str, ...] = tuple(secret for secret in secrets if isinstance(secret, str))
+        secrets = (getattr(client, name, None) for name in _SECRETS)
+        self.secrets: tuple[str, ...] = (*(secret for secret in secrets if isinstance(secret, str)), *header_secrets())
 
     @classmethod
     def around(cls, client: Any) -> Self:
@@ -69,10 +78,10 @@ class SdkTransport:
 
     async def post(self, request: Request, reception: Reception) -> None:
         payload: dict[str, Any] = {"content": request.body}
-        if self.platform in ("bedrock", "vertex"):  # Their clients move parts of the body into the URL.
+        if self.platform in ("bedrock", "mantle", "vertex"):  # Their clients rewrite the body.
             payload = {"body": decode(request.body)}
         options = {
-            "headers": {"anthropic-beta": ",".join(request.betas)} if request.betas else {},
+            "headers": {"anthropic-beta": ",".join([*self._betas, *request.betas])} if request.betas else {},
             "timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS),
             "follow_redirects": False,
         }
@@ -80,7 +89,7 @@ class SdkTransport:
             try:
                 response = await self._call(
                     lambda client: client.post(
-                        "/v1/messages", cast_to=httpx2.Response, stream=True, options=options, **payload
+                        "/v1/messages", cast_to=httpx2.Response, stream=request.stream, options=options, **payload
                     )
                 )
             except anthropic.APIStatusError as error:
@@ -92,12 +101,18 @@ class SdkTransport:
                 reception.delivered = broke
                 raise
         reception.begin(response.status_code, response.headers)
+        if not request.stream:
+            reception.feed(response.content)
+            return
         async with contextlib.aclosing(self.chunks(response)) as chunks:
             async for chunk in chunks:
                 reception.feed(chunk)
 
     async def _call(self, method: Callable[[Any], Any]) -> Any:
-        client = await pooled(self, self._per_loop) if self._per_loop else self._client
+        bound_to, client = self._bound
+        if self._network and (pool := await pooled(self._network, _Pool)) is not bound_to:
+            client = self._client.with_options(http_client=pool)
+            self._bound = pool, client
         return await (method(client) if self._is_async else in_thread(method, client))
 
     @contextlib.contextmanager
@@ -113,17 +128,37 @@ class SdkTransport:
             what = (
                 f"cannot reach {origin}: {cause}" if isinstance(cause, _UNSENT) else f"the connection to {origin} broke"
             )
-            raise APIError(f"{what} ({type(cause).__name__})", retryable=True) from None
+            untrusted = any(isinstance(link, ssl.SSLCertVerificationError) for link in _chain(cause))
+            raise APIError(f"{what} ({type(cause).__name__})", retryable=not untrusted) from None
         except anthropic.AnthropicError as error:
             raise ConfigError(f"the SDK could not make the request: {error}") from None
         except TypeError as error:
             if "authentication" not in str(error):
                 raise
             raise ConfigError(NO_CREDENTIALS) from None
+        except Exception as error:
+            if type(error).__module__ != "botocore.eventstream":
+                raise
+            raise APIError(f"the stream is malformed ({type(error).__name__})", retryable=True) from None
 
 
 class _PassThrough(anthropic.Middleware):
-    pass
+    def handle(self, request: Any, call_next: Any) -> Any:
+        return call_next(request)
+
+    async def handle_async(self, request: Any, call_next: Any) -> Any:
+        return await call_next(request)
+
+
+class _Pool(anthropic.DefaultAsyncHttpxClient):
+    async def close(self) -> None:
+        await self.aclose()
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def own_client(key: str | None, base_url: str | None) -> SdkTransport:
@@ -133,13 +168,12 @@ def own_client(key: str | None, base_url: str | None) -> SdkTransport:
 
 @functools.lru_cache(16)
 def _own_client(key: str | None, base_url: str | None, *_settings: object) -> SdkTransport:
-    def make() -> anthropic.AsyncAnthropic:
-        return anthropic.AsyncAnthropic(api_key=key, base_url=base_url, max_retries=0, open_telemetry=False)
-
     try:
-        client = make()
+        client = anthropic.AsyncAnthropic(api_key=key, base_url=base_url, max_retries=0, open_telemetry=False)
     except anthropic.AnthropicError as error:
+        if "Config file not found" in str(error) and not os.environ.get("ANTHROPIC_PROFILE"):
+            raise ConfigError(NO_CREDENTIALS) from None  # ANTHROPIC_CONFIG_DIR holds no profile.
         raise ConfigError(f"the SDK could not load its credentials: {error}") from None
     if not (client.api_key or client.auth_token or client.credentials):
         raise ConfigError(NO_CREDENTIALS)
-    return SdkTransport(client, per_loop=make)
+    return SdkTransport(client)

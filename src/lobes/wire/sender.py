@@ -16,7 +16,7 @@ from ..log import Entry
 from ..models import find
 from ..models.pricing import Terms, charges_for, unfinished, worst_case
 from .claude import Claude
-from .failures import explain_not_found, is_outage, scrubbed, wait_before_retry
+from .failures import explain_not_found, is_outage, request_id, scrubbed, wait_before_retry
 from .reception import Reception
 from .request import Ask, Request, build_request, spelled_for
 from .route import Transport
@@ -71,7 +71,7 @@ class Sender:
         claude = claude or self.claude
         if claude not in self._transcripts:
             platform = claude.route.transport().platform
-            model = find(spelled_for(claude.model.id, platform)) if platform in ("bedrock", "vertex") else claude.model
+            model = claude.model if platform == "anthropic" else find(spelled_for(claude.model.id, platform))
             self._transcripts[claude] = Transcript(model, platform != "unknown", claude.betas)
         self._transcripts[claude].follow(log)
         return self._transcripts[claude]
@@ -139,8 +139,8 @@ class Sender:
 
 
 def terms_for(claude: Claude, transport: Transport, batch: bool = False) -> Terms:
-    region, _, rest = claude.model.id.rpartition("/")[2].partition(".anthropic.")
-    regional = claude.price is None and (transport.regional or (bool(rest) and region != "global"))
+    on_bedrock = transport.platform in ("bedrock", "mantle") or "anthropic." in claude.model.id
+    regional = claude.price is None and (transport.regional or (on_bedrock and "global." not in claude.model.id))
     return Terms(claude.price, claude.cache == "1h", regional, batch)
 
 
@@ -159,7 +159,7 @@ async def _post(attempt: Attempt, claude: Claude, transport: Transport) -> None:
         cause = (
             f"the stream was silent for {claude.idle_timeout:g} s" if stalled else f"no whole reply in {seconds:g} s"
         )
-        raise APIError(f"timed out: {cause}", retryable=True, request_id=reception.headers.get("request-id")) from None
+        raise APIError(f"timed out: {cause}", retryable=True, request_id=request_id(reception.headers)) from None
     reception.finish()
 
 
@@ -192,11 +192,13 @@ def _charges(attempt: Attempt) -> list[Charge]:
     message: Json = reception.message
     if not message and getattr(attempt.error, "status", None):  # An error in place of a message is not billed.
         return []
-    model = message.get("model")
-    model = model if isinstance(model, str) else attempt.request.model.id
+    if not isinstance(message.get("model", ""), str):
+        del message["model"]
+    model = message.get("model") or attempt.request.model.id
     try:
         charges = charges_for(model, message.get("usage"), attempt.terms)
     except (TypeError, AttributeError):
+        del message["usage"]  # Later requests would measure the history by it.
         charges = charges_for(model, None, attempt.terms)
     if not reception.counted:
         charges[-1] = unfinished(charges[-1])

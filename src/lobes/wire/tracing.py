@@ -8,7 +8,7 @@ from ..cost import totals
 if TYPE_CHECKING:
     from .sender import Attempt
 
-_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
+_PROVIDERS = {"bedrock": "aws.bedrock", "mantle": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 
 
 def start_span(attempt: "Attempt", platform: str) -> Any:

@@ -1,0 +1,1 @@
+from support.wire import api, transport, waits  # noqa: F401
