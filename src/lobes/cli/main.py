@@ -10,6 +10,7 @@ import click
 # Each is the function of that name in the module of that name, or in the module given.
 COMMANDS: dict[str, tuple[str, str]] = {
     "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
+    "panel": ("panel", "Have reviewers vote on items, and rule on the doubtful ones."),
     "costs": ("costs", "Show what was spent, and what caching and batches saved."),
     "store": ("store", "Copy a store, as a backup or to PostgreSQL."),
     "models": ("models", "List the models, their slugs and their prices."),

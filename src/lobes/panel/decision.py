@@ -1,0 +1,162 @@
+"""What a panel answers with, and what it keeps."""
+
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from ..cost import NO_COST, NO_USAGE, Cost, Usage
+from ..jsonio import Json
+from .votes import Verdict, Vote
+
+
+def _bill(data: Json) -> dict[str, Any]:
+    return {"usage": Usage(**data["usage"]), "cost": Cost.from_json(data["cost"])}
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What one reviewer did with one item. An abstention has no position."""
+
+    reviewer: str
+    version: str
+    position: str | None = None
+    confidence: float | None = None
+    reasoning: str = ""
+    escalate: bool = False
+    abstained: Literal["declined", "failed", "refused", "truncated", "invalid", "timeout"] | None = None
+    """Why there is no vote; `reasoning` then has the details."""
+    from_text: bool = False
+    """The model stated its position without the `respond` tool, so the confidence is the reviewer's default."""
+    model: str | None = None
+    usage: Usage = NO_USAGE
+    cost: Cost = NO_COST
+
+    @property
+    def vote(self) -> Vote | None:
+        if self.position is None or self.confidence is None:
+            return None
+        return Vote(self.position, self.confidence, self.reasoning, self.escalate)
+
+    def to_json(self) -> Json:
+        plain = {name: getattr(self, name) for name in self.__slots__}
+        return plain | {"usage": self.usage.to_json(), "cost": self.cost.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return cls(**data | _bill(data))
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    position: str
+    by: str | None
+    note: str
+    at: datetime
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"at": self.at.isoformat()}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return cls(data["position"], data["by"], data["note"], datetime.fromisoformat(data["at"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    id: str
+    item: Json = field(repr=False)
+    category: str
+    positions: tuple[str, ...]
+    auto: tuple[str, ...]
+    """The positions that could have been taken without a person."""
+    votes: tuple[Review, ...]
+    """One for each reviewer that was asked, abstentions included."""
+    verdict: Verdict
+    """What the strategy made of the votes. No ruling changes it."""
+    usage: Usage
+    cost: Cost
+    at: datetime
+    number: int = 0
+    """Rises with each decision, and is 0 for one that was not recorded. `queue(after=)` takes it."""
+    rulings: tuple[Ruling, ...] = ()
+    """Oldest first. The last one stands."""
+
+    @property
+    def position(self) -> str | None:
+        if self.rulings:
+            return self.rulings[-1].position
+        return self.verdict.position if self.verdict.automatic else None
+
+    @property
+    def status(self) -> Literal["resolved", "escalated"]:
+        return "escalated" if self.position is None else "resolved"
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the position stands on the panel's word alone."""
+        return self.verdict.automatic and not self.rulings
+
+    @property
+    def audit(self) -> bool:
+        """Whether the panel could have decided, and drew this item for a person to check."""
+        return self.verdict.audit
+
+    @property
+    def why(self) -> str:
+        if self.rulings:
+            ruling = self.rulings[-1]
+            return f"{ruling.by or 'a person'} ruled {ruling.position!r}" + (f": {ruling.note}" if ruling.note else "")
+        return f"drawn at random for an audit: {self.verdict.why}" if self.audit else self.verdict.why
+
+    def to_json(self) -> Json:
+        derived = {name: getattr(self, name) for name in ("id", "status", "position", "automatic", "audit", "why")}
+        return derived | {"item": self.item} | self.trail()
+
+    def trail(self) -> Json:
+        """All that is stored beside the item."""
+        return {
+            "id": self.id,
+            "category": self.category,
+            "positions": list(self.positions),
+            "auto": list(self.auto),
+            "votes": [review.to_json() for review in self.votes],
+            "verdict": {it.name: getattr(self.verdict, it.name) for it in fields(Verdict)},
+            "rulings": [ruling.to_json() for ruling in self.rulings],
+            "usage": self.usage.to_json(),
+            "cost": self.cost.to_json(),
+            "at": self.at.isoformat(),
+            "number": self.number,
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return cls(
+            data["id"],
+            data["item"],
+            data["category"],
+            tuple(data["positions"]),
+            tuple(data["auto"]),
+            tuple(map(Review.from_json, data["votes"])),
+            Verdict(**data["verdict"]),
+            at=datetime.fromisoformat(data["at"]),
+            number=data["number"],
+            rulings=tuple(map(Ruling.from_json, data["rulings"])),
+            **_bill(data),
+        )
+
+
+@dataclass(slots=True)
+class Progress:
+    """An item's reviews so far, and all that was spent on it, on reviews that were cut short too."""
+
+    reviews: dict[str, Review] = field(default_factory=dict)
+    usage: Usage = NO_USAGE
+    cost: Cost = NO_COST
+
+    def to_json(self) -> Json:
+        votes = [review.to_json() for review in self.reviews.values()]
+        return {"votes": votes, "usage": self.usage.to_json(), "cost": self.cost.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return cls({vote["reviewer"]: Review.from_json(vote) for vote in data["votes"]}, **_bill(data))

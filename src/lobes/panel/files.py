@@ -1,0 +1,155 @@
+"""A panel's TOML file, and files of items and of past votes."""
+
+import contextlib
+import dataclasses
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..files import read_text
+from ..jsonio import Json, decode
+from ..tables import Record, Table, folded
+from ..wire import Claude
+from .calibrated import Calibrated
+from .items import DEFAULT_POSITIONS, Item, canonical, check_positions
+from .reviewer import Reviewer
+from .strategies import Quorum, Unanimous, WeightedVote
+from .votes import Ballot, Strategy, Vote
+
+STRATEGIES: dict[str, Any] = {
+    "calibrated": Calibrated,
+    "weighted": WeightedVote,
+    "quorum": Quorum,
+    "unanimous": Unanimous,
+}
+_NUMBER = int | float
+_PANEL = {"name": str, "positions": list, "auto": list, "timeout": _NUMBER, "strategy": dict, "reviewers": list}
+_REVIEWER = dict.fromkeys(("id", "model", "system", "name", "avatar"), str)
+_REVIEWER_KEYS = {**_REVIEWER, "capabilities": list, "max_tokens": int, "default_confidence": _NUMBER}
+_KINDS = {str: "text in quotes", list: "a list", dict: "a table", int: "a whole number", _NUMBER: "a number"}
+
+
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def read_panel(path: str | os.PathLike[str], claude: Claude) -> dict[str, Any]:
+    """The arguments of `Panel`. A file can name no code, address or store."""
+    text = read_text(path)
+    with blaming(os.fspath(path)):
+        try:
+            settings: Json = {"name": Path(path).stem} | _checked(tomllib.loads(text), _PANEL)
+        except RecursionError:
+            raise ConfigError("it is nested too deeply") from None
+        if not settings.get("reviewers"):
+            raise ConfigError("it has no [[reviewers]]")
+        reviewers = [_reviewer(table, number, claude) for number, table in enumerate(settings["reviewers"], 1)]
+        return settings | {"reviewers": reviewers, "strategy": _strategy(settings.get("strategy", {}))}
+
+
+def _checked(table: object, keys: Mapping[str, Any]) -> Json:
+    if not isinstance(table, dict):
+        raise ConfigError("it must be a table")
+    for key, value in table.items():
+        if key not in keys:
+            raise ConfigError(f"{key!r} is not a setting here; there are: {', '.join(keys)}")
+        if not isinstance(value, keys[key]):
+            raise ConfigError(f"{key} must be {_KINDS[keys[key]]}")
+    return dict(table)
+
+
+def _reviewer(table: object, number: int, claude: Claude) -> Reviewer:
+    with blaming(f"reviewer {number}"):
+        settings = _checked(table, _REVIEWER_KEYS)
+        if "id" not in settings:
+            raise ConfigError("it has no id")
+        return Reviewer(model=claude.using(settings.pop("model")) if "model" in settings else claude, **settings)
+
+
+def _strategy(table: Json) -> Strategy:
+    with blaming("[strategy]"):
+        kind = STRATEGIES.get(str(table.get("kind", "calibrated")).casefold())
+        if kind is None:
+            raise ConfigError(f"kind must be one of {', '.join(STRATEGIES)}, not {table['kind']!r}")
+        settings = _checked(table, {"kind": str} | {field.name: _NUMBER for field in dataclasses.fields(kind)})
+        if kind is Quorum and "n" not in settings:
+            raise ConfigError("a quorum needs n")
+        strategy: Strategy = kind(**{key: value for key, value in settings.items() if key != "kind"})
+        return strategy
+
+
+def read_items(table: Table) -> Iterator[Json]:
+    """Each row as an item, checked. In a cell, positions are a JSON list or have commas between them."""
+    own = {table.find(name): name for name in ("id", "category", "positions")}
+    digests: dict[str, int] = {}
+    for record in table:
+        item = {own.get(column, column): cell for column, cell in record.cells.items()}
+        with blaming(table.where(record.line)):
+            for name in own.values():
+                if isinstance(cell := item.get(name), str):
+                    item[name] = _positions(cell.strip()) if name == "positions" else cell.strip()
+            checked = Item.of(item, DEFAULT_POSITIONS)
+            if digests.setdefault(checked.id, digest := hash(canonical(checked.encoded))) != digest:
+                raise ConfigError(f"the id {checked.id!r} belongs to an earlier row with other content")
+        yield item
+
+
+def _positions(cell: str) -> Any:
+    try:
+        return decode(cell) if cell.startswith("[") else [name.strip() for name in cell.split(",")] if cell else None
+    except ValueError as error:
+        raise ConfigError(f"positions is not a JSON list: {error}") from None
+
+
+def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, str]]:
+    """The ballots of the items that have an answer, in the order of `votes`, and those answers.
+
+    A blank position is an abstention, and a voter with no row for an item was not asked.
+    """
+    spellings: dict[str, str] = {}
+    answers: dict[str, str] = {}
+    for record, item, position in _positions_in(truth, spellings):
+        if position and answers.setdefault(item, position) != position:
+            raise ConfigError(f"{truth.where(record.line)}: item {item!r} has two different answers")
+    voter, confidence, category = votes.column("voter"), votes.find("confidence"), votes.find("category")
+    cast: dict[str, dict[str, Vote | None]] = {}
+    categories: dict[str, str] = {}
+    for record, item, position in _positions_in(votes, spellings):
+        with blaming(votes.where(record.line)):
+            vote = Vote(position, _share(record.text(confidence or "").strip() or "1")) if position else None
+            if not (who := record.text(voter).strip()):
+                raise ConfigError("the voter is blank")
+            if cast.setdefault(item, {}).setdefault(who, vote) != vote:
+                raise ConfigError(f"{who} has two different votes on item {item!r}")
+        categories[item] = categories.get(item) or record.text(category or "").strip()
+    if not (answered := [item for item in cast if item in answers]):
+        raise ConfigError(f"no item in {votes.path} has an answer in {truth.path}")
+    if not {vote.position for row in cast.values() for vote in row.values() if vote} & set(answers.values()):
+        raise ConfigError(f"{votes.path} and {truth.path} have no position in common: spell them alike")
+    if len(answered) < len(cast):
+        votes.notices.append(f"{len(cast) - len(answered):,} items have no answer in {truth.path}, and are left out")
+    positions = check_positions(spellings.values())
+    return [Ballot(item, positions, cast[item], positions, categories[item]) for item in answered], answers
+
+
+def _positions_in(table: Table, spellings: dict[str, str]) -> Iterator[tuple[Record, str, str]]:
+    item, position = table.column("item"), table.column("position")
+    for record in table:
+        if not (id := record.text(item).strip()):
+            raise ConfigError(f"{table.where(record.line)}: the item is blank")
+        text = record.text(position).strip()
+        yield record, id, text and spellings.setdefault(folded(text), text)
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ConfigError(f"the confidence must be a number from 0 to 1, not {text!r:.40}") from None

@@ -1,0 +1,244 @@
+"""`Panel`: reviewers vote, a strategy decides or asks a person, and rulings teach it."""
+
+import asyncio
+import os
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Self, TypeAlias
+
+from ..errors import ConfigError, SessionBusyError
+from ..jsonio import clean
+from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels
+from ..sync import blocking, blocking_iter
+from ..tools.calling import call
+from ..wire import Claude
+from ..wire.claude import seconds, whole_number
+from . import ledger
+from .calibrated import Calibrated
+from .decision import Decision, Progress, Review
+from .figures import Report, Tally, Trust
+from .hearing import Hearing
+from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names
+from .recall import Recall
+from .seats import Seat, Voter
+from .votes import Ballot, Strategy, judge
+
+MAX_REVIEWERS = 200
+MAX_PAGE = 1000
+POLL_SECONDS = 0.05
+
+Callback: TypeAlias = Callable[[Decision], Any]
+"""Sync or async."""
+
+
+class Panel:
+    def __init__(
+        self,
+        reviewers: Iterable[Voter],
+        *,
+        store: StoreSpec = None,
+        strategy: Strategy | None = None,
+        name: str = "panel",
+        positions: Iterable[str] = DEFAULT_POSITIONS,
+        auto: Iterable[str] | None = None,
+        timeout: float = 600,
+        on_escalate: Callback | None = None,
+        on_resolve: Callback | None = None,
+    ) -> None:
+        """`auto` lists the positions that may be taken without a person. `timeout` is each reviewer's, in seconds."""
+        self.name = check_key(name, "panel's name")
+        self.reviewers = _seated(reviewers)
+        self.store = need_store(open_store(store), "a panel")
+        self.strategy = Calibrated() if strategy is None else strategy
+        if isinstance(strategy, type) or not callable(getattr(self.strategy, "decide", None)):
+            raise ConfigError(f"strategy must be an object such as lobes.Calibrated(), not {strategy!r:.60}")
+        self.positions = check_positions(positions)
+        self.auto = None if auto is None else names(auto, "auto")
+        if unknown := set(self.auto or ()) - set(self.positions):
+            raise ConfigError(f"auto names {min(unknown)!r}, which is not among the positions {list(self.positions)}")
+        self.timeout = seconds("timeout", timeout)
+        if not all(callback is None or callable(callback) for callback in (on_escalate, on_resolve)):
+            raise ConfigError("on_escalate and on_resolve must be functions of a decision")
+        self.on_escalate, self.on_resolve = on_escalate, on_resolve
+        self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        store: StoreSpec = None,
+        claude: Claude | None = None,
+        on_escalate: Callback | None = None,
+        on_resolve: Callback | None = None,
+    ) -> Self:
+        """From a TOML file. `claude` gives its reviewers their credentials, settings and default model."""
+        from .files import blaming, read_panel
+
+        opened = need_store(open_store(store), "a panel")
+        settings = read_panel(path, claude or Claude())
+        with blaming(os.fspath(path)):
+            return cls(**settings, store=opened, on_escalate=on_escalate, on_resolve=on_resolve)
+
+    async def process(self, item: Mapping[str, Any], *, record: bool = True) -> Decision:
+        """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing."""
+        checked = Item.of(item, self.positions)
+        if not record:
+            return await self._hear(self._hearing(checked, Progress(), None))
+        async with Claim(self.store, "panel", self.name, checked.id, what=f"item {checked.id!r}") as claim:
+            found, news = await self._begin(checked, claim)
+            decision = found if isinstance(found, Decision) else await self._decide(checked, found, claim)
+        if news or decision is not found:
+            await self._announce(decision)
+        return decision
+
+    async def map(
+        self, items: Iterable[Mapping[str, Any]], *, concurrency: int = 8, record: bool = True
+    ) -> AsyncIterator[Decision]:
+        """`process` several items at a time. Decisions come in the items' order."""
+        whole_number("concurrency", concurrency)
+        running: deque[asyncio.Task[Decision]] = deque()
+        try:
+            for item in items:
+                running.append(asyncio.create_task(self.process(item, record=record)))
+                if len(running) == concurrency:
+                    yield await running.popleft()
+            while running:
+                yield await running.popleft()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def resolve(self, id: str | int, position: str, *, by: str | None = None, note: str = "") -> Decision:
+        """Record a person's ruling. It overturns whatever stood before, and repeating it changes nothing."""
+        key, by = item_id(id), None if by is None else check_key(by, "name of the person who rules")
+        if not isinstance(note, str):
+            raise ConfigError(f"the note must be text, not {type(note).__name__}")
+        decision, news = await self.store.write(lambda tx: ledger.rule(tx, self.name, key, position, by, clean(note)))
+        if news:
+            await self._announce(decision)
+        return decision
+
+    async def get(self, id: str | int) -> Decision:
+        key = item_id(id)
+        return ledger.read(await self.store.read(lambda tx: ledger.find(tx, self.name, key)))
+
+    async def queue(self, *, after: int = 0, limit: int = 100) -> list[Decision]:
+        """A page of what waits for a person, oldest first. For the next, pass the last one's `number` as `after`."""
+        if whole_number("limit", limit) > MAX_PAGE:
+            raise ConfigError(f"a page holds at most {MAX_PAGE} decisions: use after= for the rest")
+        start = min(whole_number("after", after, least=0), 2**62)
+        rows = await self.store.read(lambda tx: panels.page(tx, self.name, "waiting", start, limit))
+        return [ledger.read(row) for row in rows]
+
+    async def trust(self, category: str | None = None) -> dict[str, Trust]:
+        """Each reviewer's record, in all categories or in one."""
+        key = category and check_key(category, "category")
+        records: dict[tuple[str, str], dict[str, Trust]] = {}
+        for reviewer, version, kind, *counts in await self.store.read(lambda tx: panels.trust(tx, self.name, key)):
+            records.setdefault((reviewer, version), {})[kind] = Trust(*counts)
+        return {seat.id: Trust.over(records.get((seat.id, seat.version), {})) for seat in self.reviewers}
+
+    async def report(self) -> Report:
+        """By day and in total: how much was automatic, how much waits, and the error that audits measured."""
+        rows = await self.store.read(lambda tx: panels.days(tx, self.name))
+        return Report(getattr(self.strategy, "max_error", None), {day: Tally(*counts) for day, *counts in rows})
+
+    async def erase(self, *ids: str | int, everything: bool = False) -> int:
+        """Remove items with their votes and rulings, and all that those taught. Returns how many."""
+        if bool(ids) == everything:
+            raise ConfigError("erase takes either the ids of items, or everything=True")
+        keys = None if everything else sorted({item_id(id) for id in ids})
+        erased = await self.store.write(lambda tx: ledger.erase(tx, self.name, keys))
+        await self.store.purge()
+        return erased
+
+    process_sync = blocking(process)
+    map_sync = blocking_iter(map)
+    resolve_sync = blocking(resolve)
+    get_sync = blocking(get)
+    queue_sync = blocking(queue)
+    trust_sync = blocking(trust)
+    report_sync = blocking(report)
+    erase_sync = blocking(erase)
+
+    async def _begin(self, item: Item, claim: Claim) -> tuple[Decision | Progress, bool]:
+        while True:
+            try:
+                return await self.store.write(lambda tx: ledger.begin(tx, self.name, item, claim))
+            except SessionBusyError:  # Another caller has this item, and its decision will be ours.
+                await asyncio.sleep(POLL_SECONDS)
+
+    def _hearing(self, item: Item, progress: Progress, claim: Claim | None) -> Hearing:
+        seats = [seat for seat in self.reviewers if item.category in seat.capabilities] or self.reviewers
+        return Hearing(self.name, item, seats, progress, claim)
+
+    async def _decide(self, item: Item, progress: Progress, claim: Claim) -> Decision:
+        hearing = self._hearing(item, progress, claim)
+
+        def work(tx: Tx) -> Decision:
+            stored = ledger.decide(tx, self.name, decision, claim)
+            hearing.bill(tx, hearing.unsaved)
+            return stored
+
+        try:
+            async with claim.interrupting():
+                decision = await self._hear(hearing)
+            return await self.store.write(work)
+        except (Exception, asyncio.CancelledError):
+            await hearing.salvage()
+            raise
+
+    async def _hear(self, hearing: Hearing) -> Decision:
+        item, prepare = hearing.item, getattr(self.strategy, "prepare", lambda history: None)
+        preparing = asyncio.create_task(self._recall.use(self.store, item.category, prepare))
+        try:
+            reviews = await hearing.reviews(self.timeout)
+            await preparing
+        finally:
+            preparing.cancel()
+            await asyncio.gather(preparing, return_exceptions=True)
+        objection = _objection(hearing.seats, reviews)
+        auto = () if objection else tuple(it for it in item.positions if self.auto is None or it in self.auto)
+        ballot = Ballot(item.id, item.positions, {it.reviewer: it.vote for it in reviews}, auto, item.category)
+        verdict = await self._recall.use(self.store, item.category, lambda past: judge(self.strategy, ballot, past))
+        if objection:
+            verdict = replace(verdict, why=objection)
+        bill, now = (hearing.progress.usage, hearing.progress.cost), datetime.now(UTC)
+        return Decision(item.id, item.data(), item.category, item.positions, auto, reviews, verdict, *bill, now)
+
+    async def _announce(self, decision: Decision) -> None:
+        if callback := self.on_escalate if decision.position is None else self.on_resolve:
+            try:
+                await call(callback, decision)
+            except (Exception, asyncio.CancelledError):
+                await self.store.write(lambda tx: panels.set_owed(tx, self.name, decision.id, True))
+                raise
+
+    def __repr__(self) -> str:
+        return f"Panel({self.name!r}, {[seat.id for seat in self.reviewers]}, {self.strategy!r})"
+
+
+def _seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
+    if not isinstance(reviewers, Iterable):
+        raise ConfigError(f"reviewers must be a list, not {type(reviewers).__name__}")
+    seats = tuple(Seat(reviewer) for reviewer in reviewers)
+    if not 1 <= len(seats) <= MAX_REVIEWERS:
+        raise ConfigError(f"a panel needs from 1 to {MAX_REVIEWERS} reviewers, not {len(seats)}")
+    id, count = Counter(seat.id for seat in seats).most_common(1)[0]
+    if count > 1:
+        raise ConfigError(f"two reviewers have the id {id!r}")
+    return seats
+
+
+def _objection(seats: Sequence[Seat], reviews: Sequence[Review]) -> str | None:
+    """Why no strategy may decide."""
+    for seat, review in zip(seats, reviews, strict=True):
+        if review.escalate:
+            return f"{seat.id} asked for a person" + (f": {review.reasoning}" if review.reasoning else "")
+        if seat.can_veto and review.abstained not in (None, "declined"):
+            return f"{seat.id} could have vetoed, and did not vote: {review.reasoning}"
+    return None

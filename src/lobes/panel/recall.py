@@ -1,0 +1,88 @@
+"""A panel's `History`, kept in memory and brought up to date with the store before each use.
+
+It is a window on the stored decisions and nothing more, so every process sees the same one.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from ..jsonio import decode, encode
+from ..store import Row, Store, Tx, panels
+from ..threads import in_thread
+from .decision import Decision
+from .votes import RECENT_KEPT, RULED_KEPT, Ballot, Case, History, Verdict, Vote
+
+R = TypeVar("R")
+
+
+def summary(decision: Decision) -> bytes:
+    """The decision without its item or any prose."""
+    votes = [(it.reviewer, it.version, it.position, it.confidence) for it in decision.votes]
+    verdict, ruling = decision.verdict, decision.position if decision.rulings else None
+    facts = (verdict.position, verdict.risk, verdict.audit_rate, verdict.draw, verdict.since)
+    return encode((decision.id, decision.category, decision.positions, decision.auto, votes, facts, ruling))
+
+
+class _News(NamedTuple):
+    mark: panels.Mark
+    rows: list[Row]
+    whole: bool
+    """The rows are the whole window, rather than what changed."""
+    trust: list[Row]
+
+
+class Recall:
+    def __init__(self, panel: str, versions: Mapping[str, str], positions: tuple[str, ...]) -> None:
+        self._panel = panel
+        self._versions = versions
+        self._known = panels.Mark(), History(tuple(versions), positions)
+        self._working = threading.Lock()
+
+    async def use(self, store: Store, category: str, work: Callable[[History], R]) -> R:
+        """Call `work` off the event loop, and one at a time, so that items in flight share what it computes."""
+        known = self._known
+        news = await store.read(lambda tx: self._fetch(tx, known[0], category))
+
+        def apply() -> R:
+            with self._working:
+                mark, history = self._known
+                overtaken = self._known is not known and mark.epoch == news.mark.epoch and mark >= news.mark
+                if mark != news.mark and not overtaken:
+                    history = self._merged(history if mark.epoch == known[0].epoch else known[1], news)
+                    self._known = news.mark, history
+                current = (row for row in news.trust if self._versions.get(row[0]) == row[1])
+                return work(replace(history, tallies={(row[0], category): row[3:] for row in current}))
+
+        return await in_thread(apply)
+
+    def _fetch(self, tx: Tx, known: panels.Mark, category: str) -> _News:
+        mark, trust = panels.mark(tx, self._panel), panels.trust(tx, self._panel, category)
+        if mark.epoch != known.epoch or not 0 <= mark.clock - known.clock <= RECENT_KEPT:
+            return _News(mark, panels.latest(tx, self._panel, RULED_KEPT, RECENT_KEPT), True, trust)
+        return _News(mark, panels.changed_since(tx, self._panel, known.clock) if mark != known else [], False, trust)
+
+    def _merged(self, history: History, news: _News) -> History:
+        if news.whole:
+            history = History(history.reviewers, history.positions)
+        stored = {number: data for _, number, data in news.rows}
+        cases = {number: self._case(number, data) for number, data in stored.items()}
+        if ruled := {number: cases[number] for state, number, _ in news.rows if state == "ruled"}:
+            history = replace(history, ruled=_latest(history.ruled, ruled, RULED_KEPT), memo={})
+        return replace(history, recent=_latest(history.recent, cases, RECENT_KEPT))
+
+    def _case(self, number: int, data: bytes) -> Case:
+        id, category, positions, auto, cast, (position, risk, audit_rate, draw, since), ruling = decode(data)
+        votes = {
+            reviewer: None if voted is None else Vote(voted, confidence)
+            for reviewer, version, voted, confidence in cast
+            if self._versions.get(reviewer) == version
+        }
+        verdict = Verdict(position, "", risk=risk, audit_rate=audit_rate, draw=draw, since=since)
+        return Case(number, Ballot(id, positions, votes, auto, category), verdict, ruling)
+
+
+def _latest(old: tuple[Case, ...], new: dict[int, Case], kept: int) -> tuple[Case, ...]:
+    cases = {case.number: case for case in old} | new
+    return tuple(cases[number] for number in sorted(cases)[-kept:])

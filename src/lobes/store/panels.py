@@ -1,0 +1,125 @@
+"""A panel's items, and the sums that are kept beside them. Every query but the sums' reads a bounded range."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .tx import Row, Tx
+
+_COUNTS = ("decided", "automatic", "waiting", "overturned", "audited", "audited_wrong", "weight", "weight_wrong")
+_ITEMS = "SELECT state, number, owed, trail, item FROM panel_items WHERE panel = ?"
+_SUMMARIES = "SELECT state, number, summary FROM panel_items WHERE panel = ?"
+
+
+class Stored(NamedTuple):
+    state: str
+    number: int
+    owed: int
+    trail: bytes
+    item: bytes
+
+
+class Mark(NamedTuple):
+    """A moment in a panel's history. Within one epoch, items are only added and ruled on."""
+
+    clock: int = 0
+    epoch: int = 0
+
+
+def mark(tx: Tx, panel: str) -> Mark:
+    return Mark(*tx.one("SELECT clock, epoch FROM panels WHERE panel = ?", panel) or ())
+
+
+def tick(tx: Tx, panel: str) -> int:
+    """The next number. It locks the panel, so numbers are committed in order."""
+    upsert = "INSERT INTO panels VALUES (?, 1, ?) ON CONFLICT (panel) DO UPDATE SET clock = panels.clock + 1"
+    clock: int = tx.value(upsert + " RETURNING clock", panel, _epoch())
+    return clock
+
+
+def new_epoch(tx: Tx, panel: str) -> None:
+    tx.run("UPDATE panels SET epoch = ? WHERE panel = ?", _epoch(), panel)
+
+
+def _epoch() -> int:
+    return int.from_bytes(os.urandom(7)) + 1
+
+
+def find(tx: Tx, panel: str, id: str) -> Stored | None:
+    row = tx.one(_ITEMS + " AND id = ?", panel, id)
+    return Stored(*row) if row else None
+
+
+def page(tx: Tx, panel: str, state: str, after: int, limit: int) -> list[Stored]:
+    query = _ITEMS + " AND state = ? AND number > ? ORDER BY number LIMIT ?"
+    return [Stored(*row) for row in tx.all(query, panel, state, after, limit)]
+
+
+def begin(tx: Tx, panel: str, id: str, item: bytes, trail: bytes) -> None:
+    tx.run("INSERT INTO panel_items VALUES (?, ?, 'reviewing', 0, 0, 0, ?, ?, ?)", panel, id, b"", trail, item)
+
+
+def save_trail(tx: Tx, panel: str, id: str, trail: bytes) -> None:
+    tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", trail, panel, id)
+
+
+def save(tx: Tx, panel: str, id: str, state: str, number: int, changed: int, summary: bytes, trail: bytes) -> None:
+    update = "UPDATE panel_items SET state = ?, number = ?, changed = ?, owed = 0, summary = ?, trail = ?"
+    tx.run(update + " WHERE panel = ? AND id = ?", state, number, changed, summary, trail, panel, id)
+
+
+def set_owed(tx: Tx, panel: str, id: str, owed: bool) -> bool:
+    """Whether this changed it."""
+    update = "UPDATE panel_items SET owed = ? WHERE panel = ? AND id = ? AND owed = ?"
+    return bool(tx.run(update, int(owed), panel, id, int(not owed)))
+
+
+def delete(tx: Tx, panel: str, id: str) -> None:
+    tx.run("DELETE FROM panel_items WHERE panel = ? AND id = ?", panel, id)
+
+
+def delete_all(tx: Tx, panel: str) -> int:
+    for table in ("panel_trust", "panel_days"):
+        tx.run(f"DELETE FROM {table} WHERE panel = ?", panel)
+    return tx.run("DELETE FROM panel_items WHERE panel = ?", panel)
+
+
+def changed_since(tx: Tx, panel: str, clock: int) -> list[Row]:
+    """(state, number, summary), as the next one."""
+    return tx.all(_SUMMARIES + " AND changed > ?", panel, clock)
+
+
+def latest(tx: Tx, panel: str, ruled: int, decided: int) -> list[Row]:
+    rulings = tx.all(_SUMMARIES + " AND state = 'ruled' ORDER BY number DESC LIMIT ?", panel, ruled)
+    return rulings + tx.all(_SUMMARIES + " AND number > 0 ORDER BY number DESC LIMIT ?", panel, decided)
+
+
+def add_trust(tx: Tx, panel: str, category: str, changes: Iterable[tuple[str, str, int, int]]) -> None:
+    """Each change is (reviewer, version, agreed, ruled)."""
+    upsert = (
+        "INSERT INTO panel_trust VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (panel, category, reviewer, version)"
+        " DO UPDATE SET agreed = panel_trust.agreed + excluded.agreed, ruled = panel_trust.ruled + excluded.ruled"
+    )
+    tx.many(upsert, [(panel, category, *change) for change in changes])
+    tx.run("DELETE FROM panel_trust WHERE panel = ? AND category = ? AND ruled = 0", panel, category)
+
+
+def trust(tx: Tx, panel: str, category: str | None) -> list[Row]:
+    """(reviewer, version, category, agreed, ruled), in one category or in all."""
+    query = "SELECT reviewer, version, category, agreed, ruled FROM panel_trust WHERE panel = ?"
+    if category is None:
+        return tx.all(query + " ORDER BY category", panel)
+    return tx.all(query + " AND category = ?", panel, category)
+
+
+def add_counts(tx: Tx, panel: str, day: str, counts: Sequence[int]) -> None:
+    sums = ", ".join(f"{name} = panel_days.{name} + excluded.{name}" for name in _COUNTS)
+    insert = f"INSERT INTO panel_days VALUES (?, ?{', ?' * len(_COUNTS)})"
+    tx.run(f"{insert} ON CONFLICT (panel, day) DO UPDATE SET {sums}", panel, day, *counts)
+
+
+def days(tx: Tx, panel: str) -> list[Row]:
+    """The day, then its counts."""
+    return tx.all(
+        f"SELECT day, {', '.join(_COUNTS)} FROM panel_days WHERE panel = ? AND decided > 0 ORDER BY day", panel
+    )

@@ -1,0 +1,105 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from support.panels import respond
+
+from lobes import ConfigError, Panel, Quorum
+from lobes.cli.main import main
+
+PANEL = """
+auto = ["reject"]
+
+[strategy]
+kind = "quorum"
+n = 2
+
+[[reviewers]]
+id = "risk"
+system = "You review risk."
+
+[[reviewers]]
+id = "finance"
+model = "claude/haiku"
+avatar = "F"
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deals.toml").write_text(PANEL)
+    return lambda *args: CliRunner().invoke(main, ["panel", *map(str, args)], catch_exceptions=False)
+
+
+def test_process_queue_resolve_and_trust(claude, run, tmp_path):
+    claude.reply(lambda request: respond("approve" if "Globex" in request.prompt else "reject"), times=4)
+    (tmp_path / "items.csv").write_bytes("ID;Category;Title\r\ni1;deal;Globex\r\ni2 ;;Café\r\n".encode("utf-8-sig"))
+
+    done = run("process", "deals.toml", "items.csv")
+    lines = [line.split("\t")[:3] for line in done.stdout.splitlines()]
+    assert (done.exit_code, lines) == (3, [["i1", "escalated", "-"], ["i2", "resolved", "reject"]])
+    assert "risk: approve (90%) Because." in run("queue", "deals.toml").stdout
+    assert [it["id"] for it in json.loads(run("queue", "deals.toml", "--json").stdout)] == ["i1"]
+
+    assert run("resolve", "deals.toml", "i9", "approve").exit_code == 1
+    assert run("resolve", "deals.toml", "i1", "maybe").exit_code == 2
+    assert run("resolve", "deals.toml", "i1", "approve", "--by", "dana").exit_code == 0
+    assert json.loads(run("trust", "deals.toml", "--json").stdout)["risk"]["categories"]["deal"]["agreed"] == 1
+    assert "risk deal 1 1 0.67" in " ".join(run("trust", "deals.toml").stdout.split())
+
+    again = run("process", "deals.toml", "items.csv", "--json")
+    assert (again.exit_code, [json.loads(it)["position"] for it in again.stdout.splitlines()]) == (
+        0,
+        ["approve", "reject"],
+    )
+    assert len(claude.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"), [("i1,A\n,B\n", "line 3: the item's id is empty"), ("i1,A\ni1,B\n", "line 3: the id 'i1'")]
+)
+def test_a_bad_row_stops_the_run_before_any_request(claude, run, tmp_path, rows, cause):
+    (tmp_path / "items.csv").write_text("id,title\n" + rows)
+    done = run("process", "deals.toml", "items.csv")
+    assert (done.exit_code, claude.requests) == (2, [])
+    assert cause in done.stderr
+
+
+def test_a_panel_loads_from_its_file(run):
+    panel = Panel.load("deals.toml", store=":memory:")
+    assert (panel.name, panel.strategy, panel.auto) == ("deals", Quorum(2), ("reject",))
+    assert [(it.id, it.avatar) for it in panel.reviewers] == [("risk", None), ("finance", "F")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("n = 2", "n = ", "line 6"),
+        ("n = 2", "", "needs n"),
+        ("n = 2", 'n = "2"', "n must be a number"),
+        ('"quorum"', '"majority"', "kind must be"),
+        ('avatar = "F"', 'base_url = "http://127.0.0.1:1"', "reviewer 2: 'base_url' is not a setting"),
+        ('auto = ["reject"]', 'store = "elsewhere.db"', "'store' is not a setting"),
+        ('["reject"]', '["deny"]', "not among the positions"),
+        ('id = "risk"', "", "reviewer 1: it has no id"),
+    ],
+)
+def test_a_fault_in_the_file_is_named(tmp_path, old, new, cause):
+    (tmp_path / "deals.toml").write_text(PANEL.replace(old, new))
+    with pytest.raises(ConfigError, match=f"deals.toml: .*{cause}"):
+        Panel.load(tmp_path / "deals.toml", store=":memory:")
+
+
+def test_backtest_counts_and_draws(run, tmp_path):
+    rows = ["1,a,Yes", "1,b,yes ", "2,a,yes", "2,b,no", "3,a,no", "3,b,no", "4,a,no", "4,b,", "5,a,no"]
+    (tmp_path / "votes.csv").write_text("\n".join(["Item,Voter,Position", *rows]))
+    (tmp_path / "truth.csv").write_text("item,position\n1,yes\n2,no\n3,YES\n4,no\n")
+    done = run("backtest", "votes.csv", "truth.csv", "--json")
+    expected = {"strategy": "Unanimous()", "items": 4, "automatic": 2, "wrong": 1, "workload": 0.5, "error": 0.5}
+    assert json.loads(done.stdout)[-1] == expected
+    assert "1 items have no answer" in done.stderr
+    assert "sent to a person" in run("backtest", "votes.csv", "truth.csv").stdout
+
+    (tmp_path / "truth.csv").write_text("item,position\n1,true\n")
+    assert "no position in common" in run("backtest", "votes.csv", "truth.csv").stderr
