@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         TruncatedError,
     )
     from .panel import Calibrated, Decision, Panel, Quorum, Reviewer, Unanimous, Vote, WeightedVote
+    from .repl import Repl
     from .result import Result
     from .store.report import costs, costs_sync
     from .stream import Stream
@@ -49,6 +50,7 @@ __all__ = [
     "Price",
     "Quorum",
     "RefusedError",
+    "Repl",
     "Result",
     "Reviewer",
     "SessionBusyError",
@@ -72,6 +74,7 @@ _HOMES = {
     "cost": "Cost Price Usage",
     "episode": "Episode",
     "panel": "Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote",
+    "repl": "Repl",
     "result": "Result",
     "store.report": "costs costs_sync",
     "stream": "Stream",

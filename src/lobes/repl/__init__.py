@@ -1,0 +1,5 @@
+"""Claude Code on a folder."""
+
+from .repl import Repl
+
+__all__ = ["Repl"]

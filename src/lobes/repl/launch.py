@@ -1,0 +1,135 @@
+"""What Claude Code may do, as its command line and environment. Nothing reaches it that is not named here."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ConfigError
+from ..jsonio import Json, encode
+from ..wire import Claude
+from .billing import Account
+
+READING = ("Read", "Glob", "Grep")
+WRITING = ("Write", "Edit", "NotebookEdit")
+SHELL = "Bash"
+FINISHING = "StructuredOutput"
+
+_INHERITED = (
+    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"),
+    *("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+)
+_SWITCHED_OFF = (
+    *("NONESSENTIAL_TRAFFIC", "AUTO_MEMORY", "CLAUDE_MDS", "BACKGROUND_TASKS", "FILE_CHECKPOINTING"),
+    "GIT_INSTRUCTIONS",  # `git status` runs the filters that a repository names.
+    "NONSTREAMING_FALLBACK",  # Replies are judged and priced from their stream.
+    *("REFUSAL_FALLBACK", "LEGACY_MODEL_REMAP"),  # The caller chooses the model.
+)
+_RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".envrc")
+"""What other programs run unasked when they next open the folder. Claude Code adds editors' and shells' files."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    binary: Path
+    claude: Claude
+    account: Account
+    cwd: Path | None
+    """`None` for a run with no built-in tools, which needs no folder."""
+    built_in: tuple[str, ...]
+    max_tokens: int
+
+    def __post_init__(self) -> None:
+        if SHELL in self.built_in and sys.platform != "darwin":
+            missing = [name for name in ("bwrap", "socat") if not shutil.which(name, path=self._path())]
+            if missing:
+                raise ConfigError(
+                    f"shell=True needs a sandbox, and {missing[0]} is missing: install bubblewrap and socat"
+                )
+
+    def command(self) -> list[str]:
+        claude = self.claude
+        command = [
+            str(self.binary),
+            *("--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages"),
+            *("--restricted", "--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"),
+            *("--no-session-persistence", "--system-prompt-snapshot=off", "--permission-prompts=none"),
+            f"--tools={','.join(self.built_in)}",
+            f"--permission-mode={'acceptEdits' if WRITING[0] in self.built_in else 'dontAsk'}",
+            f"--model={claude.model.id}",
+        ]
+        is_budget = isinstance(claude.thinking, int)
+        options = {
+            "fallback-model": ",".join(other.model.id for other in claude.fallback),
+            "effort": claude.effort,
+            "max-thinking-tokens" if is_budget else "thinking": claude.thinking,
+            "settings": encode({"sandbox": self._sandbox()}).decode() if SHELL in self.built_in else None,
+        }
+        return command + [f"--{name}={value}" for name, value in options.items() if value]
+
+    def environment(self, scratch: Path) -> dict[str, str]:
+        claude = self.claude
+        settings = {
+            "PATH": self._path(),
+            "HOME": scratch,
+            "TMPDIR": scratch,
+            "CLAUDE_CODE_TMPDIR": scratch,
+            "CLAUDE_CONFIG_DIR": scratch / "config",
+            "GIT_DIR": None if SHELL in self.built_in else os.devnull,
+            "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
+            "CLAUDE_AGENT_SDK_MCP_NO_PREFIX": 1,  # Tools keep their names, so an episode reads alike everywhere.
+            "ENABLE_TOOL_SEARCH": "false",
+            "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": self.max_tokens,
+            "CLAUDE_CODE_MAX_RETRIES": claude.max_retries,
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": round(claude.idle_timeout * 1000),
+            "API_TIMEOUT_MS": claude.timeout and round(claude.timeout * 1000),
+            "ANTHROPIC_BETAS": ",".join(claude.betas) or None,
+            "CLAUDE_CODE_EXTRA_BODY": encode(claude.extra_body).decode() if claude.extra_body else None,
+            "DISABLE_PROMPT_CACHING": None if claude.cache else 1,
+            "ENABLE_PROMPT_CACHING_1H": 1 if claude.cache == "1h" else None,
+        }
+        return (
+            {name: os.environ[name] for name in _INHERITED if name in os.environ}
+            | {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
+            | {name: str(value) for name, value in settings.items() if value is not None}
+            | self.account.environment()
+        )
+
+    def _path(self) -> str:
+        """Without the entries through which the folder could supply a program that runs outside the sandbox."""
+        entries = [entry for entry in os.get_exec_path() if os.path.isabs(entry) and not self._holds(Path(entry))]
+        return os.pathsep.join(entries) or os.defpath
+
+    def _holds(self, path: Path) -> bool:
+        """Whether the way to `path` leads through the folder, and so can be changed from inside it."""
+        cwd = self.cwd
+        return cwd is not None and any(Path(os.path.realpath(it)).is_relative_to(cwd) for it in (path, *path.parents))
+
+    def _sandbox(self) -> Json:
+        from platformdirs import user_data_path
+
+        assert self.cwd
+        named = (os.environ.get(name) for name in ("LOBES_HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR"))
+        private = (Path.home(), user_data_path("lobes", appauthor=False), *filter(None, named))
+        hidden = sorted({Path(folder).expanduser().resolve() for folder in private})
+        return {
+            "enabled": True,
+            "failIfUnavailable": True,
+            "allowUnsandboxedCommands": False,
+            "autoAllowBashIfSandboxed": True,
+            "network": {"allowedDomains": [], "strictAllowlist": True},
+            "filesystem": {
+                "denyRead": [str(folder) for folder in hidden if not folder.is_relative_to(self.cwd)],
+                "allowRead": [str(self.cwd), str(self.binary)],
+                "denyWrite": [str(self.cwd / name) for name in _RUNS_LATER],
+            },
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in self.account.credential]},
+        }
+
+
+def may_write(cwd: Path, path: Path) -> bool:
+    """For a resolved path. Claude Code makes its own check too."""
+    return path.is_relative_to(cwd) and not any(part.lower() in _RUNS_LATER for part in path.relative_to(cwd).parts)

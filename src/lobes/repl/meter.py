@@ -1,0 +1,58 @@
+"""Pricing what one Claude Code process used."""
+
+from dataclasses import replace
+
+from ..cost import Charge, Cost, Usage, totals
+from ..jsonio import Json
+from ..models import find
+from ..models.pricing import Terms, charges_for, unfinished
+from ..wire import Claude
+
+
+class Meter:
+    def __init__(self, claude: Claude) -> None:
+        self._claude = claude
+        self._seen: list[Charge] = []
+        self.unseen_requests = 0
+        """Made for compaction, whose usage shows only in the totals at the end."""
+
+    def reply(self, message: Json, is_whole: bool) -> list[Charge]:
+        charges = self._charge(message.get("model") or self._claude.model.id, message.get("usage"))
+        return charges if is_whole else [unfinished(charge) for charge in charges]
+
+    def remainder(self, by_model: Json) -> list[Charge]:
+        """What Claude Code's running totals hold beyond what is charged already."""
+        charges = []
+        for model, total in by_model.items():
+            seen, _ = totals(charge for charge in self._seen if _same_model(charge.model, model))
+            rest = {
+                name: max(0, total.get(theirs, 0) - ours)
+                for name, theirs, ours in (
+                    ("input_tokens", "inputTokens", seen.input_tokens),
+                    ("output_tokens", "outputTokens", seen.output_tokens),
+                    ("cache_read_input_tokens", "cacheReadInputTokens", seen.cache_read_tokens),
+                    ("cache_creation_input_tokens", "cacheCreationInputTokens", seen.cache_write_tokens),
+                )
+            }
+            if self.unseen_requests and any(rest.values()):
+                hour = total.get("cacheCreationEphemeral1hInputTokens", 0) - seen.cache_write_1h_tokens
+                split = {"cache_creation": {"ephemeral_1h_input_tokens": max(0, hour)}}
+                [charge] = self._charge(model, rest | split)
+                charges.append(replace(charge, usage=replace(charge.usage, requests=self.unseen_requests)))
+        self.unseen_requests = 0
+        return charges
+
+    def unknown(self) -> list[Charge]:
+        """For a process that ended before it gave its totals."""
+        usage, cost = Usage(requests=self.unseen_requests), Cost(complete=False)
+        return [Charge(self._claude.model.id, usage, cost, cost.known)] if self.unseen_requests else []
+
+    def _charge(self, model: str, usage: Json | None) -> list[Charge]:
+        price = next((member.price for member in self._claude.chain if _same_model(member.model.id, model)), None)
+        charges = charges_for(model, usage, Terms(price))
+        self._seen += charges
+        return charges
+
+
+def _same_model(one: str, other: str) -> bool:
+    return (find(one).slug or one) == (find(other).slug or other)

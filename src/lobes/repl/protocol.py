@@ -1,0 +1,93 @@
+"""The messages that Claude Code is sent, and what its failures mean."""
+
+from collections.abc import Iterable
+
+from ..errors import APIError, ConfigError, LobesError
+from ..jsonio import Json
+from ..log import Entry
+from ..tools import Toolbox
+from ..wire.failures import explain_not_found, failure, scrubbed
+from .launch import Launch
+
+_SERVER = "lobes"
+_GATE_SECONDS = 2_000_000  # Python tools and approvals run while it waits, so only the call's own deadline applies.
+_MAX_RESULT_CHARACTERS = 500_000  # The most that it allows. Results are already cut to less.
+_MAX_REASON = 1000
+
+
+def initialize(briefs: str, schema: Json | None, toolbox: Toolbox) -> Json:
+    """Briefs and schema travel here because a command line holds only 128 KB."""
+    gate = {"hookCallbackIds": ["gate"], "onFailure": "block", "timeout": _GATE_SECONDS}
+    given = {"appendSystemPrompt": briefs, "jsonSchema": schema, "sdkMcpServers": [_SERVER] * any(toolbox)}
+    request = {"subtype": "initialize", "hooks": {"PreToolUse": [gate]}} | {k: v for k, v in given.items() if v}
+    return {"type": "control_request", "request_id": "initialize", "request": request}
+
+
+def prompt(content: list[Json]) -> Json:
+    """`client_composed` keeps `@path` and `/command` as text."""
+    return {"type": "user", "message": {"role": "user", "content": content}, "client_composed": True}
+
+
+def response(request: Json, answer: Json) -> Json:
+    body = {"subtype": "success", "request_id": request["request_id"], "response": answer}
+    return {"type": "control_response", "response": body}
+
+
+def decision(verdict: str, reason: str = "") -> Json:
+    output = {"hookEventName": "PreToolUse", "permissionDecision": verdict, "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": output}
+
+
+def serve_tools(message: Json, toolbox: Toolbox, log: list[Entry]) -> Json:
+    """The MCP server behind the caller's tools. A call has run at the gate already, so its result is in the log."""
+    result: Json = {}
+    params = message.get("params") or {}
+    match message.get("method"):
+        case "initialize":
+            server = {"name": _SERVER, "version": "1"}
+            result = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": server}
+        case "tools/list":
+            result = {"tools": [_listed(tool.definition) for tool in toolbox]}
+        case "tools/call":
+            call_id = params["_meta"]["claudecode/toolUseId"]
+            entry = next(it for it in reversed(log) if it.kind == "result" and it.data["id"] == call_id)
+            result = {"content": [_as_mcp(block) for block in entry.content], "isError": "is_error" in entry.data}
+    return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), "result": result}}
+
+
+def failure_of(result: Json, launch: Launch) -> LobesError | None:
+    """A failed run may still have the subtype "success"."""
+    if not result.get("is_error") and result.get("subtype") == "success":
+        return None
+    secrets = launch.account.credential.values()
+    reason = result.get("result") or "; ".join(result.get("errors") or ()) or str(result.get("subtype"))
+    if status := result.get("api_error_status"):
+        error = failure(status, {}, {"message": reason}, secrets)
+        if status == 404:
+            explain_not_found(error, launch.claude.model)
+        return error
+    if "Not logged in" in reason:
+        return ConfigError("Claude Code is not signed in: run `claude auth login`, or give it a setup token")
+    return APIError(shortened(reason, secrets), retryable=result.get("terminal_reason") == "api_error")
+
+
+def shortened(reason: str, secrets: Iterable[str]) -> str:
+    return " ".join(scrubbed(reason, secrets).split())[-_MAX_REASON:]
+
+
+def _listed(definition: Json) -> Json:
+    return {
+        "name": definition["name"],
+        "description": definition.get("description", ""),
+        "inputSchema": definition["input_schema"],
+        "_meta": {"anthropic/maxResultSizeChars": _MAX_RESULT_CHARACTERS},
+    }
+
+
+def _as_mcp(block: Json) -> Json:
+    if block["type"] == "text":
+        return block
+    source = block["source"]
+    if block["type"] == "image":
+        return {"type": "image", "data": source["data"], "mimeType": source["media_type"]}
+    return {"type": "text", "text": "(A PDF, which Claude Code cannot take from a tool.)"}

@@ -1,0 +1,156 @@
+"""`Repl`: asking about a folder, and acting on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
+from ..log import current_setup
+from ..loop import Approver, Check, History, Journal, log_of, opening, setup_for
+from ..result import Result
+from ..schema import Output, T
+from ..stream import Emit, Stream, blocking_stream
+from ..sync import blocking
+from ..tools import Context, Toolbox
+from ..tools.toolbox import ToolSource
+from ..wire import ModelLike, as_claude, as_dollars, require_prices
+from ..wire.claude import seconds, whole_number
+from .answer import Answer
+from .billing import Billing, account_for
+from .launch import READING, SHELL, WRITING, Launch
+from .process import find_binary
+from .run import Run
+
+DEFAULT_MODEL = "claude/code"
+MAX_TURNS = 100
+TIMEOUT_SECONDS = 3600
+
+
+class Repl:
+    """Claude Code on a folder: `ask` reads, `act` writes. Nothing that the folder or the user has configured runs."""
+
+    def __init__(
+        self,
+        model: ModelLike = DEFAULT_MODEL,
+        *,
+        cwd: str | os.PathLike[str] = ".",
+        briefs: Briefs | None = None,
+        tools: Iterable[ToolSource] = (),
+        deps: Any = None,
+        approver: Approver | None = None,
+        shell: bool = False,
+        billing: Billing = "api",
+        setup_token: str | None = None,
+        max_turns: int = MAX_TURNS,
+        budget: Decimal | float | str | None = None,
+        timeout: float | None = TIMEOUT_SECONDS,
+    ) -> None:
+        if billing not in ("api", "subscription"):
+            raise ConfigError(f'billing must be "api" or "subscription", not {billing!r}')
+        if setup_token is not None and billing == "api":
+            raise ConfigError('a setup token pays by subscription: pass billing="subscription" with it')
+        if not isinstance(shell, bool):
+            raise ConfigError(f"shell must be True or False, not {shell!r}")
+        self.claude = as_claude(model)
+        self.cwd = Path(cwd).expanduser().absolute()
+        self.briefs = as_briefs(briefs)
+        self.shell = shell
+        self.billing: Billing = billing
+        self.max_turns = whole_number("max_turns", max_turns)
+        self.budget = None if budget is None else as_dollars(budget)
+        self.timeout = None if timeout is None else seconds("timeout", timeout)
+        self._toolbox = Toolbox(tools)
+        self._context = Context(deps, None, None, "")
+        self._approver = approver
+        self._setup_token = setup_token
+        if budget is not None:
+            require_prices(self.claude)
+
+    async def ask(
+        self,
+        prompt: str,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+    ) -> Result[T]:
+        """Read inside `cwd`, and answer. The model has no way to write: of `tools`, it gets the `read_only` ones."""
+        return await self._call(False, prompt, output, on, attach, briefs, max_tokens, check)
+
+    async def act(
+        self,
+        prompt: str,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+    ) -> Result[T]:
+        """Read and write inside `cwd`, and answer. `result.changed` lists the files."""
+        return await self._call(True, prompt, output, on, attach, briefs, max_tokens, check)
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        act: bool = False,
+        output: Output[T] = str,  # type: ignore[assignment]
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+    ) -> Stream[T]:
+        """`ask`, or with `act=True` `act`, with events on the way: `async with repl.stream(...) as stream`."""
+        return Stream(lambda emit: self._call(act, prompt, output, on, attach, briefs, max_tokens, check, emit))
+
+    ask_sync = blocking(ask)
+    act_sync = blocking(act)
+    stream_sync = blocking_stream(stream)
+
+    async def _call(
+        self,
+        acts: bool,
+        prompt: str,
+        output: Output[T],
+        on: History | None,
+        attach: Attachments | None,
+        briefs: Briefs | None,
+        max_tokens: int | None,
+        check: Check[T] | None,
+        emit: Emit | None = None,
+    ) -> Result[T]:
+        if not self.cwd.is_dir():
+            raise ConfigError(f"cwd must be a folder, and {self.cwd} is not")
+        goal, log, content = Answer(output, check), log_of(on), user_content(prompt, attach)
+        kept = current_setup(log) if briefs is None else None
+        system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
+        built_in = (*READING, *WRITING, *[SHELL] * self.shell) if acts else READING
+        account = account_for(self.claude, self.billing, self._setup_token)
+        launch = Launch(find_binary(), self.claude, account, self.cwd.resolve(), built_in, self.claude.cap(max_tokens))
+        async with self._toolbox.open() as opened:
+            toolbox = self._offered(opened, acts)
+            journal = Journal((*log, *opening(log, setup_for(log, system, toolbox.definitions), content)))
+            limits = self.max_turns, self.budget, self.timeout
+            return await Run(launch, journal, goal, toolbox, self._context, self._approver, *limits, emit).run()
+
+    def _offered(self, toolbox: Toolbox, acts: bool) -> Toolbox:
+        if not acts:
+            toolbox = Toolbox(tool for tool in toolbox if tool.read_only)
+        for tool in toolbox:
+            if tool.may_need_approval and self._approver is None:
+                raise ConfigError(f"tool {tool.name} needs approval, and a Repl cannot wait: pass approver=")
+        return toolbox
+
+    def __repr__(self) -> str:
+        return f"Repl({self.claude.model.id!r}, cwd={str(self.cwd)!r})"

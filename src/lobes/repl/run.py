@@ -1,0 +1,338 @@
+"""One turn on Claude Code. The loop is the binary's; this writes the log, and opens a gate before each tool call.
+
+The gate stays shut until the reply is whole and within the limits, so nothing acts on a cut reply or after a cancel.
+"""
+
+import asyncio
+import os
+import time
+import uuid
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import dropwhile, takewhile
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ..blocks import THINKING, text_block, text_of
+from ..cost import dollars, totals
+from ..episode import answer_text
+from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
+from ..events import Event, Partial, Reset, ToolCall, ToolResult
+from ..jsonio import Json, clean, encode
+from ..log import Entry, calls_in, current_setup, final_reply, last, open_calls
+from ..loop import Approver, Journal
+from ..loop.calls import Calls, result_entry
+from ..loop.opening import note
+from ..result import Result
+from ..schema import Invalid
+from ..stream import Emit
+from ..tools import Context, Outcome, Toolbox
+from ..wire import judge
+from ..wire.failures import failure, wait_before_retry
+from . import history, protocol
+from .answer import Answer
+from .changes import Changes
+from .launch import FINISHING, READING, SHELL, WRITING, Launch, may_write
+from .listener import Listener
+from .meter import Meter
+from .process import Process, supervised
+
+T = TypeVar("T")
+
+
+class _Broken(Exception):
+    """A reply broke off. Claude Code would carry on from the fragment, so it is started again from the log."""
+
+
+@dataclass(repr=False, eq=False)
+class Run(Generic[T]):
+    launch: Launch
+    journal: Journal
+    goal: Answer[T]
+    toolbox: Toolbox
+    context: Context[Any]
+    approver: Approver | None
+    max_turns: int
+    budget: Decimal | None
+    timeout: float | None
+    emit: Emit | None
+    notices: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._calls = Calls(self.journal, self.toolbox, self.context, self.approver, self.emit)
+        self._changes = Changes(self.launch.cwd or Path())
+        self._session_id = str(uuid.uuid4())
+        self._model = self.launch.claude.model.id
+        self._replies = self._reasks = self._breaks = 0
+        self._outputs: list[T] = []
+        self._complaint = ""
+
+    async def run(self) -> Result[T]:
+        started = time.perf_counter()
+        self._check_start()
+        try:
+            await self._within_deadline()
+        except LobesError as error:
+            error.usage, error.cost = totals(self.journal.charges)
+            error.session = self.context.session
+            if changed := await asyncio.to_thread(self._changes.found):
+                error.add_note(f"changed before the error: {', '.join(changed)}")
+            raise
+        changed = await asyncio.to_thread(self._changes.found)
+        series, (usage, cost) = history.series_of(self.journal.log, self._session_id), totals(self.journal.charges)
+        told = time.perf_counter() - started, tuple(dict.fromkeys(self.notices)), self.context.session
+        return Result(self._outputs[0], series[-1], usage, cost, self._model, *told, series, changed)
+
+    def _check_start(self) -> None:
+        for definition in self.toolbox.definitions:
+            name = definition.get("name", "")
+            if self.toolbox.get(name) is None:
+                raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
+            if name in (*READING, *WRITING, SHELL, FINISHING):
+                raise ConfigError(f"Claude Code has its own tool named {name}: give yours another name=")
+        if self.launch.account.billing == "subscription":
+            self.notices.append("billed to the subscription: the cost is what the API would have charged")
+        replies = (entry for entry in self.journal.log if entry.kind == "reply")
+        if any(block["type"] in THINKING for reply in replies for block in reply.content):
+            self.notices.append("earlier thinking is left out, since Claude Code words its prompt anew for each call")
+
+    async def _within_deadline(self) -> None:
+        try:
+            async with asyncio.timeout(self.timeout) as deadline:
+                while not self._outputs:
+                    await self._attempt()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise LimitError(f"no answer within timeout={self.timeout:g} seconds", limit="timeout") from None
+
+    async def _attempt(self) -> None:
+        self._check_limits()
+        self._meter = Meter(self.launch.claude)
+        self._listener: Listener | None = None
+        self._held: list[Json] = []
+        self._places: dict[str, int] = {}
+        self._keep: int | None = None
+        try:
+            async with supervised() as self._process:
+                await self._start(self._process)
+                while not await self._take(await self._process.receive()):
+                    pass
+            return
+        except _Broken as broken:
+            self._breaks += 1
+            if self._breaks > self.launch.claude.max_retries:
+                raise APIError(str(broken), retryable=True) from None
+            self._emit(Reset(str(broken)))
+        finally:
+            cut = self._meter.reply(self._listener.message, is_whole=False) if self._listener else []
+            if charges := [*cut, *self._meter.unknown()]:
+                await self.journal.append(charges=charges)
+        await asyncio.sleep(wait_before_retry(self._breaks, {}))
+
+    async def _start(self, process: Process) -> None:
+        launch, log = self.launch, self.journal.log
+        past, content = history.split(log)
+        session = [f"--session-id={self._session_id}"]
+        if past:
+            (process.scratch / "past.jsonl").write_bytes(history.session_file(past, self._session_id))
+            session = [f"--resume={process.scratch / 'past.jsonl'}", "--await-initialize"]
+        command = [*launch.command(), *session, f"--max-turns={self.max_turns - self._replies}"]
+        await process.start(command, launch.environment(process.scratch), launch.cwd or process.scratch)
+        setup = current_setup(log)
+        process.send(protocol.initialize(setup.data["system"] if setup else "", self.goal.schema, self.toolbox))
+        self._first_prompt = protocol.prompt(content)
+
+    async def _take(self, message: Json | None) -> bool:
+        """Whether the turn is over. Messages of other kinds than these only inform."""
+        if message is None:
+            raise self._ended()
+        match message.get("type"):
+            case "stream_event":
+                await self._hear(message["event"])
+            case "assistant":
+                self._places[message.get("uuid", "")] = len(self.journal.log)
+            case "control_request" | "user" if self._listener:
+                self._held.append(message)
+            case "control_request":
+                self._process.send(protocol.response(message, await self._answer(message["request"])))
+            case "control_response":
+                self._begin(message["response"])
+            case "user":
+                await self._record(message["message"]["content"])
+            case "system":
+                self._observe(message)
+            case "result":
+                return await self._conclude(message)
+        return False
+
+    def _ended(self) -> LobesError:
+        reason = protocol.shortened(self._process.last_words(), self.launch.account.credential.values())
+        message = f"Claude Code ended without an answer: {reason or 'it gave no reason'}"
+        return APIError(message) if self._places else ConfigError(message)
+
+    def _begin(self, greeting: Json) -> None:
+        if not (greeting.get("response") or {}).get("hook_on_failure_supported"):
+            raise ConfigError(f"Claude Code would not start safely: {greeting.get('error', 'it has no gate')}")
+        self._process.send(self._first_prompt)
+
+    def _observe(self, message: Json) -> None:
+        subtype = message.get("subtype")
+        if subtype == "init":
+            (self._process.scratch / "past.jsonl").unlink(missing_ok=True)
+            allowed = {*self.launch.built_in, FINISHING, *(tool.wire_name for tool in self.toolbox)}
+            if extra := sorted(set(message["tools"]) - allowed):
+                raise ConfigError(f"Claude Code has tools that it was not given: {', '.join(extra)}")
+        elif subtype == "api_retry" and message.get("error_status") == 401 and self.launch.account.credential:
+            raise failure(401, {}, {"type": "authentication_error", "message": "the key or token was refused"})
+        elif subtype == "status" and message.get("status") == "compacting":
+            self._meter.unseen_requests = self._meter.unseen_requests or 1
+        elif subtype == "compact_boundary":
+            log, kept = self.journal.log, message["compact_metadata"].get("preserved_segment")
+            self._keep = self._places.get(kept["head_uuid"], max(0, last(log, "reply"))) if kept else len(log)
+
+    async def _hear(self, event: Json) -> None:
+        if event["type"] == "message_start" and not self._listener:
+            self._listener = Listener(self.emit, self.goal.partial)
+        if (listener := self._listener) is None:
+            return
+        try:
+            listener.hear(event)
+            if event["type"] != "message_stop":
+                return
+            message = listener.finish()
+        except APIError as error:
+            raise _Broken(str(error)) from None
+        self._listener = None
+        await self._accept(message, listener.counted)
+        held, self._held = self._held, []
+        for waiting in held:
+            await self._take(waiting)
+
+    async def _accept(self, message: Json, counted: bool) -> None:
+        self._replies += 1
+        await self.journal.append(charges=self._meter.reply(message, counted))
+        if judge(message, self.launch.max_tokens) in ("void", "paused"):
+            raise _Broken(f"the reply was unusable (stop reason {message['stop_reason']})")
+        self._breaks, self._model = 0, message.get("model") or self._model
+        if any(self._model == other.model.id for other in self.launch.claude.fallback):
+            self.notices.append(f"the fallback {self._model} answered")
+        reply = Entry("reply", message=message)
+        await self.journal.append(reply)
+        calls = calls_in(reply)
+        if finishing := [call for call in calls if call["name"] == self.goal.tool]:
+            await self._finish(finishing[0], alone=len(calls) == 1)
+        if (calls or self.goal.tool) and not self._outputs:
+            self._check_limits()
+        for call in calls:
+            if call not in finishing and not self.toolbox.get(call["name"]):
+                self._emit(ToolCall(call["id"], call["name"], clean(call["input"])))
+
+    async def _finish(self, call: Json, alone: bool) -> None:
+        text = encode(call["input"]).decode()
+        try:
+            if not alone:
+                raise Invalid([f"call {FINISHING} once and by itself, after you have read all other results"])
+            self._outputs.append(await self.goal.take(call["input"]))
+        except Invalid as invalid:
+            self._complaint = self._complain(invalid, text)
+            return
+        assert self.goal.partial
+        data = self.goal.partial(text)
+        self._emit(Partial(data))
+        # The answer is repeated as text, which is where an exchange and other suppliers look for it.
+        said = {"role": "assistant", "content": [text_block(encode(data).decode())], "stop_reason": "end_turn"}
+        named = {key: self.journal.log[-1].data["message"].get(key) for key in ("id", "model")}
+        accepted = result_entry(call["id"], Outcome([text_block("Accepted.")]))
+        await self.journal.append(accepted, Entry("reply", message=said | named))
+
+    async def _answer(self, request: Json) -> Json:
+        if request["subtype"] == "mcp_message":
+            return protocol.serve_tools(request["message"], self.toolbox, self.journal.log)
+        if request["subtype"] != "hook_callback":
+            return {"behavior": "deny", "message": "Nobody is there to ask."}
+        if self._outputs:
+            return protocol.decision("deny") | {"continue": False}
+        return await self._gate(request["tool_use_id"], request["input"]["tool_name"], request["input"]["tool_input"])
+
+    async def _gate(self, call_id: str, name: str, args: Json) -> Json:
+        """An empty answer leaves the call to Claude Code's own permission rules."""
+        if name == FINISHING:
+            return protocol.decision("deny", self._complaint)
+        if self.toolbox.get(name):
+            from_here = dropwhile(lambda call: call["id"] != call_id, open_calls(self.journal.log))
+            await self._calls.settle(list(takewhile(lambda call: self.toolbox.get(call["name"]), from_here)))
+            return protocol.decision("allow")
+        if (cwd := self.launch.cwd) is None or name not in self.launch.built_in:
+            return protocol.decision("deny", f"There is no tool named {name!r}.")
+        if name == SHELL:
+            await asyncio.to_thread(self._changes.before_command, self._process.scratch)
+        elif name in WRITING:
+            named = args.get("file_path") or args.get("notebook_path") or ""
+            if "\0" in named or not may_write(cwd, path := Path(os.path.realpath(cwd / named))):
+                return protocol.decision("deny", "That is outside the folder, or a file that other programs would run.")
+            await asyncio.to_thread(self._changes.before_edit, path)
+        return {}
+
+    async def _record(self, content: list[Json] | str) -> None:
+        """What Claude Code tells the model in the user's role: results, a summary or a nudge."""
+        if self._outputs:
+            return
+        blocks = [text_block(content)] if isinstance(content, str) else content
+        if self._keep is not None:
+            keep, self._keep = self._keep, None
+            self.notices.append("the context window filled up, and Claude Code summarised it")
+            return await self.journal.append(Entry("compaction", keep=keep, summary=text_of(blocks)))
+        names = {call["id"]: call["name"] for call in open_calls(self.journal.log)}
+        for block in blocks:
+            if name := names.get(call_id := block.get("tool_use_id", "")):
+                given = block.get("content") or []
+                outcome = Outcome([text_block(given)] if isinstance(given, str) else given, bool(block.get("is_error")))
+                await self.journal.append(result_entry(call_id, outcome))
+                if name != FINISHING:
+                    self._emit(ToolResult(call_id, name, text_of(outcome.content, "\n"), outcome.is_error))
+        if said := [block for block in blocks if block["type"] != "tool_result"]:
+            await self.journal.append(Entry("note", content=said))
+
+    async def _conclude(self, result: Json) -> bool:
+        if self._listener:
+            raise _Broken("the stream ended before the reply was whole")
+        if charges := self._meter.remainder(result.get("modelUsage") or {}):
+            await self.journal.append(charges=charges)
+        if self._outputs:
+            return True
+        if error := protocol.failure_of(result, self.launch):
+            self._check_limits()
+            raise error
+        reply = final_reply(self.journal.log)
+        text = answer_text(reply.content) if reply else ""
+        if self.goal.tool:
+            reason = f"the model did not call {FINISHING}"
+            raise InvalidOutputError(f"no valid answer: {reason}", text=text, errors=[reason])
+        try:
+            self._outputs.append(await self.goal.read(text, native=False))
+        except Invalid as invalid:
+            await self.journal.append(complaint := note(self._complain(invalid, text)))
+            self._check_limits()
+            self._process.send(protocol.prompt(complaint.content))
+        return bool(self._outputs)
+
+    def _complain(self, invalid: Invalid, text: str) -> str:
+        self._reasks += 1
+        problems = "; ".join(invalid.errors)
+        if self._reasks > self.goal.reasks:
+            message = f"no valid answer in {self._reasks} tries: {problems}"
+            raise InvalidOutputError(message, text=text, errors=invalid.errors) from None
+        self._emit(Reset(f"the answer was not valid: {problems}"))
+        return self.goal.complaint(invalid.errors, text)
+
+    def _check_limits(self) -> None:
+        """Before anything that leads to another request."""
+        if self._replies >= self.max_turns:
+            raise LimitError(f"no answer after max_turns={self.max_turns} replies", limit="max_turns")
+        if self.budget is not None and totals(self.journal.charges)[1].known >= self.budget:
+            raise LimitError(f"no answer within the budget of {dollars(self.budget)}", limit="budget")
+
+    def _emit(self, event: Event) -> None:
+        if self.emit:
+            self.emit(event)
