@@ -21,8 +21,16 @@ STEPS = ("atom", "panel")
 
 @click.command()
 @click.option("--live", is_flag=True, help="Run on the real API, with your key, for a few cents.")
-def demo(live: bool) -> None:
+@click.option("--serve", is_flag=True, help="Serve the console on a simulated example.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="For --serve. Default: any.")
+def demo(live: bool, serve: bool, port: int) -> None:
     """Take a short tour. Without --live it runs on the simulator, and needs no key."""
+    if serve:
+        if live:
+            raise click.UsageError("--serve runs only on the simulator: use `lobes serve` for the real API")
+        from .tour.console import serve_example
+
+        return serve_example(port)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lobes-demo-")))
         if live:

@@ -10,9 +10,18 @@ import click
 # Each is the function of that name in the module of that name, or in the module given.
 COMMANDS: dict[str, tuple[str, str]] = {
     "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
+    "run": ("run", "Send an agent a message, and run its tools until it answers."),
+    "chat": ("chat", "Talk with an agent."),
+    "approve": ("approve", "Approve the calls that a session waits on."),
+    "deny": ("approve", "Deny the calls that a session waits on."),
+    "sessions": ("sessions", "List, read, export and erase sessions."),
+    "memory": ("memory", "List, add and delete what an agent remembers."),
     "panel": ("panel", "Have reviewers vote on items, and rule on the doubtful ones."),
+    "serve": ("serve", "Serve agents and panels over HTTP, with a console for people."),
     "costs": ("costs", "Show what was spent, and what caching and batches saved."),
     "store": ("store", "Copy a store, as a backup or to PostgreSQL."),
+    "setup": ("setup", "Store a key and your defaults."),
+    "doctor": ("doctor", "Show each setting and where it came from."),
     "models": ("models", "List the models, their slugs and their prices."),
     "demo": ("demo", "Take a short tour on the simulator."),
     "simulate": ("simulate", "Serve a simulated Claude API on loopback."),

@@ -1,0 +1,106 @@
+"""`lobes serve`."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+
+from .. import extras
+from ..agent import DEFAULT_AGENT_MODEL
+from ..errors import ConfigError
+from ..store import Store
+from ..workers.roster import Roster
+from .common import remark, say, store_option
+from .settings import claude_for, home, store_for
+
+PORT = 8420
+MAX_RUNNING = 1000
+DRAIN_SECONDS = 25
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--port", type=click.IntRange(0, 65535), default=PORT, metavar="N", help=f"Default: {PORT}. 0: any.")
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
+@click.option("--expose", is_flag=True, help="Allow a --host that other machines can reach. Needs --allow-host.")
+@click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that clients use. Repeatable.")
+@click.option(
+    "--max-running",
+    type=click.IntRange(min=1),
+    default=MAX_RUNNING,
+    metavar="N",
+    help=f"Turns and items at a time. Default: {MAX_RUNNING}.",
+)
+@click.option(
+    "--drain",
+    type=click.IntRange(min=0),
+    default=DRAIN_SECONDS,
+    metavar="SECONDS",
+    help=f"How long work may go on after SIGTERM. Default: {DRAIN_SECONDS}.",
+)
+@store_option
+def serve(
+    folder: Path,
+    port: int,
+    host: str,
+    expose: bool,
+    hosts: Sequence[str],
+    max_running: int,
+    drain: int,
+    store: str | None,
+) -> None:
+    """Serve the agents (.md) and panels (.toml) in DIR over HTTP, with a console for people.
+
+    Requests need the token in LOBES_TOKEN or, without that, the one that is made and kept under LOBES_HOME.
+    """
+    if expose and not hosts:
+        raise ConfigError("--expose needs --allow-host, with each name that clients will use")
+    for name in hosts:
+        if not name or set(name) & set("*/ ,"):
+            raise ConfigError(f"--allow-host takes one name, such as lobes.example.com, not {name!r}")
+    with listener_on(host, port, expose) as listener:
+        for_panels = claude_for()
+        for_panels.route.transport()  # A missing or unusable credential is reported now, not to the first client.
+        roster = Roster.load(folder, Store(store_for(store)), claude_for(default=DEFAULT_AGENT_MODEL), for_panels)
+        for path in roster.skipped:
+            remark(f"note: {path.name} is not served: an agent has front matter, and a panel has reviewers")
+        run(roster, listener, hosts, max_running, drain)
+
+
+def listener_on(host: str, port: int, exposed: bool = False) -> socket.socket:
+    extras.require("serve", "fastapi", "uvicorn")
+    from ..server.hosting import listen
+
+    return listen(host, port, exposed)
+
+
+def run(
+    roster: Roster,
+    listener: socket.socket,
+    hosts: Sequence[str] = (),
+    max_running: int = MAX_RUNNING,
+    drain: int = DRAIN_SECONDS,
+) -> None:
+    """The address goes to stdout once requests are taken. The token is shown only on a terminal."""
+    from ..server.hosting import host, token_from
+    from ..server.runner import LocalRunner
+
+    token, source = token_from(home() / "token")
+    address, port = listener.getsockname()[:2]
+    name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address, f"[{address}]" if ":" in address else address)
+    url = f"http://{name}:{port}"
+
+    def ready() -> None:
+        for kind, names in (("Agents", roster.agents), ("Panels", roster.panels)):
+            if names:
+                remark(f"{kind}: {', '.join(names)}")
+        remark(f"The token is in {source}.")
+        if sys.stderr.isatty():
+            remark(f"Console: {url}/#token={quote(token, safe='')}")
+        say(url)
+
+    asyncio.run(host(roster, LocalRunner(roster, max_running), listener, token, [name, *hosts], drain, ready))

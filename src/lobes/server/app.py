@@ -1,0 +1,107 @@
+"""The application: the routes, the console's files and the guard around them."""
+
+import asyncio
+from collections.abc import Iterable
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..errors import LobesError
+from ..jsonio import Json
+from ..store.report import costs
+from ..workers.roster import Roster
+from . import models
+from .agents import agent_routes, in_all_scopes
+from .guard import DATA, HEALTH, Guard
+from .panels import panel_routes, queue_of
+from .problems import Problem, problem_of
+from .routing import MAX_PAGE, PAGE, Cursor, Limit, counted_page
+from .runner import Runner
+
+CONSOLE = Path(__file__).with_name("console")
+HEALTH_SECONDS = 3
+
+Group = Literal["day", "model", "agent", "scope", "panel", "job"]
+
+
+def application(roster: Roster, runner: Runner, token: str, hosts: Iterable[str] = ()) -> ASGIApp:
+    app = FastAPI(
+        title="lobes",
+        version=version("lobes"),
+        docs_url=None,  # Both pages load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": models.Failure, "description": "An error."}},
+        exception_handlers=dict.fromkeys((Problem, LobesError, HTTPException, RequestValidationError), _refuse),
+        telemetry={"logs": False, "operation_spans": False},  # Those logs would hold what requests say.
+    )
+    api = APIRouter(prefix=DATA)
+    agent_routes(api, roster, runner)
+    panel_routes(api, roster, runner)
+
+    @api.get("/inbox", response_model=models.Inbox)
+    async def get_inbox(limit: Limit = PAGE) -> Json:
+        """All that waits for a person."""
+        approvals = await in_all_scopes(roster.agents.values(), "waiting", limit, None)
+        return {"approvals": approvals, "queues": [await queue_of(it, limit, None) for it in roster.panels.values()]}
+
+    @api.get("/costs", response_model=models.Costs)
+    async def get_costs(
+        by: Annotated[tuple[Group, ...], Query()] = ("day",),
+        since: date | None = None,
+        until: date | None = None,
+        limit: Limit = MAX_PAGE,
+        cursor: Cursor = None,
+    ) -> Json:
+        """What the whole store has spent, and what caching and batches saved. Days are in UTC."""
+        report = await costs(roster.store, by=by, since=since, until=until)
+        total, *rows = (it.to_json() | {"key": it.key} for it in (report.total, *report.rows))
+        return counted_page(rows, limit, cursor) | {"total": total}
+
+    app.include_router(api)
+
+    @app.get(HEALTH)
+    async def check_health() -> models.Health:
+        """200 while the store answers. It needs no token."""
+        try:
+            await asyncio.wait_for(roster.store.read(lambda tx: tx.value("SELECT 1")), HEALTH_SECONDS)
+        except TimeoutError:
+            raise Problem(503, "store_error", "the store does not answer") from None
+        return models.Health(status="ok")
+
+    app.exception_handler(Exception)(_leave_to_the_guard)
+    app.router.default = _console
+    _describe_token(app.openapi())
+    return Guard(app, token, hosts)
+
+
+_files = StaticFiles(directory=CONSOLE, html=True, check_dir=False)
+
+
+async def _console(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["path"].startswith(DATA):
+        raise Problem(404, "not_found", "there is no such route; a slash inside an id is written %2F")
+    await _files(scope, receive, send)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return problem_of(error).response()
+
+
+async def _leave_to_the_guard(request: Request, error: Exception) -> Response:
+    raise error
+
+
+def _describe_token(description: Json) -> None:
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in description["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [{"token": []}] if path.startswith(DATA) else []

@@ -1,0 +1,83 @@
+"""The routes of panels."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from ..jsonio import Json
+from ..panel import Decision, Panel, Trust
+from ..workers.roster import Roster
+from . import models
+from .routing import PAGE, Cursor, Limit, counted_page, number_in, page
+from .runner import Runner
+
+PANEL = "/panels/{name:quoted}"
+
+
+def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
+    @api.get("/panels", response_model=models.Page[models.Panel])
+    async def list_panels(limit: Limit = PAGE, cursor: Cursor = None) -> Json:
+        return counted_page([_described(panel) for panel in roster.panels.values()], limit, cursor)
+
+    @api.post(PANEL + "/items", response_model=models.Decision)
+    async def process_item(name: str, item: models.Item) -> Json:
+        """Have the reviewers vote. An item that was sent before gets its stored decision."""
+        panel = roster.panel(name)
+        given = {field: value for field, value in item if field in item.model_fields_set}
+        return _shown(panel, await runner.process(panel, given), await panel.trust())
+
+    @api.get(PANEL + "/items/{id:quoted}", response_model=models.Decision)
+    async def get_item(name: str, id: str) -> Json:
+        panel = roster.panel(name)
+        return _shown(panel, await panel.get(id), await panel.trust())
+
+    @api.post(PANEL + "/items/{id:quoted}/rulings", response_model=models.Decision)
+    async def rule_on_item(name: str, id: str, ruling: models.NewRuling) -> Json:
+        """Record a person's ruling. It overturns whatever stood before."""
+        panel = roster.panel(name)
+        decision = await panel.resolve(id, ruling.position, by=ruling.by, note=ruling.note)
+        return _shown(panel, decision, await panel.trust())
+
+    @api.get(PANEL + "/queue", response_model=models.Queue)
+    async def get_queue(name: str, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
+        """The items that wait for a person, oldest first."""
+        return await queue_of(roster.panel(name), limit, cursor)
+
+    @api.get(PANEL + "/trust", response_model=list[models.Trust])
+    async def get_trust(name: str) -> list[Json]:
+        """How often each reviewer has agreed with people's rulings."""
+        panel = roster.panel(name)
+        records = await panel.trust()
+        return [reviewer | records[reviewer["id"]].to_json() for reviewer in _reviewers(panel)]
+
+    @api.get(PANEL + "/report", response_model=models.Report)
+    async def get_report(name: str) -> Json:
+        """By day and in total: the automatic share, and the error that audits measured."""
+        return (await roster.panel(name).report()).to_json()
+
+
+async def queue_of(panel: Panel, limit: int, cursor: str | None) -> Json:
+    waiting, records = await panel.queue(after=number_in(cursor), limit=limit + 1), await panel.trust()
+    listed = page(waiting, limit, lambda it: _shown(panel, it, records), lambda it: it.number)
+    return listed | {"panel": panel.name, "waiting": (await panel.report()).total.waiting}
+
+
+def _shown(panel: Panel, decision: Decision, records: dict[str, Trust]) -> Json:
+    shown = decision.to_json()
+    for vote in shown["votes"]:
+        vote["record"] = records[vote["reviewer"]].to_json() if vote["reviewer"] in records else None
+    return shown | {"panel": panel.name}
+
+
+def _reviewers(panel: Panel) -> list[dict[str, Any]]:
+    return [{"id": seat.id, "name": seat.name, "avatar": seat.avatar} for seat in panel.reviewers]
+
+
+def _described(panel: Panel) -> Json:
+    return {
+        "name": panel.name,
+        "positions": panel.positions,
+        "strategy": type(panel.strategy).__name__,
+        "max_error": getattr(panel.strategy, "max_error", None),
+        "reviewers": _reviewers(panel),
+    }

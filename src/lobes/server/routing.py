@@ -1,0 +1,51 @@
+"""What the routes share."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote, unquote
+
+from fastapi import Query
+from starlette.convertors import Convertor, register_url_convertor
+
+from ..errors import ConfigError
+from ..jsonio import Json
+
+T = TypeVar("T")
+
+PAGE, MAX_PAGE = 50, 200
+
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+
+
+class _Quoted(Convertor[str]):
+    """`{id:quoted}` is one percent-encoded segment. The guard leaves the path encoded."""
+
+    regex = "[^/]+"
+
+    def convert(self, value: str) -> str:
+        return unquote(value)
+
+    def to_string(self, value: str) -> str:
+        return quote(value, safe="")
+
+
+register_url_convertor("quoted", _Quoted())
+
+
+def page(rows: Sequence[T], limit: int, show: Callable[[T], Json], cursor: Callable[[T], Any]) -> Json:
+    """`rows` has one more than `limit` if another page follows."""
+    following = str(cursor(rows[limit - 1])) if len(rows) > limit else None
+    return {"data": [show(row) for row in rows[:limit]], "next": following}
+
+
+def counted_page(rows: Sequence[Json], limit: int, cursor: str | None) -> Json:
+    start = number_in(cursor)
+    return page(rows[start : start + limit + 1], limit, dict, lambda _: start + limit)
+
+
+def number_in(cursor: str | None) -> int:
+    if cursor is not None and not re.fullmatch("[0-9]{1,18}", cursor):
+        raise ConfigError("the cursor must be the `next` of an earlier page")
+    return int(cursor or 0)
