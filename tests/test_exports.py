@@ -9,6 +9,7 @@ APIError ApprovalRequired ConfigError InvalidOutputError LimitError LobesError N
 SessionBusyError StoreError ToolError TruncatedError
 Atom Claude Cost Episode Price Result Stream Usage events
 Context MCP tool
+Agent
 Repl
 Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote
 costs costs_sync

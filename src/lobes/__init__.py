@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import events
+    from .agent import Agent
     from .atom import Atom
     from .cost import Cost, Price, Usage
     from .episode import Episode
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MCP",
     "APIError",
+    "Agent",
     "ApprovalRequired",
     "Atom",
     "Calibrated",
@@ -70,6 +72,7 @@ __all__ = [
 
 # Each name loads on first use, so that a program pays only for what it calls. The rest are errors.
 _HOMES = {
+    "agent": "Agent",
     "atom": "Atom",
     "cost": "Cost Price Usage",
     "episode": "Episode",

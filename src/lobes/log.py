@@ -23,6 +23,7 @@ An entry may hold further keys, which requests ignore.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 from .jsonio import Json, decode, encode
@@ -122,6 +123,12 @@ def current_setup(log: Sequence[Entry]) -> Entry | None:
     return log[index] if index >= 0 else None
 
 
+def turns_of(log: Sequence[Entry]) -> list[slice]:
+    """Each runs from a message of the caller's up to the next."""
+    starts = [index for index, entry in enumerate(log) if entry.kind == "user"]
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(log)])]
+
+
 def withdrawn(log: Sequence[Entry]) -> set[int]:
     """The indices of the entries that are not sent again: a rejected message and what lobes had added to it."""
     found: set[int] = set()
@@ -168,13 +175,13 @@ def final_reply(log: Sequence[Entry]) -> Entry | None:
 
 
 def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:
-    """For each call of the last reply, its latest entry of each kind. A `waiting` voids the decision before it."""
+    """For each call of the last reply, its latest entry of each kind. A `waiting` voids what came before it."""
     history: dict[str, dict[str, Entry]] = {}
     for entry in log[last(log, "reply") + 1 :]:
         if entry.kind in ("waiting", "decision", "started", "result"):
             steps = history.setdefault(entry.data["id"], {})
             if entry.kind == "waiting":
-                steps.pop("decision", None)
+                steps.clear()
             steps[entry.kind] = entry
     return history
 

@@ -3,7 +3,7 @@
 from .calls import Approver, as_event
 from .goal import Check, Goal, Typed
 from .journal import Journal
-from .opening import History, closing, log_of, opening, setup_for
+from .opening import History, closing, log_of, note, opening, setup_for
 from .turn import Turn
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "as_event",
     "closing",
     "log_of",
+    "note",
     "opening",
     "setup_for",
 ]

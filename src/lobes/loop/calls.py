@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ..blocks import text_of
 from ..errors import ApprovalRequired, ToolError
-from ..events import ToolCall, ToolResult, Waiting
+from ..events import ToolCall, ToolResult
 from ..jsonio import Json, clean
 from ..log import Entry, call_history, calls_in, waiting_calls
 from ..stream import Emit
@@ -117,10 +117,7 @@ class Calls:
             await self._journal.append(*fresh)
         answer = await self._approver(as_event(waiting)) if self._approver else None
         if answer is None:
-            calls = [as_event(entry) for entry in waiting_calls(self._journal.log)]
-            if self._emit:
-                self._emit(Waiting(calls))
-            raise ApprovalRequired(calls)
+            raise ApprovalRequired([as_event(entry) for entry in waiting_calls(self._journal.log)])
         reason = {"reason": clean(answer)} if isinstance(answer, str) else {}
         await self._journal.append(Entry("decision", id=waiting.data["id"], approved=answer is True, **reason))
 

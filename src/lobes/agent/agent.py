@@ -1,0 +1,217 @@
+"""The agent's settings, and the ways to run it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+from ..errors import ConfigError
+from ..events import ToolCall
+from ..files import Attachments, Briefs, as_briefs, read_briefs
+from ..loop import Check, History
+from ..loop.turn import MAX_TURNS
+from ..result import Result
+from ..schema import Output, T
+from ..store import StoreSpec, check_key, need_store, open_store
+from ..stream import Emit, Stream, blocking_stream
+from ..sync import blocking
+from ..tools import Toolbox, ToolSource
+from ..wire import Claude, ModelLike, as_claude, as_dollars, require_prices
+from ..wire.claude import whole_number
+from .decisions import Approvals, Denials, decisions
+from .memory import Memory
+from .prompt import MEMORY_GUIDE, render
+from .records import Records
+from .run import Message, Run
+from .view import Session
+
+DEFAULT_AGENT_MODEL = "claude-opus-5-5"
+DEFAULT_NAME = "agent"
+
+
+class Agent(Records):
+    """A persona with memory and tools, in sessions that survive waits, crashes and deploys.
+
+    Args:
+        model: A session keeps its model until it is run by an agent that names another.
+        name: Keeps its sessions and memory apart from other agents', and tells the model who it is.
+        persona: With `system`, the system prompt: text, or the `Path` of a file or folder.
+        max_turns: Replies in one call of `run` or `resume`.
+        budget: Dollars for one message, however often its turn is resumed.
+        compact_at: The size in tokens at which the history is summarised; by default, most of the model's window.
+        approver: Decides a call on the spot. `True` approves, `False` or a reason denies, `None` leaves it waiting.
+        defaults: The settings for a `model` that is given by name, and the model of new sessions if none is given.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike | None = None,
+        *,
+        name: str = DEFAULT_NAME,
+        persona: Briefs | None = None,
+        system: Briefs | None = None,
+        tools: Iterable[ToolSource] = (),
+        memory: bool = False,
+        store: StoreSpec = None,
+        max_turns: int = MAX_TURNS,
+        max_tokens: int | None = None,
+        budget: Decimal | float | str | None = None,
+        compact_at: int | None = None,
+        approver: Callable[[ToolCall], bool | str | Awaitable[bool | str | None] | None] | None = None,
+        defaults: Claude | None = None,
+    ) -> None:
+        self._chose_model = model is not None
+        if defaults and isinstance(model, str):
+            model = defaults.using(model)
+        self.claude = as_claude((defaults or DEFAULT_AGENT_MODEL) if model is None else model)
+        self.name = check_key(name, "agent's name")
+        self.persona, self.system = as_briefs(persona), as_briefs(system)
+        self.store = open_store(store)
+        self.memory = Memory(self.name, self.store)
+        if not isinstance(memory, bool):
+            raise ConfigError(f"memory is True or False, not {memory!r}")
+        self.remembers = memory
+        if memory:
+            need_store(self.store, "memory")
+        self.tools = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str | dict) else tools
+        self._toolbox = Toolbox(self.tools)
+        if memory:
+            self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
+        self.max_turns = whole_number("max_turns", max_turns)
+        self.max_tokens = None if max_tokens is None else self.claude.cap(max_tokens)
+        self.compact_at = None if compact_at is None else whole_number("compact_at", compact_at)
+        self.budget = None if budget is None else as_dollars(budget)
+        if self.budget is not None:
+            require_prices(self.claude)
+        if not (approver is None or callable(approver)):
+            raise ConfigError(f"approver must be a function of the waiting call, not {type(approver).__name__}")
+        self.approver = approver
+        self.file: Path | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """From Markdown with front matter. `overrides` are arguments of `Agent`, and beat the file's."""
+        from .file import read_agent
+
+        agent = cls(**read_agent(Path(path), overrides))
+        agent.file = Path(path).absolute()
+        return agent
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        scope: str | None = None,
+        deps: Any = None,
+        output: Output[T] = str,  # type: ignore[assignment]
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Result[T]:
+        """Send a message, and run tools until the model answers.
+
+        With no `session` nothing is stored, unless the agent has memory or a call may have to wait: then an id is made
+        up, and is the `session` of the result or the error. `briefs` add to the system prompt for this turn.
+        """
+        message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
+        return await Run(self, session, scope, deps, output, check).send(message)
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        scope: str | None = None,
+        deps: Any = None,
+        output: Output[T] = str,  # type: ignore[assignment]
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Stream[T]:
+        """`run`, with events on the way: `async with agent.stream(...) as stream`."""
+
+        async def work(emit: Emit) -> Result[T]:
+            message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
+            return await Run(self, session, scope, deps, output, check, emit).send(message)
+
+        return Stream(work)
+
+    async def submit(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        scope: str | None = None,
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> Session:
+        """Store a message and run nothing. Any process can then `resume` the session."""
+        message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
+        return await self.session(await Run(self, session, scope, None, str, None).submit(message), scope=scope)
+
+    async def resume(
+        self,
+        session: str,
+        *,
+        scope: str | None = None,
+        deps: Any = None,
+        output: Output[T] = str,  # type: ignore[assignment]
+        check: Check[T] | None = None,
+        approve: Approvals = (),
+        deny: Denials = (),
+        by: str | None = None,
+    ) -> Result[T]:
+        """Record any decisions, and finish the session's last turn. A turn that is done costs no new request."""
+        return await Run(self, session, scope, deps, output, check).resume(decisions(approve, deny, by))
+
+    def resume_stream(
+        self,
+        session: str,
+        *,
+        scope: str | None = None,
+        deps: Any = None,
+        output: Output[T] = str,  # type: ignore[assignment]
+        check: Check[T] | None = None,
+        approve: Approvals = (),
+        deny: Denials = (),
+        by: str | None = None,
+    ) -> Stream[T]:
+        """`resume`, with events on the way."""
+
+        async def work(emit: Emit) -> Result[T]:
+            return await Run(self, session, scope, deps, output, check, emit).resume(decisions(approve, deny, by))
+
+        return Stream(work)
+
+    async def system_prompt(self, *, scope: str | None = None) -> str:
+        """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
+        return render(self._instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
+
+    run_sync = blocking(run)
+    stream_sync = blocking_stream(stream)
+    submit_sync = blocking(submit)
+    resume_sync = blocking(resume)
+    resume_stream_sync = blocking_stream(resume_stream)
+    system_prompt_sync = blocking(system_prompt)
+
+    def _instructions(self, briefs: str | None = None) -> str:
+        identity = "" if self.name == DEFAULT_NAME else f"Your name is {self.name}."
+        return read_briefs(
+            [*self.system, identity, *self.persona, MEMORY_GUIDE if self.remembers else "", briefs or ""]
+        )
+
+    def __repr__(self) -> str:
+        return f"Agent({self.claude.model.id!r}, name={self.name!r})"

@@ -1,0 +1,119 @@
+"""Facts that outlive sessions, and the index that finds them by their words."""
+
+import hashlib
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeAlias
+
+from .tx import Row, Tx
+
+Author: TypeAlias = Literal["owner", "model"]
+
+MAX_ID = 2**62
+MAX_QUERY_TERMS = 64
+MAX_MATCHES_PER_TERM = 2_000
+_TERM_CHARS = 40
+_SHORTEST_PREFIX = 4
+
+_SELECT = "SELECT id, body, author, created FROM facts WHERE agent = ? AND scope = ?"
+_IN_SCOPE = "agent = ? AND scope = ?"
+# Scripts that put no spaces between words are indexed by the character.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|ing|es|ed|(?<!s)s|e|y)$")
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    id: int
+    text: str
+    author: Author
+    created: datetime
+
+    def to_json(self) -> dict[str, Any]:
+        return {"id": self.id, "text": self.text, "author": self.author, "created": self.created.isoformat()}
+
+
+def add(tx: Tx, agent: str, scope: str, author: Author, text: str) -> Fact:
+    """A fact that its author has already stored is returned as it is."""
+    tx.lock("memory", agent, scope)
+    twin = tx.value(f"SELECT fact FROM fact_terms WHERE {_IN_SCOPE} AND term = ?", agent, scope, _whole(author, text))
+    if twin and (fact := get(tx, agent, scope, twin)):
+        return fact
+    insert = "INSERT INTO facts (agent, scope, author, created, body) VALUES (?, ?, ?, ?, ?) RETURNING id"
+    fact = _fact((tx.value(insert, agent, scope, author, tx.now, text.encode()), text.encode(), author, tx.now))
+    tx.many("INSERT INTO fact_terms VALUES (?, ?, ?, ?)", _index_rows(agent, scope, fact))
+    return fact
+
+
+def get(tx: Tx, agent: str, scope: str, id: int) -> Fact | None:
+    row = tx.one(f"{_SELECT} AND id = ?", agent, scope, id) if 0 < id < MAX_ID else None
+    return _fact(row) if row else None
+
+
+def newest(tx: Tx, agent: str, scope: str, authors: Iterable[Author], limit: int, before: int = MAX_ID) -> list[Fact]:
+    query = f"{_SELECT} AND author = ? AND id < ? ORDER BY id DESC LIMIT ?"
+    rows = [row for author in authors for row in tx.all(query, agent, scope, author, before, limit)]
+    return [_fact(row) for row in sorted(rows, reverse=True)[:limit]]
+
+
+def search(tx: Tx, agent: str, scope: str, query: str, limit: int) -> list[Fact]:
+    """Best first: a word counts for more the rarer it is, and also matches the words that begin with it."""
+    select = f"SELECT DISTINCT fact FROM fact_terms WHERE {_IN_SCOPE} AND term BETWEEN ? AND ? ORDER BY fact DESC"
+    scores: Counter[Any] = Counter()
+    for term in _terms(query)[:MAX_QUERY_TERMS]:
+        last = term + "\U0010ffff" if len(term) >= _SHORTEST_PREFIX else term
+        matches = tx.all(select + " LIMIT ?", agent, scope, term, last, MAX_MATCHES_PER_TERM)
+        scores.update({id: math.log(1 + MAX_MATCHES_PER_TERM / len(matches)) for (id,) in matches})
+    best = sorted(scores, key=lambda id: (scores[id], id), reverse=True)[:limit]
+    return [fact for id in best if (fact := get(tx, agent, scope, id))]
+
+
+def delete(tx: Tx, agent: str, scope: str, fact: Fact) -> list[str]:
+    """Returns the sessions that saw it."""
+    tx.lock("memory", agent, scope)
+    tx.run("DELETE FROM facts WHERE id = ?", fact.id)
+    tx.many(f"DELETE FROM fact_terms WHERE {_IN_SCOPE} AND term = ? AND fact = ?", _index_rows(agent, scope, fact))
+    seen = tx.all(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND fact = ? RETURNING session", agent, scope, fact.id)
+    return sorted(session for (session,) in seen)
+
+
+def sight(tx: Tx, agent: str, scope: str, session: str, ids: Iterable[int]) -> None:
+    insert = "INSERT INTO fact_sightings VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.many(insert, [(agent, scope, id, session) for id in ids])
+
+
+def forget_session(tx: Tx, agent: str, scope: str, session: str) -> None:
+    tx.run(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND session = ?", agent, scope, session)
+
+
+def erase_scope(tx: Tx, agent: str, scope: str) -> None:
+    tx.lock("memory", agent, scope)
+    for table in ("facts", "fact_terms", "fact_sightings"):
+        tx.run(f"DELETE FROM {table} WHERE {_IN_SCOPE}", agent, scope)
+
+
+def _fact(row: Row) -> Fact:
+    id, body, author, created = row
+    return Fact(id, body.decode(), author, datetime.fromtimestamp(created / 1000, UTC))
+
+
+def _index_rows(agent: str, scope: str, fact: Fact) -> list[Row]:
+    return [(agent, scope, term, fact.id) for term in (_whole(fact.author, fact.text), *_terms(fact.text))]
+
+
+def _whole(author: Author, text: str) -> str:
+    """A term that only the same fact has, and that no query holds."""
+    return "=" + hashlib.sha256(f"{author} {text}".encode()).hexdigest()[:32]
+
+
+def _terms(text: str) -> list[str]:
+    """Words without case, accents or common English endings. These rules are part of the store's format."""
+    folded = unicodedata.normalize("NFKD", text).casefold()
+    bare = "".join(char for char in folded if not unicodedata.category(char).startswith("M"))
+    return list(dict.fromkeys(_ENDING.sub("", word[:_TERM_CHARS]) for word in _WORD.findall(bare)))

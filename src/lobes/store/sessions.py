@@ -1,0 +1,133 @@
+"""Sessions: a row for each, and a row for each entry of its log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import memory, spend
+from .claims import Claim, is_held, revoke
+from .engine import Store
+from .tx import Tx
+
+STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped", "cancelled")
+UNFINISHED = ("queued", "running")
+NEWEST = (2**62, 0)
+
+_SELECT = "SELECT id, scope, name, status, created, updated, about FROM sessions"
+_NAMED = "agent = ? AND scope = ? AND name = ?"
+
+
+class Key(NamedTuple):
+    agent: str
+    scope: str
+    name: str
+
+
+class Head(NamedTuple):
+    id: int
+    scope: str
+    name: str
+    status: str
+    created: int
+    updated: int
+    about: bytes
+
+
+def claim_on(store: Store, key: Key) -> Claim:
+    return Claim(store, "session", *key, what=f"session {key.name!r}")
+
+
+def is_claimed(tx: Tx, key: Key) -> bool:
+    return is_held(tx, "session", *key)
+
+
+def find(tx: Tx, key: Key) -> Head | None:
+    row = tx.one(f"{_SELECT} WHERE {_NAMED}", *key)
+    return Head(*row) if row else None
+
+
+def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
+    """Become the session's one writer, whether or not it exists yet."""
+    tx.lock("session", *key)
+    if by_force:
+        revoke(tx, "session", *key)
+    claim.take(tx)
+    row = tx.locked(f"{_SELECT} WHERE {_NAMED}", *key)
+    return Head(*row) if row else None
+
+
+def entries(tx: Tx, session: int) -> list[bytes]:
+    return [entry for (entry,) in tx.all("SELECT entry FROM entries WHERE session = ? ORDER BY seq", session)]
+
+
+def last_entry(tx: Tx, session: int) -> int:
+    return int(tx.value("SELECT max(seq) FROM entries WHERE session = ?", session) or 0)
+
+
+def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
+    tx.many("INSERT INTO entries VALUES (?, ?, ?)", [(session, seq, it) for seq, it in enumerate(encoded, first)])
+
+
+def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
+    """Create or update the session's row. Returns its id."""
+    upsert = (
+        "INSERT INTO sessions (agent, scope, name, status, created, updated, about) VALUES (?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (agent, scope, name) DO UPDATE "
+        "SET status = excluded.status, updated = excluded.updated, about = excluded.about RETURNING id"
+    )
+    return int(tx.value(upsert, *key, status, tx.now, tx.now, about))
+
+
+def exists(tx: Tx, session: int) -> bool:
+    """If so, it is not erased before this write ends."""
+    return tx.locked("SELECT 1 FROM sessions WHERE id = ?", session) is not None
+
+
+def in_scope(tx: Tx, agent: str, scope: str, before: tuple[int, int], limit: int) -> list[Head]:
+    return _page(tx, agent, "scope", scope, before, limit)
+
+
+def with_status(tx: Tx, agent: str, statuses: Sequence[str], before: tuple[int, int], limit: int) -> list[Head]:
+    """In any scope."""
+    heads = [head for status in statuses for head in _page(tx, agent, "status", status, before, limit)]
+    return sorted(heads, key=lambda head: (head.updated, head.id), reverse=True)[:limit]
+
+
+def unattended(tx: Tx, agent: str, before: tuple[int, int], limit: int) -> list[Head]:
+    """In any scope, those with an unfinished turn and no live writer."""
+    found: list[Head] = []
+    while len(found) < limit and (heads := with_status(tx, agent, UNFINISHED, before, limit)):
+        found += [head for head in heads if not is_claimed(tx, Key(agent, head.scope, head.name))]
+        before = heads[-1].updated, heads[-1].id
+    return found[:limit]
+
+
+def _page(tx: Tx, agent: str, column: str, value: str, before: tuple[int, int], limit: int) -> list[Head]:
+    query = f"{_SELECT} WHERE agent = ? AND {column} = ? AND (updated, id) < (?, ?) ORDER BY updated DESC, id DESC"
+    return [Head(*row) for row in tx.all(query + " LIMIT ?", agent, value, *before, limit)]
+
+
+def agents(tx: Tx) -> list[str]:
+    return sorted(name for (name,) in tx.all("SELECT agent FROM sessions UNION SELECT agent FROM facts"))
+
+
+def erase_session(tx: Tx, key: Key) -> int:
+    tx.lock("session", *key)
+    erased = _erase(tx, _NAMED, *key)
+    spend.forget_session(tx, *key)
+    memory.forget_session(tx, *key)
+    return erased
+
+
+def erase_scope(tx: Tx, agent: str, scope: str) -> int:
+    erased = _erase(tx, "agent = ? AND scope = ?", agent, scope)
+    spend.forget_scope(tx, agent, scope)
+    memory.erase_scope(tx, agent, scope)
+    return erased
+
+
+def _erase(tx: Tx, where: str, *name: str) -> int:
+    revoke(tx, "session", *name)
+    erased = tx.all(f"DELETE FROM sessions WHERE {where} RETURNING id", *name)
+    revoke(tx, "session", *name)  # On PostgreSQL, a writer may have come in between.
+    tx.many("DELETE FROM entries WHERE session = ?", erased)
+    return len(erased)
