@@ -3,13 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..errors import ConfigError
 from ..files import read_text
 from ..jsonio import Json, decode
 from ..models import DEFAULT_MODEL
 from ..wire import Claude
+from ..wire.route import Route
 
 VARIABLES = {
     "api_key": "ANTHROPIC_API_KEY",
@@ -19,7 +20,8 @@ VARIABLES = {
     "max_tokens": "LOBES_MAX_TOKENS",
     "store": "LOBES_STORE",
 }
-_CREDENTIAL_VARIABLES = (
+CREDENTIALS = ("api_key", "auth_token", "setup_token")
+CREDENTIAL_VARIABLES = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_PROFILE",
@@ -31,6 +33,20 @@ _CREDENTIAL_VARIABLES = (
 class Setting:
     value: Any
     source: str
+
+    @property
+    def is_stored(self) -> bool:
+        return self.source == str(config_path())
+
+
+class _SubscriptionRoute(Route):
+    """Fails only once a request is to be made, so that commands which make none still work."""
+
+    def address(self) -> NoReturn:
+        raise ConfigError(
+            "the stored credential is a subscription setup token, which works only inside Claude Code, and this needs "
+            "the API: store an API key with `lobes setup --key`, or set ANTHROPIC_API_KEY"
+        )
 
 
 def home() -> Path:
@@ -59,8 +75,8 @@ def read_config() -> Json:
 def settings(**flags: Any) -> dict[str, Setting]:
     """Each setting that is set, and what set it."""
     config = read_config()
-    if any(os.environ.get(variable) for variable in _CREDENTIAL_VARIABLES):
-        config = config | {"api_key": None, "auth_token": None}  # One credential, of whichever kind, beats another.
+    if any(os.environ.get(variable) for variable in CREDENTIAL_VARIABLES):
+        config = config | dict.fromkeys(CREDENTIALS)  # One credential, of whichever kind, beats another.
     found = {}
     for name, variable in VARIABLES.items():
         for value, source in (
@@ -71,7 +87,15 @@ def settings(**flags: Any) -> dict[str, Setting]:
             if value not in (None, ""):
                 found[name] = Setting(value, source)
                 break
+    if config.get("setup_token") and not found.keys() & CREDENTIALS:
+        found["setup_token"] = Setting(config["setup_token"], str(config_path()))
     return found
+
+
+def setup_token() -> str | None:
+    """The stored subscription token, if it is the credential in force."""
+    found = settings().get("setup_token")
+    return str(found.value).strip() if found else None
 
 
 def claude_for(model: str | None = None, max_tokens: int | None = None, default: str = DEFAULT_MODEL) -> Claude:
@@ -82,12 +106,18 @@ def claude_for(model: str | None = None, max_tokens: int | None = None, default:
         if not cap.strip().isdecimal():
             raise ConfigError(f"{found['max_tokens'].source} must give max_tokens as a whole number, not {cap!r}")
         values["max_tokens"] = int(cap)
-    return Claude(values.pop("model", default), **values)
+    subscribed = values.pop("setup_token", None)
+    claude = Claude(values.pop("model", default), **values)
+    if subscribed:
+        claude.route = _SubscriptionRoute(None, None, claude.route.base_url, None)
+    return claude
 
 
 def store_for(store: str | None = None) -> str:
     """The store that is set, or else one file under `home()`."""
     if found := settings(store=store).get("store"):
-        return str(found.value)
+        spec = str(found.value)
+        # A relative path in the config file must not depend on the working folder.
+        return str(home() / os.path.expanduser(spec)) if found.is_stored and ":" not in spec else spec
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     return str(home() / "lobes.db")

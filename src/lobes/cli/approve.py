@@ -1,0 +1,105 @@
+"""`lobes approve` and `lobes deny`."""
+
+import getpass
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..agent import Agent, Session
+from ..errors import ConfigError
+from . import agents, common
+from .outcome import finish, park, say_waiting
+from .screen import Screen
+
+
+def _deciding(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        agents.on_stored,
+        common.max_tokens_option,
+        common.schema_option,
+        click.option("--record-only", is_flag=True, help="Leave the session for a server or a program to continue."),
+        click.option("--by", metavar="NAME", help="Who decides. Default: your user name."),
+        click.option("--all", "every", is_flag=True, help="Every call that waits now."),
+        click.argument("calls", nargs=-1, metavar="[CALL]..."),
+        click.argument("session"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_deciding
+def approve(**options: Any) -> None:
+    """Approve calls that wait in SESSION, and continue it if its agent's file can be loaded."""
+    _decide(lambda ids: {"approve": ids}, **options)
+
+
+@click.command()
+@_deciding
+@click.option("--reason", metavar="TEXT", help="What the model is told.")
+def deny(reason: str | None, **options: Any) -> None:
+    """Deny calls that wait in SESSION, and continue it if its agent's file can be loaded."""
+    _decide(lambda ids: {"deny": dict.fromkeys(ids, reason)}, **options)
+
+
+def _decide(
+    decision: Callable[[list[str]], dict[str, Any]],
+    session: str,
+    calls: tuple[str, ...],
+    every: bool,
+    by: str | None,
+    record_only: bool,
+    schema: Path | None,
+    max_tokens: int | None,
+    agent: str | None,
+    scope: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    if calls and every:
+        raise click.UsageError("name the calls or give --all, not both")
+    output = common.read_schema(schema)
+    keeper, found = agents.find(session, agent, scope, store)
+    if not calls and not found.pending:
+        raise ConfigError(f"no call waits in session {session!r}, which is {found.status}")
+    if not calls and not every:
+        say_waiting(keeper, session, found.pending)
+        raise ConfigError("name the calls, or give --all")
+    waiting = [call.id for call in found.pending]
+    ids = list(calls) or waiting
+    found = keeper.decide_sync(session, scope=scope, by=by or user_name(), **decision(ids))
+    news = not set(ids).isdisjoint(waiting)
+    common.remark("Recorded." if news else "That was already decided.")
+    # A repeat must not set off a later turn.
+    if news and not record_only and (runner := _runner(keeper, found, store, max_tokens)):
+        screen = Screen(live=not as_json and schema is None)
+        return finish(runner, screen, runner.resume_stream(session, scope=scope, output=output), session)
+    if found.pending:
+        park(keeper, session, found.pending, {})
+    if as_json:
+        common.say_json({"status": found.status, "session": session})
+    if found.status == "queued" and found.file:
+        common.remark(f"To continue: {agents.command_line('run', found.file, session=session, resume=True)}")
+    return None
+
+
+def user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        return None
+
+
+def _runner(keeper: Agent, session: Session, store: str | None, max_tokens: int | None) -> Agent | None:
+    try:
+        if keeper.file:
+            runner = agents.load_to_continue(keeper.file, store, None, max_tokens)
+        else:
+            runner = agents.owner_of(session, store, None, max_tokens)
+        runner.claude.route.transport()
+    except ConfigError as error:
+        common.remark(f"Not continued here: {error}")
+        return None
+    return runner
