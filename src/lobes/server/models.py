@@ -243,6 +243,7 @@ class Tally(BaseModel):
 
 class Day(Tally):
     day: str
+    error_to_date: float | None = Field(description="`error` over this day and all before it.")
 
 
 class Report(BaseModel):

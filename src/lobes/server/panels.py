@@ -1,11 +1,13 @@
 """The routes of panels."""
 
+from itertools import accumulate
 from typing import Any
 
 from fastapi import APIRouter
 
 from ..jsonio import Json
 from ..panel import Decision, Panel, Trust
+from ..panel.figures import Tally
 from ..workers.roster import Roster
 from . import models
 from .routing import PAGE, Cursor, Limit, counted_page, number_in, page
@@ -53,7 +55,11 @@ def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
     @api.get(PANEL + "/report", response_model=models.Report)
     async def get_report(name: str) -> Json:
         """By day and in total: the automatic share, and the error that audits measured."""
-        return (await roster.panel(name).report()).to_json()
+        report = await roster.panel(name).report()
+        shown, sums = report.to_json(), accumulate(report.days.values(), lambda *both: Tally.total(both))
+        for day, so_far in zip(shown["days"], sums, strict=True):
+            day["error_to_date"] = so_far.error
+        return shown
 
 
 async def queue_of(panel: Panel, limit: int, cursor: str | None) -> Json:
