@@ -1,0 +1,45 @@
+// A tool call that waits for approval.
+
+import * as api from "../lib/api.js";
+import { exact, h } from "../lib/dom.js";
+import { ago } from "../lib/format.js";
+import { href } from "../lib/page.js";
+import { args, facts } from "../lib/parts.js";
+
+export function callEntry(session, call) {
+  const { agent, scope, id } = session;
+  const detail = () => [
+    h(
+      "header",
+      h("h2", `${agent} wants to call `, h("code", exact(call.name))),
+      facts(`Session ${id}`, scope && `Scope ${scope}`, ago(session.updated)),
+    ),
+    h("section", h("h3", "Arguments"), h("div.card", args(call.args))),
+    h(
+      "section",
+      h("h3", "How the conversation began"),
+      h("p.prose", { dir: "auto" }, session.title),
+      h("p", h("a", { href: href("sessions", { agent, scope, id }) }, "Read the whole session")),
+    ),
+  ];
+
+  return {
+    key: JSON.stringify(["call", agent, scope, id, call.id]),
+    icon: "tool",
+    title: call.name,
+    at: session.updated,
+    about: [agent, session.title],
+    heading: ["Call to approve", `Agent ${agent}`],
+    detail,
+    choices: ["approve", "deny"],
+    noteLabel: "Reason for a denial, which the model reads",
+    noteFor: "deny",
+    async settled() {
+      const { pending } = await api.session(session);
+      return !pending.some((waiting) => waiting.id === call.id) && "This call no longer waits for a decision.";
+    },
+    send: (choice, reason, by) =>
+      api.decide(session, choice === "approve" ? { approve: [call.id], by } : { deny: { [call.id]: reason || null }, by }),
+    done: (choice) => `${choice === "approve" ? "Approved" : "Denied"} ${call.name} for ${agent}`,
+  };
+}

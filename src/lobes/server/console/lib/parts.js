@@ -1,0 +1,91 @@
+// The small pieces that every view uses.
+
+import { exact, fill, h } from "./dom.js";
+import { icon } from "./icons.js";
+
+const TOAST_MS = 5000;
+let toastTimer;
+
+export const badge = (text, tone = "plain") => h("span.badge", { "data-tone": tone }, text);
+export const kbd = (key) => h("kbd", { "aria-hidden": "true" }, key);
+export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+export const notice = (tone, ...content) => h("div.notice", { "data-tone": tone, role: "status" }, content);
+export const facts = (...all) => h("p.facts", all.filter(Boolean).map((fact) => h("span", fact)));
+
+export function button(label, onclick, kind = "") {
+  return h(`button.button${kind}`, { type: "button", onclick }, label);
+}
+
+/** On a phone, from the detail to its list. */
+export function backButton(list, onclick) {
+  return h("button.button.back", { "aria-label": `Back to ${list}`, onclick }, icon("back"));
+}
+
+export function empty(picture, title, ...help) {
+  return h("div.empty", icon(picture), h("h2", title), help.map((line) => (line instanceof Node ? line : h("p", line))));
+}
+
+export function failure(error, retry) {
+  const state = empty("alert", "This could not be loaded", error.message, button("Try again", retry));
+  state.role = "alert";
+  return state;
+}
+
+/** Fills `element` with what `render` gives, and meanwhile or instead with the loading or error state. */
+export async function load(element, render) {
+  const placeholder = loading();
+  fill(element, placeholder);
+  const content = await render().catch((error) => failure(error, () => load(element, render)));
+  if (placeholder.parentNode === element) fill(element, content); // Otherwise a later load has begun.
+}
+
+/** Draws a list anew without losing the keyboard's place in it. Its controls each have a `data-key`. */
+export function refill(element, ...content) {
+  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  fill(element, content);
+  [...element.querySelectorAll("[data-key]")].find((it) => it.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+export function toast(...content) {
+  const element = fill(document.getElementById("toast"), h("div", content));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => fill(element), TOAST_MS);
+}
+
+/** `options` are pairs of a value and its label. */
+export function select(label, options, chosen, onchange = () => {}) {
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onchange(event.target.value) },
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
+}
+
+export function table(headings, rows) {
+  const head = h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading))));
+  const body = h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell)))));
+  return h("div.table", { tabindex: 0 }, h("table", head, body));
+}
+
+/** An item's fields, for reading. */
+export function fields(data) {
+  return pairs(data, (value) => h("dd", { dir: "auto" }, typeof value === "string" ? value : h("pre", json(value))));
+}
+
+/** A call's arguments, whole. Quotes tell "5" from 5, and show where a text really ends. */
+export function args(data) {
+  if (!Object.keys(data).length) return h("p.muted", "No arguments");
+  return pairs(data, (value) => {
+    if (typeof value !== "string") return h("dd", h("pre", exact(json(value))));
+    const lines = value.split("\n").length;
+    return h("dd", lines > 1 && h("small.muted", `${lines} lines`), h("pre.quoted", exact(value)));
+  });
+}
+
+function pairs(data, show) {
+  return h("dl.pairs", Object.entries(data).map(([name, value]) => h("div", h("dt", exact(name)), show(value))));
+}
+
+function json(value) {
+  return JSON.stringify(value, null, 2);
+}

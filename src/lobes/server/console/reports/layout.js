@@ -1,0 +1,35 @@
+// What the two reports share.
+
+import { h } from "../lib/dom.js";
+import { lastDays } from "../lib/format.js";
+import { href } from "../lib/page.js";
+import { select, table } from "../lib/parts.js";
+
+const PERIODS = ["7", "30", "90", "365"];
+
+/** The days that the address asks for, and the control that changes them. */
+export function period(view, params) {
+  const chosen = PERIODS.includes(params.days) ? params.days : "30";
+  const options = PERIODS.map((days) => [days, `Last ${days} days`]);
+  const control = select("Period", options, chosen, (days) => location.assign(href(view, { ...params, days })));
+  return { days: lastDays(Number(chosen)), control };
+}
+
+export function page(title, controls, content) {
+  return [h("header.bar.wide", h("h1", title), controls), h("div.scroll", { tabindex: 0 }, content)];
+}
+
+/** Each is a label, a figure and a line beneath it. */
+export function stats(...all) {
+  return h("dl.stats.card", all.map(([label, value, line]) => h("div", h("dt", label), h("dd", h("b", value), h("small", line)))));
+}
+
+export function figure({ title, about, control, full }, ...content) {
+  const heading = h("header", h("div", h("h2", title), h("p", about)), control);
+  return h(`section.figure.card${full ? ".full" : ""}`, heading, content);
+}
+
+/** A chart's numbers, for those who cannot see it or want them exact. */
+export function asTable(headings, rows) {
+  return h("details", h("summary", "Show as a table"), table(headings, rows));
+}
