@@ -16,6 +16,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "deny": ("approve", "Deny the calls that a session waits on."),
     "sessions": ("sessions", "List, read, export and erase sessions."),
     "memory": ("memory", "List, add and delete what an agent remembers."),
+    "code": ("code", "Ask Claude Code about a folder, or have it change one."),
     "panel": ("panel", "Have reviewers vote on items, and rule on the doubtful ones."),
     "serve": ("serve", "Serve agents and panels over HTTP, with a console for people."),
     "costs": ("costs", "Show what was spent, and what caching and batches saved."),

@@ -11,7 +11,7 @@ Stamp: TypeAlias = tuple[int, int, int, int, int]
 
 class Changes:
     def __init__(self, cwd: Path) -> None:
-        self._cwd = cwd
+        self.cwd = cwd
         self._digests: dict[Path, bytes | None] = {}
         self._stamps: dict[str, Stamp] | None = None
 
@@ -25,23 +25,23 @@ class Changes:
 
     def found(self) -> tuple[str, ...]:
         """Created, modified and deleted."""
-        changed = {str(path.relative_to(self._cwd)) for path, old in self._digests.items() if _digest(path) != old}
+        changed = {str(path.relative_to(self.cwd)) for path, old in self._digests.items() if _digest(path) != old}
         if self._stamps is not None:
             touched = {name for name, _ in self._stamps.items() ^ self._walk().items()}
-            changed |= {name for name in touched if self._cwd / name not in self._digests or self._has_new_mode(name)}
+            changed |= {name for name in touched if self.cwd / name not in self._digests or self._has_new_mode(name)}
         return tuple(sorted(changed))
 
     def _has_new_mode(self, name: str) -> bool:
         assert self._stamps is not None
         with contextlib.suppress(OSError, KeyError):
-            return self._stamps[name][0] != (self._cwd / name).lstat().st_mode
+            return self._stamps[name][0] != (self.cwd / name).lstat().st_mode
         return False
 
     def _walk(self, scratch: Path | None = None) -> dict[str, Stamp]:
         """Links are not followed. A command cannot set the change time back, so no write goes unseen."""
-        skipped = (str(self._cwd / ".git"), str(scratch))
+        skipped = (str(self.cwd / ".git"), str(scratch))
         stamps: dict[str, Stamp] = {}
-        folders = [(str(self._cwd), "")]
+        folders = [(str(self.cwd), "")]
         while folders:
             folder, prefix = folders.pop()
             try:

@@ -27,7 +27,7 @@ def split(log: Sequence[Entry]) -> tuple[list[Json], list[Json]]:
     said = [block for message in transcript.tail() for block in decode(message)["content"]]
     if results := [block for block in said if block["type"] == "tool_result"]:
         past.append({"role": "user", "content": results})
-    return past, said[len(results) :] or [text_block("Continue.")]
+    return past, said[len(results) :] or [text_block("Carry on from here, and answer my last message.")]
 
 
 def session_file(messages: list[Json], session_id: str) -> bytes:

@@ -27,7 +27,7 @@ _SWITCHED_OFF = (
     "NONSTREAMING_FALLBACK",  # Replies are judged and priced from their stream.
     *("REFUSAL_FALLBACK", "LEGACY_MODEL_REMAP"),  # The caller chooses the model.
 )
-_RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".envrc")
+RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".envrc")
 """What other programs run unasked when they next open the folder. Claude Code adds editors' and shells' files."""
 
 
@@ -124,12 +124,7 @@ class Launch:
             "filesystem": {
                 "denyRead": [str(folder) for folder in hidden if not folder.is_relative_to(self.cwd)],
                 "allowRead": [str(self.cwd), str(self.binary)],
-                "denyWrite": [str(self.cwd / name) for name in _RUNS_LATER],
+                "denyWrite": [str(self.cwd / name) for name in RUNS_LATER],
             },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in self.account.credential]},
         }
-
-
-def may_write(cwd: Path, path: Path) -> bool:
-    """For a resolved path. Claude Code makes its own check too."""
-    return path.is_relative_to(cwd) and not any(part.lower() in _RUNS_LATER for part in path.relative_to(cwd).parts)

@@ -13,6 +13,8 @@ class Meter:
     def __init__(self, claude: Claude) -> None:
         self._claude = claude
         self._seen: list[Charge] = []
+        self.in_flight = False
+        """Whether a request may be under way that nothing has been heard of."""
         self.unseen_requests = 0
         """Made for compaction, whose usage shows only in the totals at the end."""
 
@@ -39,13 +41,14 @@ class Meter:
                 split = {"cache_creation": {"ephemeral_1h_input_tokens": max(0, hour)}}
                 [charge] = self._charge(model, rest | split)
                 charges.append(replace(charge, usage=replace(charge.usage, requests=self.unseen_requests)))
-        self.unseen_requests = 0
+        self.unseen_requests, self.in_flight = 0, False
         return charges
 
     def unknown(self) -> list[Charge]:
         """For a process that ended before it gave its totals."""
         usage, cost = Usage(requests=self.unseen_requests), Cost(complete=False)
-        return [Charge(self._claude.model.id, usage, cost, cost.known)] if self.unseen_requests else []
+        is_unknown = self.unseen_requests or self.in_flight
+        return [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else []
 
     def _charge(self, model: str, usage: Json | None) -> list[Charge]:
         price = next((member.price for member in self._claude.chain if _same_model(member.model.id, model)), None)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
+from ..events import ToolCall
 from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
 from ..log import current_setup
-from ..loop import Approver, Check, History, Journal, log_of, opening, setup_for
+from ..loop import Check, History, Journal, log_of, opening, setup_for
 from ..result import Result
 from ..schema import Output, T
 from ..stream import Emit, Stream, blocking_stream
 from ..sync import blocking
 from ..tools import Context, Toolbox
+from ..tools.calling import call
 from ..tools.toolbox import ToolSource
 from ..wire import ModelLike, as_claude, as_dollars, require_prices
 from ..wire.claude import seconds, whole_number
@@ -42,7 +45,7 @@ class Repl:
         briefs: Briefs | None = None,
         tools: Iterable[ToolSource] = (),
         deps: Any = None,
-        approver: Approver | None = None,
+        approver: Callable[[ToolCall], bool | str | Awaitable[bool | str]] | None = None,
         shell: bool = False,
         billing: Billing = "api",
         setup_token: str | None = None,
@@ -66,7 +69,7 @@ class Repl:
         self.timeout = None if timeout is None else seconds("timeout", timeout)
         self._toolbox = Toolbox(tools)
         self._context = Context(deps, None, None, "")
-        self._approver = approver
+        self._approver = functools.partial(call, approver) if approver else None
         self._setup_token = setup_token
         if budget is not None:
             require_prices(self.claude)

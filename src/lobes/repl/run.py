@@ -4,13 +4,10 @@ The gate stays shut until the reply is whole and within the limits, so nothing a
 """
 
 import asyncio
-import os
 import time
 import uuid
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import dropwhile, takewhile
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ..blocks import THINKING, text_block, text_of
@@ -31,8 +28,8 @@ from ..wire import judge
 from ..wire.failures import failure, wait_before_retry
 from . import history, protocol
 from .answer import Answer
-from .changes import Changes
-from .launch import FINISHING, READING, SHELL, WRITING, Launch, may_write
+from .gate import Gate
+from .launch import FINISHING, Launch
 from .listener import Listener
 from .meter import Meter
 from .process import Process, supervised
@@ -60,7 +57,7 @@ class Run(Generic[T]):
 
     def __post_init__(self) -> None:
         self._calls = Calls(self.journal, self.toolbox, self.context, self.approver, self.emit)
-        self._changes = Changes(self.launch.cwd or Path())
+        self._gate = Gate(self.launch, self.toolbox, self._calls)
         self._session_id = str(uuid.uuid4())
         self._model = self.launch.claude.model.id
         self._replies = self._reasks = self._breaks = 0
@@ -69,27 +66,21 @@ class Run(Generic[T]):
 
     async def run(self) -> Result[T]:
         started = time.perf_counter()
-        self._check_start()
+        self._give_notices()
         try:
             await self._within_deadline()
         except LobesError as error:
             error.usage, error.cost = totals(self.journal.charges)
             error.session = self.context.session
-            if changed := await asyncio.to_thread(self._changes.found):
+            if changed := await self._gate.changed():
                 error.add_note(f"changed before the error: {', '.join(changed)}")
             raise
-        changed = await asyncio.to_thread(self._changes.found)
+        changed = await self._gate.changed()
         series, (usage, cost) = history.series_of(self.journal.log, self._session_id), totals(self.journal.charges)
         told = time.perf_counter() - started, tuple(dict.fromkeys(self.notices)), self.context.session
         return Result(self._outputs[0], series[-1], usage, cost, self._model, *told, series, changed)
 
-    def _check_start(self) -> None:
-        for definition in self.toolbox.definitions:
-            name = definition.get("name", "")
-            if self.toolbox.get(name) is None:
-                raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
-            if name in (*READING, *WRITING, SHELL, FINISHING):
-                raise ConfigError(f"Claude Code has its own tool named {name}: give yours another name=")
+    def _give_notices(self) -> None:
         if self.launch.account.billing == "subscription":
             self.notices.append("billed to the subscription: the cost is what the API would have charged")
         replies = (entry for entry in self.journal.log if entry.kind == "reply")
@@ -99,6 +90,7 @@ class Run(Generic[T]):
     async def _within_deadline(self) -> None:
         try:
             async with asyncio.timeout(self.timeout) as deadline:
+                await self._calls.settle(open_calls(self.journal.log))
                 while not self._outputs:
                     await self._attempt()
         except TimeoutError:
@@ -180,11 +172,13 @@ class Run(Generic[T]):
         subtype = message.get("subtype")
         if subtype == "init":
             (self._process.scratch / "past.jsonl").unlink(missing_ok=True)
-            allowed = {*self.launch.built_in, FINISHING, *(tool.wire_name for tool in self.toolbox)}
-            if extra := sorted(set(message["tools"]) - allowed):
-                raise ConfigError(f"Claude Code has tools that it was not given: {', '.join(extra)}")
-        elif subtype == "api_retry" and message.get("error_status") == 401 and self.launch.account.credential:
-            raise failure(401, {}, {"type": "authentication_error", "message": "the key or token was refused"})
+            self._gate.check_offer(message["tools"])
+        elif subtype == "api_retry":
+            self._meter.in_flight = False
+            if message.get("error_status") == 401 and self.launch.account.credential:  # A sign-in may yet refresh.
+                raise failure(401, {}, {"type": "authentication_error", "message": "the key or token was refused"})
+        elif subtype == "status" and message.get("status") == "requesting":
+            self._meter.in_flight = True
         elif subtype == "status" and message.get("status") == "compacting":
             self._meter.unseen_requests = self._meter.unseen_requests or 1
         elif subtype == "compact_boundary":
@@ -211,6 +205,7 @@ class Run(Generic[T]):
 
     async def _accept(self, message: Json, counted: bool) -> None:
         self._replies += 1
+        self._meter.in_flight = True
         await self.journal.append(charges=self._meter.reply(message, counted))
         if judge(message, self.launch.max_tokens) in ("void", "paused"):
             raise _Broken(f"the reply was unusable (stop reason {message['stop_reason']})")
@@ -220,6 +215,7 @@ class Run(Generic[T]):
         reply = Entry("reply", message=message)
         await self.journal.append(reply)
         calls = calls_in(reply)
+        self._meter.in_flight = not calls  # Only the gate holds Claude Code back from its next request.
         if finishing := [call for call in calls if call["name"] == self.goal.tool]:
             await self._finish(finishing[0], alone=len(calls) == 1)
         if (calls or self.goal.tool) and not self._outputs:
@@ -253,26 +249,10 @@ class Run(Generic[T]):
             return {"behavior": "deny", "message": "Nobody is there to ask."}
         if self._outputs:
             return protocol.decision("deny") | {"continue": False}
-        return await self._gate(request["tool_use_id"], request["input"]["tool_name"], request["input"]["tool_input"])
-
-    async def _gate(self, call_id: str, name: str, args: Json) -> Json:
-        """An empty answer leaves the call to Claude Code's own permission rules."""
+        name, args = request["input"]["tool_name"], request["input"]["tool_input"]
         if name == FINISHING:
             return protocol.decision("deny", self._complaint)
-        if self.toolbox.get(name):
-            from_here = dropwhile(lambda call: call["id"] != call_id, open_calls(self.journal.log))
-            await self._calls.settle(list(takewhile(lambda call: self.toolbox.get(call["name"]), from_here)))
-            return protocol.decision("allow")
-        if (cwd := self.launch.cwd) is None or name not in self.launch.built_in:
-            return protocol.decision("deny", f"There is no tool named {name!r}.")
-        if name == SHELL:
-            await asyncio.to_thread(self._changes.before_command, self._process.scratch)
-        elif name in WRITING:
-            named = args.get("file_path") or args.get("notebook_path") or ""
-            if "\0" in named or not may_write(cwd, path := Path(os.path.realpath(cwd / named))):
-                return protocol.decision("deny", "That is outside the folder, or a file that other programs would run.")
-            await asyncio.to_thread(self._changes.before_edit, path)
-        return {}
+        return await self._gate.decide(request["tool_use_id"], name, args, self.journal.log, self._process.scratch)
 
     async def _record(self, content: list[Json] | str) -> None:
         """What Claude Code tells the model in the user's role: results, a summary or a nudge."""

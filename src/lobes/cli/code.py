@@ -1,0 +1,103 @@
+"""`lobes code ask` and `lobes code act`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import LobesError
+from ..repl.billing import Billing
+from ..repl.repl import DEFAULT_MODEL, MAX_TURNS, TIMEOUT_SECONDS, Repl
+from . import common
+from .screen import Screen
+from .settings import claude_for, read_config, setup_token
+
+_OPTIONS = (
+    click.argument("prompt", required=False),
+    click.option(
+        "--cwd",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        default=".",
+        help="The folder to work in; by default, this one.",
+    ),
+    common.model_option,
+    common.schema_option,
+    common.brief_option,
+    common.attach_option,
+    common.episode_option,
+    common.max_tokens_option,
+    click.option("--max-turns", type=click.IntRange(min=1), default=MAX_TURNS, metavar="N", help="Cap on replies."),
+    click.option("--budget", metavar="DOLLARS", help="Stop once this much is spent."),
+    click.option("--timeout", type=float, default=TIMEOUT_SECONDS, metavar="SECONDS", help="Stop after this long."),
+    click.option(
+        "--billing",
+        type=click.Choice(["api", "subscription"]),
+        help="Who pays; by default the API, unless `lobes setup` holds a setup token.",
+    ),
+    common.json_option,
+)
+
+
+def _options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.group()
+def code() -> None:
+    """Put Claude Code to work on a folder. Nothing that the folder has configured runs."""
+
+
+@code.command()
+@_options
+def ask(**options: Any) -> None:
+    """Ask about a folder, with no way to write. Piped input goes before PROMPT."""
+    _work(acts=False, **options)
+
+
+@code.command()
+@_options
+@click.option("--shell", is_flag=True, help="Allow commands, in a sandbox with no network.")
+def act(**options: Any) -> None:
+    """Change files inside a folder, and list them. Piped input goes before PROMPT."""
+    _work(acts=True, **options)
+
+
+def _work(
+    acts: bool,
+    prompt: str | None,
+    model: str | None,
+    schema: Path | None,
+    briefs: tuple[str, ...],
+    attach: tuple[Path, ...],
+    episode: Path | None,
+    max_tokens: int | None,
+    billing: Billing | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    billing = billing or ("subscription" if setup_token() else "api")
+    token = read_config().get("setup_token") if billing == "subscription" else None
+    repl = Repl(claude_for(model, max_tokens, DEFAULT_MODEL), billing=billing, setup_token=token, **settings)
+    output: Any = common.read_schema(schema)
+    on, told = common.read_episode(episode), common.read_briefs_option(briefs)
+    text = common.read_prompt(prompt)
+    if not text and not attach:
+        raise click.UsageError("give a prompt, or pipe one in")
+    screen = Screen(live=not as_json and schema is None)
+    try:
+        result = screen.follow(repl.stream(text, act=acts, output=output, on=on, briefs=told, attach=attach))
+    except LobesError as error:
+        for note in getattr(error, "__notes__", ()):
+            common.remark(note)
+        raise
+    try:
+        if episode:
+            common.write_private(episode, result.episode.dumps())
+    finally:
+        common.say_result(result, as_json, typed=schema is not None, shown=screen.shown)
+        if acts and not as_json:
+            names = (name if name.isprintable() else ascii(name) for name in result.changed)
+            common.remark("\n".join(f"changed: {name}" for name in names) or "no file changed")

@@ -1,0 +1,65 @@
+"""What happens before a tool call: a Python tool runs, and a write is checked and noted."""
+
+import asyncio
+import os
+from itertools import dropwhile, takewhile
+from pathlib import Path
+
+from ..errors import ConfigError
+from ..jsonio import Json
+from ..log import Entry, open_calls
+from ..loop.calls import Calls
+from ..tools import Toolbox
+from .changes import Changes
+from .launch import FINISHING, READING, RUNS_LATER, SHELL, WRITING, Launch
+from .protocol import decision
+
+
+class Gate:
+    def __init__(self, launch: Launch, toolbox: Toolbox, calls: Calls) -> None:
+        for definition in toolbox.definitions:
+            name = definition.get("name", "")
+            if toolbox.get(name) is None:
+                raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
+            if name in (*READING, *WRITING, SHELL, FINISHING):
+                raise ConfigError(f"Claude Code has its own tool named {name}: give yours another name=")
+        self._launch = launch
+        self._toolbox = toolbox
+        self._calls = calls
+        self._changes = Changes(launch.cwd) if launch.cwd and WRITING[0] in launch.built_in else None
+
+    def check_offer(self, names: list[str]) -> None:
+        """Of the tools that Claude Code says it has, before the model can call one."""
+        given = {*self._launch.built_in, FINISHING, *(tool.wire_name for tool in self._toolbox)}
+        if extra := sorted(set(names) - given):
+            raise ConfigError(f"Claude Code has tools that it was not given: {', '.join(extra)}")
+
+    async def decide(self, call_id: str, name: str, args: Json, log: list[Entry], scratch: Path) -> Json:
+        """An empty answer leaves the call to Claude Code's own permission rules."""
+        if self._toolbox.get(name):
+            # Its neighbours go with it, so that those which only read run side by side.
+            from_here = dropwhile(lambda call: call["id"] != call_id, open_calls(log))
+            await self._calls.settle(list(takewhile(lambda call: self._toolbox.get(call["name"]), from_here)))
+            return decision("allow")
+        if name not in self._launch.built_in:
+            return decision("deny", f"There is no tool named {name!r}.")
+        if name in READING:
+            return {}
+        assert self._changes
+        if name == SHELL:
+            await asyncio.to_thread(self._changes.before_command, scratch)
+            return decision("allow")  # The sandbox confines it. Claude Code would want a person for a mere `&`.
+        path = _writable(self._changes.cwd, args.get("file_path") or args.get("notebook_path") or "")
+        if path is None:
+            return decision("deny", "That is outside the folder, or a file that other programs would run.")
+        await asyncio.to_thread(self._changes.before_edit, path)
+        return {}
+
+    async def changed(self) -> tuple[str, ...]:
+        return await asyncio.to_thread(self._changes.found) if self._changes else ()
+
+
+def _writable(cwd: Path, named: str) -> Path | None:
+    if "\0" in named or not (path := Path(os.path.realpath(cwd / named))).is_relative_to(cwd):
+        return None
+    return None if any(part.lower() in RUNS_LATER for part in path.relative_to(cwd).parts) else path
