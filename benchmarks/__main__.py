@@ -14,6 +14,9 @@ SECTIONS = (
     "calls",
     "loop",
     "deltas",
+    "bill",
+    "sessions",
+    "serve",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

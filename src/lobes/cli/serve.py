@@ -1,6 +1,7 @@
 """`lobes serve`."""
 
 import asyncio
+import contextlib
 import socket
 import sys
 from collections.abc import Sequence
@@ -65,7 +66,8 @@ def serve(
     with listener_on(host, port, expose) as listener:
         for_panels = claude_for()
         for_panels.route.transport()  # A missing or unusable credential is reported now, not to the first client.
-        roster = Roster.load(folder, Store(store_for(store)), claude_for(default=DEFAULT_AGENT_MODEL), for_panels)
+        with contextlib.redirect_stdout(sys.stderr):  # Importing tools may print.
+            roster = Roster.load(folder, Store(store_for(store)), claude_for(default=DEFAULT_AGENT_MODEL), for_panels)
         for path in roster.skipped:
             remark(f"note: {path.name} is not served: an agent has front matter, and a panel has reviewers")
         run(roster, listener, hosts, max_running, drain)

@@ -23,7 +23,7 @@ Scope = Annotated[str | None, Query(description="The tenant. No scope is a scope
 Wait = Annotated[bool, Query(description="If false, answer 202 as soon as the request is stored.")]
 Key = Annotated[str | None, Header(description="A retry with the same key gets the same turn.")]
 
-_STREAM = {"content": {EVENTS: {}}}
+_STREAM: Json = {"content": {EVENTS: {}}}
 _REPLIES: dict[str, Any] = {
     "response_model": models.Reply,
     "responses": {

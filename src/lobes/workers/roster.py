@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
-from ..agent import DEFAULT_AGENT_MODEL, Agent
+from ..agent import Agent
 from ..errors import ConfigError, NotFoundError
 from ..files import read_text
 from ..panel import Panel
@@ -23,9 +23,7 @@ class Roster:
         """The Markdown and TOML files that are neither."""
 
     @classmethod
-    def load(
-        cls, folder: Path, store: Store, for_agents: Claude | None = None, for_panels: Claude | None = None
-    ) -> Self:
+    def load(cls, folder: Path, store: Store, for_agents: Claude, for_panels: Claude) -> Self:
         """An agent is a `.md` file with front matter, and a panel a `.toml` file with reviewers.
 
         Each `Claude` gives the credentials, the settings and the model for files that name none.
@@ -33,11 +31,11 @@ class Roster:
         agents, panels, skipped = [], [], []
         for path in sorted(folder.iterdir()):
             kind = path.suffix.lower()
-            if kind not in (".md", ".toml") or path.name.startswith(".") or path.is_dir():
+            if kind not in (".md", ".markdown", ".toml") or path.name.startswith(".") or path.is_dir():
                 continue
             text = read_text(path)
-            if kind == ".md" and text.lstrip().startswith("---"):
-                agents.append(Agent.load(path, store=store, defaults=for_agents or Claude(DEFAULT_AGENT_MODEL)))
+            if kind != ".toml" and text.lstrip().startswith("---"):
+                agents.append(Agent.load(path, store=store, defaults=for_agents))
             elif kind == ".toml" and "reviewers" in text:
                 panels.append(Panel.load(path, store=store, claude=for_panels))
             else:

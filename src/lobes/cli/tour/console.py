@@ -39,8 +39,8 @@ CHATS = (
 )
 CUSTOMERS = ("Globex", "Initech", "Hooli", "Vandelay", "Stark Supplies", "Wayne Interiors", "Umbrella Offices")
 REVIEWERS = {  # The chance of being right, the model, and the reasons to approve and to reject.
-    "finance": (0.93, "claude/sonnet", "The margin stays above our floor.", "It takes the margin below our floor."),
-    "risk": (0.88, "claude/sonnet", "They have always paid on time.", "Other customers would ask for the same."),
+    "finance": (0.88, "claude/sonnet", "The margin stays above our floor.", "It takes the margin below our floor."),
+    "risk": (0.84, "claude/sonnet", "They have always paid on time.", "Other customers would ask for the same."),
     "sales": (0.66, "claude/haiku", "It keeps a growing account.", "They would buy without it."),
 }
 
@@ -81,9 +81,8 @@ def serve_example(port: int) -> None:
         remark("This runs on the simulator: the replies are scripted, no model is called and nothing is billed.")
         remark("Making up three weeks of history...")
         store, pace = _Backdated("demo.db"), 0.0  # The simulator keeps every store in a scratch folder.
-        claude.reply(
-            lambda it: _vote(it) if "respond" in it.tools else Reply(_chat(it), pace=pace, chunk=6), times=None
-        )
+        claude.reply(_vote, when=lambda request: "respond" in request.tools, times=None)
+        claude.reply(lambda request: Reply(_chat(request), pace=pace, chunk=6), times=None)
         roster = _roster(store)
         asyncio.run(_make_history(roster, store))
         pace = 0.03
@@ -96,7 +95,7 @@ def _roster(store: Store) -> Roster:
         Reviewer(id, model, name=id.title(), system=f"You speak for {id}. {HANDBOOK}")
         for id, (_, model, *_reasons) in REVIEWERS.items()
     ]
-    discounts = Panel(reviewers, name="discounts", store=store, strategy=Calibrated(max_error=0.1, seed=1))
+    discounts = Panel(reviewers, name="discounts", store=store, strategy=Calibrated(max_error=0.1, seed=2))
     return Roster(store, [support], [discounts])
 
 
@@ -107,7 +106,7 @@ async def _make_history(roster: Roster, store: _Backdated) -> None:
         count = ITEMS_A_DAY // 2 if weekend else ITEMS_A_DAY + random.Random(store.days_ago).randint(0, 8)
         items = [_item(number := number + 1) for _ in range(count)]
         for decision in [it async for it in panel.map(items)]:
-            if not decision.automatic and store.days_ago:
+            if not decision.automatic and store.days_ago > 3:
                 await panel.resolve(decision.id, _right_position(decision.id), by="demo")
     while len(await panel.queue()) < 6:
         await panel.process(_item(number := number + 1))
@@ -140,9 +139,8 @@ def _vote(request: Request) -> Call:
     id = found[0] if (found := re.search(r"quote-\d+", request.prompt)) else request.prompt
     luck = random.Random(f"{reviewer} {id}")
     right = luck.random() < skill
-    position, reason = (
-        ("approve", reasons[0]) if (_right_position(id) == "approve") == right else ("reject", reasons[1])
-    )
+    approves = (_right_position(id) == "approve") == right
+    position, reason = ("approve", reasons[0]) if approves else ("reject", reasons[1])
     confidence = luck.uniform(0.7, 0.97) if right else luck.uniform(0.55, 0.85)
     return Call("respond", explanation=reason, position=position, confidence=round(confidence, 2))
 
