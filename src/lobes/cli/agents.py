@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,7 @@ def named(agent: str | None, store: str | None, may_be_new: bool = False) -> lis
 
 def find(session: str, agent: str | None, scope: str | None, store: str | None) -> tuple[Agent, Session]:
     """The session with this id, if only one of the agents has it."""
-    found = []
-    for candidate in named(agent, store):
-        with contextlib.suppress(NotFoundError):
-            found.append((candidate, candidate.session_sync(session, scope=scope)))
+    found = list(_having(session, named(agent, store), scope))
     if len(found) > 1:
         names = ", ".join(repr(owner.name) for owner, _ in found)
         raise ConfigError(f"the agents {names} each have a session {session!r}: choose one with --agent")
@@ -97,6 +94,23 @@ def find(session: str, agent: str | None, scope: str | None, store: str | None) 
         where = f"in scope {scope!r}" if scope else "without a scope"
         raise NotFoundError(f"{whose} no session {session!r} {where}; see `lobes sessions list --all-scopes`")
     return found[0]
+
+
+def refuse_anothers(agent: Agent, session: str | None, scope: str | None) -> None:
+    """With the agent's file left out by mistake, a message would begin a second session of that id."""
+    if agent.file is None and session is not None:
+        everyone = (Agent(name=name, store=agent.store) for name in agent_names_sync(agent.store))
+        owners = {found.agent: found.file for _, found in _having(session, everyone, scope)}
+        if owners and agent.name not in owners:
+            name, file = owners.popitem()
+            remedy = f"name its file, {file}, or choose another id" if file else "choose another id"
+            raise ConfigError(f"session {session!r} belongs to the agent {name!r}: {remedy}")
+
+
+def _having(session: str, candidates: Iterable[Agent], scope: str | None) -> Iterator[tuple[Agent, Session]]:
+    for candidate in candidates:
+        with contextlib.suppress(NotFoundError):
+            yield candidate, candidate.session_sync(session, scope=scope)
 
 
 def command_line(command: str, *arguments: str, **options: object) -> str:

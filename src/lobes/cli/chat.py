@@ -69,10 +69,11 @@ class _Chat:
         self._runner = runner_for(agent)
 
     def open(self, session: str | None) -> None:
+        agents.refuse_anothers(self._agent, session, self._scope)
         self._session = os.urandom(4).hex() if session is None else session
         stored = self._stored()
         self._total = stored.cost if stored else NO_COST
-        so_far = f" · {stored.turns:,} turns, {stored.cost} so far" if stored else ""
+        so_far = f" · turn {stored.turns + 1:,} · {stored.cost} so far" if stored else ""
         remark(f"{self._agent.name} · session {self._session}{so_far} · /help", dim=True)
         if stored and stored.status not in ("done", "cancelled", "running"):
             remark(f"Its last turn is unfinished ({stored.status}): /resume goes on with it.")
@@ -103,7 +104,7 @@ class _Chat:
             self._end_turn()
             if not sys.stdin.isatty():
                 raise
-            remark("Stopped.")
+            remark("\nStopped.")
             self._bill(None)
         except LobesError as error:
             self.failed = True
@@ -120,7 +121,6 @@ class _Chat:
 
     def _end_turn(self) -> None:
         """So that the next message does not pick up this one's calls."""
-        remark("")
         if (stored := self._stored()) and stored.status in ("stopped", "waiting"):
             self._agent.cancel_sync(self._session, scope=self._scope)
 

@@ -56,6 +56,7 @@ def run(
         raise click.UsageError("give a prompt, or pipe one in")
     # Claude Code cannot park a session, so on a subscription the question is asked here.
     agent = agents.load(file, store, model, max_tokens, approver=screen.approver if setup_token() else None)
+    agents.refuse_anothers(agent, session, scope)
     stream = runner_for(agent).stream(text, session=session, scope=scope, output=output, attach=attach)
     return finish(agent, screen, stream, session)
 

@@ -105,7 +105,7 @@ def delete(
         if keeper.name not in agent_names_sync(keeper.store):
             raise NotFoundError(f"this store has no agent named {keeper.name!r}")
         erased = keeper.erase_sync(scope=scope)
-        remark(f"Erased the memory of {keeper.name} in scope {scope}, and {erased:,} sessions.")
+        remark(f"Erased the memory and the sessions ({erased:,}) of {keeper.name} in scope {scope!r}.")
     else:
         erased = agents.find(session, agent, scope, store)[0].erase_sync(session, scope=scope)
         remark(f"Erased session {session}.")
