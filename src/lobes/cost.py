@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
-from decimal import Decimal
+from decimal import Context, Decimal
+from functools import reduce
 from typing import Any, Self
 
 ZERO = Decimal(0)
+EXACT = Context(prec=40)  # The caller's own decimal context may round to a few digits.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,21 +55,15 @@ class Cost:
 
     @property
     def known(self) -> Decimal:
-        return sum(self.parts, ZERO)
+        return reduce(EXACT.add, self.parts)
 
     @property
     def total(self) -> Decimal | None:
         return self.known if self.complete else None
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.input + other.input,
-            self.output + other.output,
-            self.cache_read + other.cache_read,
-            self.cache_write + other.cache_write,
-            self.tools + other.tools,
-            self.complete and other.complete,
-        )
+        input, output, cache_read, cache_write, tools = map(EXACT.add, self.parts, other.parts)
+        return Cost(input, output, cache_read, cache_write, tools, self.complete and other.complete)
 
     def __str__(self) -> str:
         if self.complete:
@@ -77,7 +73,7 @@ class Cost:
     def to_json(self) -> dict[str, str | None]:
         """Amounts are strings, so that they stay exact."""
         amounts = {name: getattr(self, name) for name in ("total", "known", *self.__slots__) if name != "complete"}
-        return {name: None if amount is None else f"{amount.normalize():f}" for name, amount in amounts.items()}
+        return {name: None if amount is None else f"{amount.normalize(EXACT):f}" for name, amount in amounts.items()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -193,9 +193,15 @@ def _role_and_blocks(message: Mapping[str, Any]) -> tuple[str, list[Json]]:
         raise ValueError("the content must be text or a list of blocks")
     blocks = [text_block(content)] if isinstance(content, str) else clean(content)
     check_blocks(blocks)
-    for block in blocks:
-        block.pop("cache_control", None)  # lobes places the marks, and a request may hold only four.
-    return role, [block for block in blocks if block["type"] not in THINKING]
+    return role, [_unmarked(block) for block in blocks if block["type"] not in THINKING]
+
+
+def _unmarked(block: Json) -> Json:
+    """lobes places the cache marks, and a request may hold only four."""
+    if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+        check_blocks(block["content"])
+        block["content"] = [_unmarked(inner) for inner in block["content"]]
+    return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def _paired(log: list[Entry]) -> Iterator[Entry]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .blocks import MAX_ATTACHMENT_BYTES, check_size, media_block, media_type, text_block
 from .errors import ConfigError
@@ -44,8 +44,14 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return decode_text(read_bytes(path), os.fspath(path))
 
 
+def _listed(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str | bytes) or not isinstance(given, Iterable) else tuple(given)
+
+
 def as_briefs(briefs: Briefs | None) -> tuple[Brief, ...]:
-    listed = () if briefs is None else (briefs,) if isinstance(briefs, str | os.PathLike) else tuple(briefs)
+    listed = _listed(briefs)
     for brief in listed:
         if not isinstance(brief, str | os.PathLike):
             raise ConfigError(f"a brief is text or a Path, not {type(brief).__name__}")
@@ -75,10 +81,7 @@ def user_content(prompt: str, attach: Attachments | None = None) -> list[Json]:
     """The blocks of a user message. Attachments come first, where the model reads them best."""
     if not isinstance(prompt, str):
         raise ConfigError(f"the prompt must be text, not {type(prompt).__name__}")
-    content = []
-    if attach is not None:
-        listed = (attach,) if isinstance(attach, bytes | str | os.PathLike) else attach
-        content = [_attachment(attachment) for attachment in listed]
+    content = [_attachment(attachment) for attachment in _listed(attach)]
     if prompt and not prompt.isspace():
         content.append(text_block(prompt))
     if not content:

@@ -42,9 +42,12 @@ _REQUIRED: dict[str, dict[str, type]] = {
     "rejected": {},
     "mode": {"name": str},
 }
+_OPTIONAL_IN_REPLY: dict[str, type] = {"id": str, "model": str, "usage": dict}
 _BLOCK_FIELDS: dict[str, dict[str, type]] = {
     "text": {"text": str},
     "tool_use": {"id": str, "name": str, "input": dict},
+    "image": {"source": dict},
+    "document": {"source": dict},
 }
 
 
@@ -76,11 +79,16 @@ class Entry:
         _check(data, _REQUIRED[kind], f"a {kind} entry")
         entry = cls(kind, **{key: value for key, value in data.items() if key != "kind"})
         if kind == "reply":
-            _check(data["message"], {"content": list}, "a reply")
+            given = {name: it for name, it in _OPTIONAL_IN_REPLY.items() if data["message"].get(name) is not None}
+            _check(data["message"], {"content": list, **given}, "a reply")
         if kind in ("user", "note", "reply", "result"):
             check_blocks(entry.content)
         elif kind == "compaction":
-            _check(data, {"block": dict} if "block" in data else {"summary": str}, "a compaction entry")
+            _check(data.get("block", data), {"content" if "block" in data else "summary": str}, "a compaction entry")
+        elif kind == "setup":
+            check_blocks(data.get("appended") or ())
+            if not all(isinstance(tool, dict) for tool in data["tools"]):
+                raise ValueError("a setup entry has no valid 'tools'")
         return entry
 
     def dumps(self) -> bytes:

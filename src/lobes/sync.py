@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, ParamSpec, TypeVar
@@ -21,8 +22,14 @@ CLEANUP_SECONDS = 10
 class _Background:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.thread = threading.Thread(target=self.loop.run_forever, name="lobes", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="lobes", daemon=True)
         self.thread.start()
+
+    def _run(self) -> None:
+        while True:
+            # These stop a loop as they leave a task. The task keeps them for whoever waits for it.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
 
 
 _by_process: dict[int, _Background] = {}  # A forked child keeps its parent's entry, so that nothing closes its sockets.
@@ -51,21 +58,18 @@ def _close_pools() -> None:
 def run(work: Coroutine[Any, Any, R]) -> R:
     """Run `work` with the caller's contextvars and wait for it. Ctrl-C cancels it."""
     background = _background()
+    if sys.is_finalizing():  # The loop's thread is gone. This ends a generator that was left unfinished, in silence.
+        work.close()
+        raise GeneratorExit
     if threading.current_thread() is background.thread:
         work.close()
         raise ConfigError("a _sync method cannot run inside an async tool or callback: await its async twin")
     finished = threading.Lock()
     finished.acquire()
-    tasks: list[asyncio.Task[tuple[Any, BaseException | None]]] = []
-
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await work, None
-        except BaseException as error:  # A SystemExit left to the task would stop the loop for good.
-            return None, error
+    tasks: list[asyncio.Task[R]] = []
 
     def start() -> None:
-        tasks.append(background.loop.create_task(outcome()))
+        tasks.append(background.loop.create_task(work))
         tasks[0].add_done_callback(lambda _: finished.release())
 
     background.loop.call_soon_threadsafe(start, context=contextvars.copy_context())
@@ -75,11 +79,7 @@ def run(work: Coroutine[Any, Any, R]) -> R:
         background.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
         finished.acquire(timeout=CLEANUP_SECONDS)
         raise
-    value: R
-    value, error = tasks[0].result()
-    if error is not None:
-        raise error
-    return value
+    return tasks[0].result()
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, R]:

@@ -90,7 +90,7 @@ async def test_an_error_event_is_judged_by_its_type(api):
 
 async def test_pings_hold_off_the_idle_timer_but_not_the_deadline(api):
     api.reply(LONG, fault="pings")
-    with pytest.raises(lobes.APIError, match="no whole reply in 0.8 s"):
+    with pytest.raises(lobes.APIError, match=r"no whole reply in 0\.8 s"):
         await streamed(api.atom(idle_timeout=0.5, timeout=0.8, max_retries=0))
 
 

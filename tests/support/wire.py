@@ -102,4 +102,4 @@ def png(width=1, height=1):
 def python(code, *flags):
     """Runs a program in a process of its own."""
     command = [sys.executable, *flags, "-c", textwrap.dedent(code)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=30)
+    return subprocess.run(command, capture_output=True, text=True, timeout=20)

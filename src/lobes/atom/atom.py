@@ -1,9 +1,16 @@
-"""Asking, once or streamed."""
+"""Asking: once, streamed, or over many rows."""
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from ..bulk import CONCURRENCY, Estimate, Prompts, Row
+from ..bulk.feeding import fed, fed_iter
 from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
-from ..log import current_setup
+from ..log import Entry, current_setup
 from ..loop import Check, History, Journal, Turn, Typed, log_of, opening, setup_for
 from ..models import DEFAULT_MODEL
 from ..result import Result
@@ -12,11 +19,15 @@ from ..stream import Emit, Stream, blocking_stream
 from ..sync import blocking
 from ..wire import Ask, ModelLike, as_claude
 
+if TYPE_CHECKING:
+    from ..bulk.bulk import Bulk
+    from ..store import StoreSpec
+
 _REMEMBERED_BRIEFS = 256
 
 
 class Atom:
-    """One typed answer, continued by passing its episode back as `on`. It stores nothing."""
+    """One typed answer, continued by passing its episode back as `on`. Only a named job stores anything."""
 
     def __init__(self, model: ModelLike = DEFAULT_MODEL, *, briefs: Briefs | None = None) -> None:
         self.claude = as_claude(model)
@@ -58,8 +69,100 @@ class Atom:
 
         return Stream(work)
 
+    async def map(
+        self,
+        prompts: Prompts,
+        /,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        job: str | None = None,
+        store: StoreSpec = None,
+        batch: bool = False,
+        budget: Decimal | float | str | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> AsyncGenerator[Row[T], None]:
+        """`ask` each prompt, and yield the rows in their order. A row's failure is its `error`.
+
+        With `job`, each answer is stored as it lands, and a later run asks only for what is missing or has failed.
+        `batch` sends the job through Message Batches, at half price. `budget` is dollars, over all the job's runs.
+        """
+        bulk = self._bulk(output, briefs, max_tokens, check, job, store, batch, budget, concurrency)
+        async with aclosing(bulk.rows(prompts)) as rows:
+            async for row in rows:
+                yield row
+
+    async def submit(
+        self,
+        prompts: Prompts,
+        /,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        job: str,
+        store: StoreSpec = None,
+        budget: Decimal | float | str | None = None,
+    ) -> int:
+        """`map(batch=True)` without the wait. Returns how many requests are under way; at 0, `map` has all it needs."""
+        return await self._bulk(output, briefs, max_tokens, check, job, store, True, budget).submit(prompts)
+
+    async def estimate(
+        self,
+        prompts: Prompts,
+        /,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        job: str | None = None,
+        store: StoreSpec = None,
+        batch: bool = False,
+    ) -> Estimate:
+        """What `map` would cost. It makes no request, and needs no key."""
+        return await self._bulk(output, briefs, max_tokens, check, job, store, batch).estimate(prompts)
+
+    async def cancel(self, job: str, *, store: StoreSpec = None) -> None:
+        """Stop the job's run, in any process, and cancel its batches. The answers so far are kept."""
+        from ..bulk.bulk import cancel, job_named
+
+        await cancel(self.claude, job_named(job, store))
+
+    async def erase(self, job: str, *, store: StoreSpec = None) -> None:
+        """Delete the job's answers. What it cost stays in the store's totals, without its name."""
+        from ..bulk.bulk import job_named
+
+        await job_named(job, store).erase()
+
     ask_sync = blocking(ask)
     stream_sync = blocking_stream(stream)
+    map_sync = fed_iter(map)
+    submit_sync = fed(submit)
+    estimate_sync = fed(estimate)
+    cancel_sync = blocking(cancel)
+    erase_sync = blocking(erase)
+
+    def _bulk(
+        self,
+        output: Output[T],
+        briefs: Briefs | None,
+        max_tokens: int | None,
+        check: Check[T] | None,
+        job: str | None,
+        store: StoreSpec,
+        batch: bool,
+        budget: Decimal | float | str | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> Bulk[T]:
+        from ..bulk.bulk import Bulk
+        from ..bulk.question import Question
+
+        system = read_briefs(self.briefs if briefs is None else briefs)
+        return Bulk(Question(self.claude, system, output, max_tokens, check), job, store, batch, budget, concurrency)
 
     def _turn(
         self,
@@ -76,7 +179,10 @@ class Atom:
         goal, log = Typed(self.claude, output, check), log_of(on)
         kept = current_setup(log) if briefs is None else None
         system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
-        entries = opening(log, setup_for(log, system, []), user_content(prompt, attach), goal.instructions)
+        setup = setup_for(log, system, [])
+        if briefs is not None and not log:  # Even none at all are the episode's briefs, which continuing keeps.
+            setup = Entry("setup", system=system, tools=[])
+        entries = opening(log, setup, user_content(prompt, attach), goal.instructions)
         # Writing to the cache costs extra, so only what has shown that it comes again is marked.
         ask = Ask(max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log))
         return Turn(self.claude, Journal((*log, *entries)), goal, ask, emit=emit)

@@ -99,7 +99,10 @@ def read_prompt(prompt: str | None) -> str:
 def read_briefs_option(briefs: Sequence[str]) -> list[Brief] | None:
     """A value is a path if that exists or it is spelled like one, so that a mistyped file is not sent as text."""
     spelled = re.compile(r"[~.]{0,2}[/\\].*|\S*[/\\]\S*|\S+\.\w{1,8}|.*\.(md|txt|markdown|rst)", re.IGNORECASE)
-    return [Path(brief) if os.path.exists(brief) or spelled.fullmatch(brief) else brief for brief in briefs] or None
+    for brief in briefs:
+        if spelled.fullmatch(brief) and not os.path.exists(brief):
+            raise ConfigError(f"cannot read {brief}: no such file or folder. If it is text, write it as a sentence.")
+    return [Path(brief) if os.path.exists(brief) else brief for brief in briefs] or None
 
 
 def read_schema(path: Path | None) -> Json | type[str]:
@@ -119,7 +122,7 @@ def read_episode(path: Path | None) -> Episode | None:
     """`None` for a file yet to be written. Fails now, before any money is spent, if it could not be."""
     if path is None:
         return None
-    if not os.access(folder := path.resolve().parent, os.W_OK):
+    if not ((folder := path.resolve().parent).is_dir() and os.access(folder, os.W_OK)):
         raise ConfigError(f"cannot save {path}: the folder {folder} is missing or read-only")
     text = decode_text(read_bytes(path, MAX_EPISODE_BYTES), str(path)) if path.exists() else ""
     try:

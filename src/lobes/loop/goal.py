@@ -80,10 +80,10 @@ class Typed(Goal[T]):
         if self.schema is None or self._native is None:
             return f"{complaint}\n\n{self.instructions}"
         try:
-            decode(text)
-        except ValueError:  # The endpoint has ignored the schema.
-            return f"{complaint}\n\n{_only_json(self._native)}"
-        return complaint
+            enforced = decode(text).keys() >= set(self.schema.get("required", ()))
+        except (ValueError, AttributeError):
+            enforced = False
+        return complaint if enforced else f"{complaint}\n\n{_only_json(self._native)}"  # The endpoint ignores it.
 
 
 def checked(check: Check[T] | None) -> Check[T] | None:
@@ -103,7 +103,7 @@ async def run_check(check: Check[T], output: T) -> None:
     else:
         if verdict is output and isinstance(output, str):  # A validator in pydantic's manner returns its input.
             return
-    if verdict is False:
+    if type(verdict).__name__ == "bool" and not verdict:  # numpy's too.
         raise Invalid(["it did not pass the caller's check"])
     if isinstance(verdict, str) and verdict:
         raise Invalid([verdict])

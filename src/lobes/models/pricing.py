@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from decimal import Context, Decimal, localcontext
+from decimal import Decimal, localcontext
 from typing import Any
 
-from ..cost import ZERO, Charge, Cost, Price, Usage
+from ..cost import EXACT, ZERO, Charge, Cost, Price, Usage
 from . import Model, find
 
 PER_TOKEN = Decimal("0.000001")
@@ -15,7 +15,6 @@ REGIONAL = Decimal("1.1")
 FAST = Decimal(2)
 
 _PRICED_SERVER_TOOLS = {"web_search_requests", "web_fetch_requests", "tool_search_requests"}  # The last two are free.
-_EXACT = Context(prec=40)  # The caller's own decimal context may round to a few digits.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +37,9 @@ def charges_for(model: str, reported: Mapping[str, Any] | None, terms: Terms = L
     reported = reported or {}
     factor = PER_TOKEN
     if terms.regional or reported.get("inference_geo") == "us":
-        factor = _EXACT.multiply(factor, REGIONAL)
+        factor = EXACT.multiply(factor, REGIONAL)
     if reported.get("speed") == "fast":
-        factor = _EXACT.multiply(factor, FAST)
+        factor = EXACT.multiply(factor, FAST)
     batch = terms.batch or reported.get("service_tier") == "batch"
     server_tools = reported.get("server_tool_use") or {}
     unpriced_tool = any(count and name not in _PRICED_SERVER_TOOLS for name, count in server_tools.items())
@@ -75,7 +74,7 @@ def list_price(model: Model, prompt_tokens: int) -> Price | None:
 
 
 def _charge(model: str, usage: Usage, price: Price | None, factor: Decimal, batch: bool, counted: bool) -> Charge:
-    with localcontext(_EXACT):
+    with localcontext(EXACT):
         tools = WEB_SEARCH * usage.web_searches
         if price is None:
             return Charge(model, usage, Cost(tools=tools, complete=False), tools)
@@ -111,6 +110,6 @@ def worst_case(model: Model, prompt_tokens: int, max_tokens: int, terms: Terms, 
     if price is None:
         return None
     write = (price.cache_write_1h if terms.hour_cache else price.cache_write_5m) if cached else None
-    with localcontext(_EXACT):
+    with localcontext(EXACT):
         amount = (prompt_tokens * max(price.input, write or ZERO) + max_tokens * price.output) * PER_TOKEN
         return amount * (REGIONAL if terms.regional else 1) * (BATCH if terms.batch else 1)

@@ -1,6 +1,8 @@
 """Connection pools, kept for each event loop and closed with it."""
 
 import asyncio
+import atexit
+import contextlib
 from collections.abc import AsyncGenerator, Callable, Hashable
 from typing import Any, TypeVar
 
@@ -13,13 +15,28 @@ async def pooled(key: Hashable, make: Callable[[], P]) -> P:
     """The running loop's pool for `key`. `make` gives an object with an async `close`."""
     slot = asyncio.get_running_loop(), key
     if slot not in _pools:
-        for stale in [other for other in list(_pools) if other[0].is_closed()]:
-            _pools.pop(stale, None)
+        _close_orphans()
         pool = make()
         _pools[slot] = pool, _closer(slot, pool)
         await anext(_pools[slot][1])
     found: P = _pools[slot][0]
     return found
+
+
+def _close_orphans() -> None:
+    """The pools of loops that were closed by hand. With its loop gone, a pool has nothing to wait for."""
+    for slot in list(_pools):
+        if slot[0].is_closed() and (orphan := _pools.pop(slot, None)):
+            with contextlib.suppress(StopIteration, RuntimeError):
+                orphan[1].aclose().send(None)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    _close_orphans()
+    for (loop, _), (_, closer) in list(_pools.items()):
+        if not loop.is_running():
+            loop.run_until_complete(closer.aclose())
 
 
 async def _closer(slot: tuple[asyncio.AbstractEventLoop, Hashable], pool: Any) -> AsyncGenerator[None, None]:
