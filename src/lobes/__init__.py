@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from . import events
     from .agent import Agent
     from .atom import Atom
+    from .bulk import Prompt, Row
     from .cost import Cost, Price, Usage
     from .episode import Episode
     from .errors import (
@@ -50,11 +51,13 @@ __all__ = [
     "NotFoundError",
     "Panel",
     "Price",
+    "Prompt",
     "Quorum",
     "RefusedError",
     "Repl",
     "Result",
     "Reviewer",
+    "Row",
     "SessionBusyError",
     "StoreError",
     "Stream",
@@ -74,6 +77,7 @@ __all__ = [
 _HOMES = {
     "agent": "Agent",
     "atom": "Atom",
+    "bulk": "Prompt Row",
     "cost": "Cost Price Usage",
     "episode": "Episode",
     "panel": "Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote",

@@ -7,9 +7,9 @@ from lobes.tables import Table, write_table
 
 
 def written(path, *cells):
-    with write_table(path, ["=name"]) as write:
+    with write_table(path, ["=name"]) as writer:
         for cell in cells:
-            write({"=name": cell})
+            writer.write({"=name": cell})
     with path.open(encoding="utf-8-sig", newline="") as file:
         return [row[0] for row in csv.reader(file)]
 
@@ -28,16 +28,16 @@ def test_json_lines_come_back_as_they_were(tmp_path):
     line = '{"price":1.10,"big":12345678901234567890123,"deep":{"x":[0.10000000000000000001]},"text":"=é"}\n'
     (tmp_path / "in.jsonl").write_text(line, encoding="utf-8")
     table = Table(tmp_path / "in.jsonl")
-    with write_table(tmp_path / "out.jsonl", table.columns) as write:
-        write(next(iter(table)).cells)
+    with write_table(tmp_path / "out.jsonl", table.columns) as writer:
+        writer.write(next(iter(table)).cells)
     assert (tmp_path / "out.jsonl").read_text(encoding="utf-8") == line
 
 
 def test_a_failure_leaves_the_old_file_and_no_draft(tmp_path):
     (folder := tmp_path / "out").mkdir()
     (folder / "out.csv").write_text("old")
-    with pytest.raises(KeyboardInterrupt), write_table(folder / "out.csv", ["a"]) as write:
-        write({"a": 1})
+    with pytest.raises(KeyboardInterrupt), write_table(folder / "out.csv", ["a"]) as writer:
+        writer.write({"a": 1})
         raise KeyboardInterrupt
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("out.csv", "old")]
 

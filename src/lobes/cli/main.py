@@ -10,6 +10,7 @@ import click
 # Each is the function of that name in the module of that name, or in the module given.
 COMMANDS: dict[str, tuple[str, str]] = {
     "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
+    "map": ("map", "Ask one question of every row of a file."),
     "run": ("run", "Send an agent a message, and run its tools until it answers."),
     "chat": ("chat", "Talk with an agent."),
     "approve": ("approve", "Approve the calls that a session waits on."),

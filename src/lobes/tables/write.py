@@ -1,13 +1,16 @@
 """Writing rows to a file that appears whole or not at all."""
 
 import csv
+import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO, cast
 
 from ..errors import ConfigError
 from .cells import JSON_LINES, as_json, as_text
@@ -28,29 +31,44 @@ def check_writable(path: Path) -> None:
         raise ConfigError(f"cannot write {path}: its folder {'is read-only' if folder.is_dir() else 'does not exist'}")
 
 
+class Writer:
+    def __init__(self, file: TextIO, write: Write) -> None:
+        self.write = write
+        """Takes one row."""
+        self._file = file
+
+    def digest(self) -> bytes:
+        """The SHA-256 of the file, once the last row is written."""
+        return hashlib.file_digest(cast(BufferedReader, _rewound(self._file)), "sha256").digest()
+
+
 @contextmanager
-def write_table(
-    path: Path, columns: Sequence[str], *, before_rename: Callable[[Path], object] | None = None
-) -> Iterator[Write]:
-    """Gives a function that writes one row. The file takes its place only if the block ends without an error."""
+def write_table(path: Path, columns: Sequence[str]) -> Iterator[Writer]:
+    """The file takes its place only if the block ends without an error."""
     check_writable(path)
     kind, target = path.suffix.lower(), path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
-        with draft.open("x", encoding="utf-8" if kind in JSON_LINES else "utf-8-sig", newline="") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            yield _json_lines(file) if kind in JSON_LINES else _delimited(file, columns, DELIMITERS[kind])
-            file.flush()
-            os.fsync(file.fileno())
-        if before_rename:
-            before_rename(draft)
-        draft.replace(target)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+    # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
+    encoding = "utf-8" if kind in JSON_LINES else "utf-8-sig"
+    # The rows may take hours, and a nameless file leaves nothing behind if the process is killed meanwhile.
+    with tempfile.TemporaryFile("w+", encoding=encoding, newline="", dir=target.parent) as rows:
+        yield Writer(rows, _json_lines(rows) if kind in JSON_LINES else _delimited(rows, columns, DELIMITERS[kind]))
+        draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.part")
+        try:
+            with draft.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
+                shutil.copyfileobj(_rewound(rows), file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _rewound(file: TextIO) -> BinaryIO:
+    file.flush()
+    file.buffer.seek(0)
+    return file.buffer
 
 
 def _json_lines(file: TextIO) -> Write:

@@ -1,0 +1,146 @@
+"""A job through Message Batches, in waves: each asks what the rows still lack."""
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import IO, Generic, TypeVar
+
+from ..cost import ZERO, dollars
+from ..errors import ConfigError
+from ..wire import Attempt, Budget, Request, build_request
+from .estimate import estimate, worst_case
+from .job import Job
+from .ordered import each
+from .rows import Prompt, Prompts, Row
+from .run import Run
+from .submissions import Submissions, custom_id, log, new_id
+
+T = TypeVar("T")
+
+MAX_BATCH_REQUESTS = 100_000
+MAX_BATCH_BYTES = 255_000_000
+
+
+@dataclass
+class _Draft:
+    id: int = field(default_factory=new_id)
+    digests: list[bytes] = field(default_factory=list)
+    body: bytearray = field(default_factory=lambda: bytearray(b'{"requests":['))
+    reserved: Decimal = ZERO
+
+    def fits(self, request: Request) -> bool:
+        return len(self.digests) < MAX_BATCH_REQUESTS and len(self.body) + len(request.body) < MAX_BATCH_BYTES
+
+    def add(self, digest: bytes, request: Request, reserved: Decimal) -> None:
+        self.body += b'{"custom_id":"%b","params":%b},' % (custom_id(self.id, digest).encode(), request.body)
+        self.digests.append(digest)
+        self.reserved += reserved
+
+
+class _Spool:
+    """The prompts in a nameless temporary file, since each wave goes over them again."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._count = 0
+
+    def add(self, prompt: str | Prompt) -> None:
+        if isinstance(prompt, Prompt) and isinstance(prompt.attach, Iterator):
+            prompt = replace(prompt, attach=list(prompt.attach))
+        try:
+            pickle.dump(prompt, self._file)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise ConfigError(f"in a batch, prompts and their keys must be picklable: {error}") from None
+        self._count += 1
+
+    def __iter__(self) -> Iterator[str | Prompt]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))
+
+
+class Batched(Generic[T]):
+    def __init__(self, run: Run[T], job: Job, budget: Decimal | None) -> None:
+        self._run, self._job, self._budget = run, job, budget
+        self._submissions = Submissions(run.question.claude, job)
+
+    async def rows(self, prompts: Prompts) -> AsyncGenerator[Row[T], None]:
+        async with self._begun(prompts) as spool:
+            async with self._job.claim.interrupting():
+                while await self._wave(spool):
+                    await self._submissions.wait()
+            async with contextlib.aclosing(self._run.over(spool, reports=True)) as rows:
+                async for row in rows:
+                    if not isinstance(row, Row):
+                        raise ConfigError("an attachment or a check's verdict changed during the job: run it again")
+                    yield row
+
+    async def submit(self, prompts: Prompts) -> int:
+        async with self._begun(prompts) as spool:
+            await self._wave(spool)
+            return sum(it.size for it in await self._job.submissions())
+
+    @contextlib.asynccontextmanager
+    async def _begun(self, prompts: Prompts) -> AsyncIterator[_Spool]:
+        with tempfile.TemporaryFile() as file:
+            spool = _Spool(file)
+            async for prompt in each(prompts):
+                spool.add(prompt)
+            async with self._job.held():
+                await self._submissions.look()
+                if budget := await self._ledger():
+                    needed = (await estimate(self._run, spool, batch=True)).at_most or ZERO
+                    if needed > (left := budget.limit - budget.spent - budget.reserved):
+                        log.warning(
+                            "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so "
+                            "they go in several waves of up to 24 hours each; a lower max_tokens avoids that",
+                            dollars(needed),
+                            dollars(max(ZERO, left)),
+                        )
+                yield spool
+
+    async def _ledger(self) -> Budget | None:
+        if self._budget is None:
+            return None
+        budget = Budget(self._budget, await self._job.spent())
+        budget.reserved = sum((it.reserved for it in await self._job.submissions()), ZERO)
+        return budget
+
+    async def _wave(self, spool: _Spool) -> bool:
+        """Submit the missing requests that the budget has room for. Returns whether any batch is under way."""
+        budget, seen = await self._ledger(), set[bytes]()
+        drafts: dict[tuple[str, ...], _Draft] = {}  # By betas, which hold for a whole batch.
+        async with contextlib.aclosing(self._run.over(spool)) as rows:
+            async for row in rows:
+                if isinstance(row, Row) or row.attempt is None or row.digest in seen:
+                    continue
+                amount = worst_case(row.attempt, batch=True) or ZERO
+                if budget:
+                    if budget.spent + budget.reserved + amount > budget.limit:
+                        if not budget.reserved:
+                            raise budget.exhausted(amount)
+                        break
+                    budget.reserved += amount
+                request = self._unstreamed(row.attempt)
+                if request.betas in drafts and not drafts[request.betas].fits(request):
+                    await self._send(drafts.pop(request.betas), request.betas)
+                if request.betas not in drafts:
+                    drafts[request.betas] = _Draft()
+                drafts[request.betas].add(row.digest, request, amount)
+                seen.add(row.digest)
+        for betas, draft in drafts.items():
+            await self._send(draft, betas)
+        return bool(await self._job.submissions())
+
+    def _unstreamed(self, attempt: Attempt) -> Request:
+        if not attempt.request.stream:
+            return attempt.request
+        claude = next(it for it in self._run.question.claude.chain if it.model.id == attempt.request.model.id)
+        return build_request(claude, attempt.transcript, attempt.ask, stream=False)
+
+    async def _send(self, draft: _Draft, betas: tuple[str, ...]) -> None:
+        draft.body[-1:] = b"]}"
+        body, draft.body = bytes(draft.body), bytearray()
+        await self._submissions.create(draft.id, draft.digests, body, betas, draft.reserved)

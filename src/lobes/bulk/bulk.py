@@ -1,0 +1,87 @@
+"""`Bulk`: the options of a run, checked, and the ways to carry it out."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from decimal import Decimal
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from ..errors import ConfigError
+from ..wire import Claude, as_dollars, require_prices
+from ..wire.claude import whole_number
+from .estimate import estimate
+from .question import Question
+from .rows import CONCURRENCY, Estimate, Prompts, Row
+from .run import Run
+
+if TYPE_CHECKING:
+    from ..store import StoreSpec
+    from .batches import Batched
+    from .job import Job
+
+T = TypeVar("T")
+
+
+class Bulk(Generic[T]):
+    def __init__(
+        self,
+        question: Question[T],
+        job: str | None,
+        store: "StoreSpec",
+        batch: bool,
+        budget: Decimal | float | str | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> None:
+        self._question, self._batch = question, batch
+        self._concurrency = whole_number("concurrency", concurrency)
+        self._budget = None if budget is None else as_dollars(budget)
+        if budget is not None:
+            require_prices(question.claude)
+        if job is None and store is not None:
+            raise ConfigError('answers are stored under the name of a job: pass job="..." with store=')
+        self._job = None if job is None else job_named(job, store)
+
+    def rows(self, prompts: Prompts) -> AsyncGenerator[Row[T], None]:
+        if self._batch:
+            return self._batched().rows(_checked(prompts))
+        return Run(self._question, self._job, self._concurrency).live(_checked(prompts), self._budget)
+
+    async def submit(self, prompts: Prompts) -> int:
+        return await self._batched().submit(_checked(prompts))
+
+    async def estimate(self, prompts: Prompts) -> Estimate:
+        run = Run(self._question.needing_no_key(), self._job, forgets_failures=True)
+        return await estimate(run, _checked(prompts), self._batch)
+
+    async def stored(self, prompts: Prompts, otherwise: Exception) -> AsyncGenerator[Row[T], None]:
+        """The rows as the job has them now. Those that it lacks get `otherwise` for an error."""
+        async with contextlib.aclosing(Run(self._question, self._job).over(prompts)) as rows:
+            async for row in rows:
+                yield row if isinstance(row, Row) else Row(row.key, error=otherwise)
+
+    def _batched(self) -> "Batched[T]":
+        if self._job is None:
+            raise ConfigError('a batch outlives the call, so it needs a name: pass job="..."')
+        from .batches import Batched
+
+        return Batched(Run(self._question, self._job), self._job, self._budget)
+
+
+def job_named(name: str, store: "StoreSpec") -> "Job":
+    from .job import Job
+
+    return Job(name, store)
+
+
+async def cancel(claude: Claude, job: "Job") -> None:
+    async with job.held(seize=True):
+        if await job.submissions():
+            from .submissions import Submissions
+
+            await Submissions(claude, job).cancel()
+
+
+def _checked(prompts: Prompts) -> Prompts:
+    if isinstance(prompts, str | bytes | os.PathLike) or not isinstance(prompts, Iterable | AsyncIterable):
+        raise ConfigError(f"map takes an iterable of prompts, such as a list, not {type(prompts).__name__}")
+    return prompts

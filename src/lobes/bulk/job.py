@@ -1,0 +1,122 @@
+"""`Job`: one run's hold on a named job in the store."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from decimal import Decimal
+from typing import Generic, TypeVar
+
+from ..cost import Charge
+from ..errors import ConfigError, NotFoundError, SessionBusyError
+from ..store import Claim, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, spend
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+CLAIM_SECONDS = 2.0
+"""A run whose loop was left with `break` needs a moment to let go."""
+
+
+class Job:
+    def __init__(self, name: str, store: StoreSpec) -> None:
+        self.name = check_key(name, "job name")
+        self.store = need_store(open_store(store), "a job")
+        self.claim = Claim(self.store, "job", self.name, what=f"the job {self.name!r}")
+        self._finds = _Grouped(self._find_all)
+        self._saves = _Grouped(self._save_all)
+
+    @contextlib.asynccontextmanager
+    async def held(self, *, seize: bool = False) -> AsyncIterator[None]:
+        """With `seize`, a run that has the job is stopped."""
+
+        def take(tx: Tx) -> None:
+            if seize:
+                revoke(tx, "job", self.name)
+            self.claim.take(tx)
+            jobs.forget_failures(tx, self.name)
+
+        async with self.claim:
+            deadline = time.monotonic() + CLAIM_SECONDS
+            while not self.claim.held:
+                try:
+                    await self.store.write(take)
+                    break
+                except SessionBusyError:
+                    if time.monotonic() > deadline:
+                        raise
+                    await asyncio.sleep(0.05)
+            try:
+                yield
+            finally:
+                await self._saves.drained()
+
+    async def write(self, work: Callable[[Tx], R], *, shield: bool = False) -> R:
+        def checked(tx: Tx) -> R:
+            self.claim.check(tx)
+            return work(tx)
+
+        return await self.store.write(checked, shield=shield)
+
+    async def find(self, digest: bytes) -> jobs.Kept:
+        return (await self._finds.add(digest)).get(digest) or jobs.Kept()
+
+    async def save(self, digest: bytes, tape: bytes, charges: list[Charge], failed: bool) -> None:
+        """Goes ahead even if the caller is cancelled, since the row has been paid for."""
+        await self._saves.add(jobs.Landed(digest, tape, charges, failed))
+
+    async def spent(self) -> Decimal:
+        return await self.store.read(lambda tx: spend.spent(tx, spend.Account(job=self.name)))
+
+    async def submissions(self) -> list[jobs.Submission]:
+        return await self.store.read(lambda tx: jobs.submissions(tx, self.name))
+
+    async def erase(self) -> None:
+        def erase(tx: Tx) -> None:
+            if jobs.submissions(tx, self.name):
+                raise ConfigError(f"the job {self.name!r} has batches under way, which are billed: cancel it first")
+            if not revoke(tx, "job", self.name) + jobs.erase(tx, self.name):
+                raise NotFoundError(f"there is no job {self.name!r} in {self.store.name}")
+
+        await self.store.write(erase)
+        await self.store.purge()
+
+    async def _find_all(self, digests: list[bytes]) -> dict[bytes, jobs.Kept]:
+        return await self.store.read(lambda tx: jobs.find(tx, self.name, digests))
+
+    async def _save_all(self, rows: list[jobs.Landed]) -> None:
+        await self.write(lambda tx: jobs.save(tx, self.name, rows), shield=True)
+
+
+class _Grouped(Generic[A, R]):
+    """Items that come while the store is busy share its next transaction."""
+
+    def __init__(self, work: Callable[[list[A]], Awaitable[R]]) -> None:
+        self._work = work
+        self._waiting: list[tuple[A, asyncio.Future[R]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, item: A) -> asyncio.Future[R]:
+        self._waiting.append((item, done := asyncio.get_running_loop().create_future()))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return done
+
+    async def drained(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task])
+        await self._drain()  # The end of `asyncio.run` cancels the task, perhaps before it has begun.
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            try:
+                outcome = await self._work([item for item, _ in group])
+            except Exception as error:
+                for _, done in group:
+                    if not done.done():
+                        done.set_exception(error)
+            else:
+                for _, done in group:
+                    if not done.done():
+                        done.set_result(outcome)

@@ -1,0 +1,138 @@
+"""`Pace`: a gate that keeps attempts under the rate limits that the API's headers describe."""
+
+import asyncio
+import contextlib
+import math
+import time
+from dataclasses import dataclass, field
+
+from ..wire import Attempt
+from ..wire.failures import wait_before_retry
+from .tape import stops_the_job
+
+WARM_SECONDS = 20
+"""How long the rest wait for a first reply. By then it has begun, and so its prefix is cached."""
+MARGIN = 0.05
+"""The share of each bucket that is left alone, since requests do not arrive exactly when and as large as expected."""
+
+
+@dataclass
+class _Bucket:
+    """Our picture of one of the API's token buckets."""
+
+    rate: float
+    at: float
+    size: float = 0
+    level: float = 0
+    corrected: float = 0
+    """The sum of all corrections to `level`."""
+    heard: float = -math.inf
+    """When the newest request that has been answered was sent."""
+
+    def wait_for(self, amount: float, now: float) -> float:
+        needed = min(amount, self.size) + MARGIN * self.size
+        self.level, self.at = min(max(self.size, needed), self.level + (now - self.at) * self.rate), now
+        return (needed - self.level) / self.rate
+
+    def take(self, amount: float) -> float:
+        """Returns what the headers should say, for `correct`."""
+        self.level -= amount
+        return self.level - self.corrected
+
+    def correct(self, remaining: float, expected: float | None, sent: float) -> None:
+        """Headers are as old as their request, so they are compared with what was expected then."""
+        if sent > self.heard:
+            error = remaining - (self.level if expected is None else expected + self.corrected)
+            self.level, self.corrected, self.heard = self.level + error, self.corrected + error, sent
+
+
+@dataclass
+class _Lane:
+    """One model's limits."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    buckets: dict[str, _Bucket] = field(default_factory=dict)
+    flying: dict[int, tuple[float, dict[str, float]]] = field(default_factory=dict)
+    warm_by: float | None = None
+    """Until then, or until a reply has come, attempts go one at a time."""
+    paused_until: float = 0
+    refusals: int = 0
+    window: float = math.inf
+    """The most in flight. It is used where 429s come without headers."""
+    replies: int = 0
+    tokens_per_byte: float = 0
+    output_tokens: float = 0
+
+    def needs(self, attempt: Attempt) -> dict[str, float]:
+        input_tokens = self.tokens_per_byte * len(attempt.request.body)
+        return {"requests": 1, "input-tokens": input_tokens, "output-tokens": self.output_tokens}
+
+    def wait_for(self, needs: dict[str, float], now: float) -> float:
+        if self.warm_by is None:
+            self.warm_by = now + WARM_SECONDS
+        if self.flying and not self.replies and now < self.warm_by:
+            return self.warm_by - now
+        if len(self.flying) >= self.window:
+            return math.inf
+        return max([self.paused_until - now, *(it.wait_for(needs[name], now) for name, it in self.buckets.items())])
+
+    def learn(self, attempt: Attempt, now: float) -> None:
+        sent, expected = self.flying.pop(id(attempt))
+        headers = attempt.reception.headers
+        if attempt.error is None and attempt.charges:
+            usage = attempt.charges[-1].usage
+            self.replies, self.refusals, self.window = self.replies + 1, 0, self.window + 1 / self.window
+            weight = max(0.05, 1 / max(1, self.replies - 1))  # The first reply is unlike the rest: it writes the cache.
+            counted = usage.input_tokens + usage.cache_write_tokens
+            self.tokens_per_byte += weight * (counted / len(attempt.request.body) - self.tokens_per_byte)
+            self.output_tokens += weight * (usage.output_tokens - self.output_tokens)
+        for name, amount in self.needs(attempt).items():
+            limit = headers.get(f"anthropic-ratelimit-{name}-limit", "")
+            if limit.isdecimal() and int(limit):
+                remaining = headers.get(f"anthropic-ratelimit-{name}-remaining", "")
+                if remaining.isdecimal():
+                    bucket = self.buckets.setdefault(name, _Bucket(0, now))
+                    bucket.rate, bucket.size = int(limit) / 60, max(bucket.size, int(remaining) + amount)
+                    bucket.correct(int(remaining), expected.get(name), sent)
+        if getattr(attempt.error, "status", None) == 429:
+            if sent >= self.paused_until:  # The others of the same burst tell nothing new.
+                self.refusals += 1
+                if not self.buckets:
+                    self.window = max(1, min(self.window, len(self.flying) + 1) / 2)
+            self.paused_until = max(self.paused_until, now + wait_before_retry(max(1, self.refusals), headers))
+        self.changed.set()
+
+
+class Pace:
+    """The first attempt goes alone: it writes the shared briefs to the cache, and its headers give the limits."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[str, _Lane] = {}
+        self.halted: Exception | None = None
+
+    def halt(self, error: Exception) -> None:
+        """Attempts that have not gone out raise this."""
+        self.halted = self.halted or error
+        for lane in self._lanes.values():
+            lane.changed.set()
+
+    async def enter(self, attempt: Attempt) -> None:
+        model = attempt.request.model.id
+        lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane())
+        async with lane.turn:
+            while not self.halted:
+                needs, now = lane.needs(attempt), time.monotonic()
+                if (wait := lane.wait_for(needs, now)) <= 0:
+                    lane.flying[id(attempt)] = now, {name: it.take(needs[name]) for name, it in lane.buckets.items()}
+                    return
+                lane.changed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if wait == math.inf else wait):
+                        await lane.changed.wait()
+            raise self.halted
+
+    async def leave(self, attempt: Attempt) -> None:
+        self._lanes[attempt.request.model.id].learn(attempt, time.monotonic())
+        if isinstance(attempt.error, Exception) and stops_the_job(attempt.error):
+            self.halt(attempt.error)

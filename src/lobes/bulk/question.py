@@ -1,0 +1,75 @@
+"""`Question`: what all the rows of a run share."""
+
+import contextlib
+import copy
+import hashlib
+from collections.abc import Awaitable
+from typing import Generic, Self, TypeVar
+
+from ..errors import ConfigError
+from ..files import user_content
+from ..jsonio import Json, encode
+from ..loop import Check, Typed, opening, setup_for
+from ..result import Result
+from ..schema import Output, shape_of
+from ..threads import in_thread
+from ..wire import Ask, Claude
+from ..wire.route import ANTHROPIC, Route
+from .rows import Prompt
+from .tape import PlayedTurn, Player
+
+T = TypeVar("T")
+
+DIGEST_BYTES = 20
+
+
+class Question(Generic[T]):
+    def __init__(
+        self,
+        claude: Claude,
+        system: str,
+        output: Output[T],
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+    ) -> None:
+        claude.cap(max_tokens)
+        self.claude = claude
+        self.system = system
+        self._output, self._max_tokens, self._check = output, max_tokens, check
+        self._setup = setup_for((), system, [])
+        shape, native = shape_of(output), Typed(claude, output, check).schema
+        # The endpoint is in, so that a simulator's answers never pass for the API's. `max_tokens` and `cache` are out:
+        # a whole answer is the same under any, and raising the cap for a few cut rows must not discard the rest.
+        endpoint = getattr(claude.route.client, "base_url", None) or claude.route.address()[1] or ANTHROPIC
+        settings = (str(endpoint), claude.model.id, claude.thinking, claude.effort, claude.betas, claude.extra_body)
+        schema = None if shape.is_text else shape.prompted.schema
+        self._shared = hashlib.sha256(encode((settings, system, schema, native)))
+
+    def needing_no_key(self) -> Self:
+        """For a pass that sends nothing."""
+        with contextlib.suppress(ConfigError):
+            self.claude.route.transport()
+            return self
+        other = copy.copy(self)
+        other.claude = copy.copy(self.claude)
+        other.claude.route, other.claude.fallback = Route("unused", None, self.claude.route.base_url, None), ()
+        return other
+
+    async def content(self, prompt: object) -> list[Json]:
+        if isinstance(prompt, str):
+            return user_content(prompt)
+        if not isinstance(prompt, Prompt):
+            raise ConfigError(f"a prompt is a string or a lobes.Prompt, not {type(prompt).__name__}")
+        if prompt.attach:
+            return await in_thread(user_content, prompt.text, prompt.attach)
+        return user_content(prompt.text, prompt.attach)
+
+    def digest(self, content: list[Json]) -> bytes:
+        whole = self._shared.copy()
+        whole.update(encode(content))
+        return whole.digest()[:DIGEST_BYTES]
+
+    def answer(self, content: list[Json], player: Player) -> Awaitable[Result[T]]:
+        goal = Typed(self.claude, self._output, self._check)
+        log = opening((), self._setup, content, goal.instructions)
+        return PlayedTurn(player, log, goal, Ask(self._max_tokens, cache_setup=bool(self.system))).run()

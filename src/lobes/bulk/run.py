@@ -1,0 +1,130 @@
+"""`Run`: a pass over the rows, which answers each from the store, from the API, or not at all."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from ..cost import ZERO
+from ..errors import APIError, ConfigError, LimitError, LobesError
+from ..jsonio import Json
+from ..wire import Attempt, Budget, Gate
+from .ordered import in_order
+from .pace import Pace
+from .question import Question
+from .rows import CONCURRENCY, Prompt, Prompts, Row
+from .tape import Player, Unanswered
+
+if TYPE_CHECKING:
+    from .job import Job
+
+T = TypeVar("T")
+
+MAX_OUTAGE_ROWS = 50
+"""When so many rows in succession have run out of retries, the fault is not theirs."""
+
+
+class Missing(NamedTuple):
+    """A row that needs a request. It has no `attempt` if that is in a batch already."""
+
+    key: object
+    digest: bytes
+    attempt: Attempt | None
+
+
+class Run(Generic[T]):
+    def __init__(
+        self,
+        question: Question[T],
+        job: "Job | None",
+        concurrency: int = CONCURRENCY,
+        *,
+        forgets_failures: bool = False,
+    ) -> None:
+        self.question = question
+        self.job = job
+        self._concurrency = concurrency
+        self._forgets_failures = forgets_failures
+        self._pace = Pace()
+        self._gates: Sequence[Gate] | None = None
+        self._reports = False
+        self._asking: dict[bytes, asyncio.Event] = {}
+        self._outages = 0
+
+    async def live(self, prompts: Prompts, budget: Decimal | None) -> AsyncGenerator[Row[T], None]:
+        self.question.claude.route.transport()  # A fault in the settings is not a row's.
+        job = self.job
+        async with job.held() if job else contextlib.nullcontext():
+            if job and await job.submissions():
+                raise ConfigError(f"the job {job.name!r} has batches under way: go on with it as a batch, or cancel it")
+            budgets = () if budget is None else (Budget(budget, await job.spent() if job else ZERO),)
+            self._gates = (*budgets, self._pace)
+            async with contextlib.aclosing(self.over(prompts, reports=True)) as rows:
+                async for row in rows:
+                    assert isinstance(row, Row)
+                    yield row
+
+    def over(self, prompts: Prompts, *, reports: bool = False) -> AsyncGenerator[Row[T] | Missing, None]:
+        """With `reports` the rows reach the caller, so their failures are marked to be asked again by the next run."""
+        self._reports = reports
+        return in_order(prompts, self._row, self._concurrency)
+
+    async def _row(self, position: int, prompt: str | Prompt) -> Row[T] | Missing:
+        key = prompt.key if isinstance(prompt, Prompt) and prompt.key is not None else position
+        try:
+            content = await self.question.content(prompt)
+        except (ConfigError, TypeError) as error:
+            return Row(key, error=error)
+        try:
+            if self.job:
+                return await self._kept(key, content, self.job)
+            return await self._played(key, content, Player(self.question.claude, b"", self._gates, records=False))
+        except Unanswered as unanswered:
+            return Missing(key, self.question.digest(content), unanswered.attempt)
+        except Exception as error:
+            self._pace.halt(error)
+            raise
+
+    async def _kept(self, key: object, content: list[Json], job: "Job") -> Row[T] | Missing:
+        digest = self.question.digest(content)
+        while twin := self._asking.get(digest):
+            await twin.wait()
+        self._asking[digest] = asyncio.Event()
+        try:
+            tape, sent, has_failed = await job.find(digest)
+            if sent:
+                return Missing(key, digest, None)
+            if has_failed and self._forgets_failures:
+                tape = b""
+            player, failed = Player(self.question.claude, tape, self._gates, records=True), False
+            try:
+                row = await self._played(key, content, player)
+                # Any other error is a fault in the caller's `check`, and the answer may pass once that is mended.
+                failed = self._reports and isinstance(row.error, LobesError)
+                return row
+            finally:
+                if failed or player.spent or player.tape is not tape:
+                    await job.save(digest, player.tape, player.spent, failed)
+        finally:
+            self._asking.pop(digest).set()
+
+    async def _played(self, key: object, content: list[Json], player: Player) -> Row[T]:
+        try:
+            result = await self.question.answer(content, player)
+        except Exception as error:
+            if isinstance(error, Unanswered) or self._is_everyones(error):
+                raise
+            return Row(key, error=error)
+        finally:
+            player.gates = ()  # It is its own gate, and the cycle would keep the row's attachments in memory.
+        self._outages = 0
+        return Row(key, result)
+
+    def _is_everyones(self, error: Exception) -> bool:
+        if error is self._pace.halted or (isinstance(error, LimitError) and error.limit == "budget"):
+            return True
+        if not isinstance(error, APIError) or self._gates is None:
+            return False
+        self._outages = self._outages + 1 if error.retryable else 0
+        return self._outages >= MAX_OUTAGE_ROWS

@@ -1,0 +1,89 @@
+"""`Sheet`: a file's rows as prompts, and their answers as further columns."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..jsonio import Json
+from ..tables import Record, Table, folded
+from .rows import Prompt, Row
+
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+_OTHER_FIELDS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref", "if")
+
+
+class Sheet:
+    """Reads the whole file once to begin with, so that a fault in it shows before any money is spent."""
+
+    def __init__(
+        self,
+        path: Path,
+        prompt: str,
+        attach: Sequence[str],
+        schema: Json | type[str],
+        encoding: str | None,
+        sheet: str | None,
+    ) -> None:
+        self._prompt, self._attach = prompt, attach
+        names = [name for template in (prompt, *attach) for name in _names(template)]
+        if not names:
+            raise ConfigError("the prompt names no column, so every row would get the same answer: add one, as {text}")
+        if literal := next((name for name in names if re.match(r"""\s*["'].*["']\s*:""", name)), None):
+            raise ConfigError(f"the prompt's {{{literal}}} would be a column: for a brace itself, write it twice")
+        self.table = Table(path, needs=names, encoding=encoding, sheet=sheet)
+        self.notices = list(self.table.notices)
+        self.count = sum(1 for _ in self.table)
+        self._inputs = {name: self.table.column(name) for name in names}
+        self.columns = list(self.table.columns)
+        self._fields = {field: self._new_column(field, "answer") for field in _fields(schema)}
+        self._answer_column = "" if self._fields else self._new_column("answer", "lobes")
+        self.error_column = self._new_column("error", "lobes")
+
+    def prompts(self) -> Iterator[Prompt]:
+        """Each carries its record as its key, so that no later edit of the file can misalign the output."""
+        for record in self.table:
+            if self._lack(record):
+                yield Prompt("", key=record)
+            else:
+                attach = [self._filled(template, record).strip() for template in self._attach]
+                yield Prompt(self._filled(self._prompt, record), attach=attach, key=record)
+
+    def cells(self, row: Row[Any]) -> Json:
+        answer = row.result.output if row.result else None
+        answers = {column: (answer or {}).get(field) for field, column in self._fields.items()}
+        error = row.error and (self._lack(row.key) or str(row.error) or type(row.error).__name__)
+        return {**row.key.cells, **(answers or {self._answer_column: answer}), self.error_column: error}
+
+    def _filled(self, template: str, record: Record) -> str:
+        return _FIELD.sub(lambda found: record.text(self._inputs[found[1]]) if found[1] else found[0][0], template)
+
+    def _lack(self, record: Record) -> str | None:
+        """Asked about nothing, a model would still give an answer."""
+        empty = [name for name, column in self._inputs.items() if not record.text(column).strip()]
+        if empty and len(empty) < len(self._inputs):
+            empty = [name for template in self._attach for name in _names(template) if name in empty]
+        return f"not asked: its {self._inputs[empty[0]]!r} is empty" if empty else None
+
+    def _new_column(self, wanted: str, prefix: str) -> str:
+        name, taken = wanted, set(map(folded, self.columns))
+        while folded(name) in taken:
+            name = f"{prefix}_{name}"
+        if name != wanted:
+            self.notices.append(f"there is a column {wanted!r} already, so the new one is {name!r}")
+        self.columns.append(name)
+        return name
+
+
+def _names(template: str) -> list[str]:
+    return [name for name in _FIELD.findall(template) if name]
+
+
+def _fields(schema: Json | type[str]) -> list[str]:
+    """None where the schema does not list them all. The answer then goes into one column."""
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return []
+    if any(schema.get(keyword, False) is not False for keyword in _OTHER_FIELDS):
+        return []
+    return list(dict.fromkeys([*schema.get("properties", ()), *schema.get("required", ())]))

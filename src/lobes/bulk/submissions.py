@@ -1,0 +1,200 @@
+"""A job's batches: creating them so that none is paid for twice, and bringing their results into the store."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Sequence
+from decimal import Decimal
+
+from ..errors import APIError, LobesError, NotFoundError
+from ..jsonio import Json
+from ..log import check_blocks
+from ..store import jobs
+from ..wire import Claude
+from ..wire.failures import failure
+from ..wire.sender import terms_for
+from .api import BatchApi
+from .job import Job
+from .tape import error_line, message_line, priced, stops_the_job
+
+FIRST_POLL_SECONDS = 0.25
+MAX_POLL_SECONDS = 60
+UNSEEN_SECONDS = 60
+"""For this long after its creation, a batch may be unknown to the other endpoints."""
+CLOCK_SKEW_SECONDS = 3600
+RESULTS_PER_WRITE = 1000
+
+log = logging.getLogger("lobes.bulk")
+
+
+def new_id() -> int:
+    return int.from_bytes(os.urandom(7)) + 1
+
+
+def custom_id(submission: int, digest: bytes) -> str:
+    return f"{submission:x}-{digest.hex()}"
+
+
+class Submissions:
+    def __init__(self, claude: Claude, job: Job) -> None:
+        self._claude, self._job = claude, job
+        self._api = BatchApi(claude)
+        self._strangers: set[str] = set()
+        self._stop: LobesError | None = None
+
+    async def create(
+        self, id: int, digests: Sequence[bytes], body: bytes, betas: Sequence[str], reserved: Decimal
+    ) -> None:
+        job = self._job
+        await self._api.since(time.time())  # So that a bad key or a dead network leaves nothing in doubt.
+        await job.write(lambda tx: jobs.intend(tx, job.name, id, digests, reserved))
+        try:
+            batch = await self._api.retrying(lambda: self._api.create(body, betas), _made_nothing)
+        except APIError as error:
+            if _made_nothing(error):
+                await job.write(lambda tx: jobs.close(tx, job.name, id), shield=True)
+                raise
+            log.warning("no word came of a batch's creation (%s); looking for it", error)
+        else:
+            # Without the claim's check: whoever has the job now needs this id.
+            await job.store.write(lambda tx: jobs.confirm(tx, job.name, id, batch), shield=True)
+            log.info("submitted %s requests as %s", f"{len(digests):,}", batch)
+
+    async def look(self) -> list[jobs.Submission]:
+        """Collect the batches that have ended, and return the rest."""
+        waiting = [it for it in await self._job.submissions() if not await self._collected(it)]
+        if stop := self._stop:
+            self._stop = None
+            raise stop
+        return waiting
+
+    async def wait(self) -> None:
+        pause = FIRST_POLL_SECONDS
+        while True:
+            try:
+                if not await self.look():
+                    return
+            except APIError as error:
+                if not error.retryable:
+                    raise
+                log.warning("cannot look at the batches just now, and will try again: %s", error)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, MAX_POLL_SECONDS)
+
+    async def cancel(self) -> None:
+        """Keeps the answers that were done, and forgets a submission of which the API knows nothing."""
+        asked: set[int] = set()
+        pause = FIRST_POLL_SECONDS
+        while submissions := await self._job.submissions():
+            for it in submissions:
+                if it.batch and it.id not in asked:
+                    try:
+                        await self._api.cancel(it.batch)
+                        asked.add(it.id)
+                    except APIError as error:
+                        if error.status != 404:
+                            raise
+            for it in submissions:
+                try:
+                    if not await self._collected(it) and not it.batch:
+                        raise LobesError(
+                            f"a batch of {it.size:,} requests that is under way may be this job's, but only its results"
+                            " can tell: wait for it, or cancel it in the Claude Console"
+                        )
+                except NotFoundError:
+                    await self._close(it)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, MAX_POLL_SECONDS)
+
+    async def _collected(self, submission: jobs.Submission) -> bool:
+        batch = submission.batch or await self._identify(submission)
+        try:
+            if not batch or not await self._api.has_ended(batch):
+                return False
+            await self._api.retrying(lambda: self._collect(submission, batch))
+        except APIError as error:
+            if error.status != 404:
+                raise
+            if time.time() < submission.created / 1000 + UNSEEN_SECONDS:
+                return False
+            raise NotFoundError(
+                f"the API does not have {batch} ({error}): its results are over 29 days old, or the key is another "
+                "workspace's. To ask its rows again, cancel the job and run it again"
+            ) from None
+        await self._close(submission)
+        return True
+
+    async def _identify(self, submission: jobs.Submission) -> str | None:
+        """The id of a batch whose creation was not confirmed. Only its results prove whose it is."""
+        job, undecided = self._job, False
+        for batch in await self._api.since(submission.created / 1000 - CLOCK_SKEW_SECONDS):
+            id: str = batch["id"]
+            if sum(batch["request_counts"].values()) != submission.size or f"{submission.id} {id}" in self._strangers:
+                continue
+            if batch["processing_status"] != "ended":
+                undecided = True
+                continue
+            async with contextlib.aclosing(self._api.results(id)) as results:
+                first: Json = await anext(results, {})
+            if str(first.get("custom_id")).startswith(custom_id(submission.id, b"")):
+                await job.write(lambda tx: jobs.confirm(tx, job.name, submission.id, id))  # noqa: B023
+                return id
+            self._strangers.add(f"{submission.id} {id}")
+        if undecided:
+            return None
+        raise NotFoundError(
+            f"a submission of {submission.size:,} requests was interrupted, and no listed batch matches it. It may yet "
+            "appear, so it was not sent again. Run the job again in a minute; if this stays, cancel the job and run it"
+        )
+
+    async def _collect(self, submission: jobs.Submission, batch: str) -> None:
+        job, prefix, group = self._job, custom_id(submission.id, b""), list[jobs.Landed]()
+
+        async def flush() -> None:
+            await job.write(lambda tx: jobs.collect(tx, job.name, submission.id, group))
+            group.clear()
+
+        async with contextlib.aclosing(self._api.results(batch)) as results:
+            async for line in results:
+                if (id := str(line.get("custom_id"))).startswith(prefix):
+                    group.append(self._landed(bytes.fromhex(id.removeprefix(prefix)), line["result"], batch))
+                if len(group) >= RESULTS_PER_WRITE:
+                    await flush()
+        await flush()
+        if lacking := await job.store.read(lambda tx: jobs.awaited(tx, job.name, submission.id)):
+            raise APIError(f"the results of {batch} lack {lacking:,} rows", retryable=True)
+        log.info("%s has ended", batch)
+
+    def _landed(self, digest: bytes, result: Json, batch: str) -> jobs.Landed:
+        match result["type"]:
+            case "succeeded":
+                message = result["message"]
+                claude = next((it for it in self._claude.chain if it.model.id == message.get("model")), self._claude)
+                charges = priced(message, claude.model.id, terms_for(claude, self._api.sdk, batch=True))
+                try:
+                    check_blocks(message["content"])
+                except (ValueError, LookupError, TypeError):
+                    malformed = APIError("the reply is malformed", retryable=True)
+                    return jobs.Landed(digest, error_line(malformed, charges), charges)
+                return jobs.Landed(digest, message_line(message, batch=True), charges)
+            case "canceled":
+                self._stop = LobesError(f"{batch} was cancelled: run the job again to ask the rows that it left")
+                return jobs.Landed(digest, b"")
+            case "errored":
+                error = failure(200, {}, result["error"], self._api.sdk.secrets)
+            case other:
+                error = APIError(f"the batch ended without an answer ({other})", retryable=other == "expired")
+        if stops_the_job(error):
+            self._stop = error
+            return jobs.Landed(digest, b"")
+        return jobs.Landed(digest, error_line(error))
+
+    async def _close(self, submission: jobs.Submission) -> None:
+        await self._job.write(lambda tx: jobs.close(tx, self._job.name, submission.id))
+
+
+def _made_nothing(error: APIError) -> bool:
+    """Whether the API has said that it refused the creation. After any other failure the batch may exist."""
+    return error.status is not None and (error.status == 529 or (error.status < 500 and error.status != 408))

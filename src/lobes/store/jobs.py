@@ -1,0 +1,105 @@
+"""Bulk jobs: each request's responses, and the batches that are under way."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from ..cost import Charge
+from . import spend
+from .tx import Tx
+
+MAX_DIGESTS = 500
+"""In one statement."""
+
+
+class Kept(NamedTuple):
+    tape: bytes = b""
+    sent: int = 0
+    failed: bool = False
+
+
+class Landed(NamedTuple):
+    digest: bytes
+    tape: bytes
+    charges: Sequence[Charge] = ()
+    failed: bool = False
+
+
+class Submission(NamedTuple):
+    id: int
+    created: int
+    size: int
+    reserved: Decimal
+    batch: str
+
+
+def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, Kept]:
+    found: dict[bytes, Kept] = {}
+    for start in range(0, len(digests), MAX_DIGESTS):
+        some = digests[start : start + MAX_DIGESTS]
+        marks = ", ".join("?" * len(some))
+        query = f"SELECT digest, tape, sent, failed FROM job_rows WHERE job = ? AND digest IN ({marks})"
+        found |= {digest: Kept(tape, sent, bool(failed)) for digest, tape, sent, failed in tx.all(query, job, *some)}
+    return found
+
+
+def save(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
+    """Replace the rows' tapes, and add their charges to the job's spend."""
+    upsert = (
+        "INSERT INTO job_rows VALUES (?, ?, 0, ?, ?) ON CONFLICT (job, digest) "
+        "DO UPDATE SET sent = 0, failed = excluded.failed, tape = excluded.tape"
+    )
+    tx.many(upsert, [(job, row.digest, int(row.failed), row.tape) for row in rows])
+    spend.record(tx, spend.Account(job=job), [charge for row in rows for charge in row.charges])
+
+
+def forget_failures(tx: Tx, job: str) -> None:
+    tx.run("DELETE FROM job_rows WHERE job = ? AND failed = 1", job)
+
+
+def submissions(tx: Tx, job: str) -> list[Submission]:
+    rows = tx.all("SELECT id, created, size, reserved, batch FROM job_submissions WHERE job = ? ORDER BY created", job)
+    return [Submission(id, created, size, Decimal(reserved), batch) for id, created, size, reserved, batch in rows]
+
+
+def intend(tx: Tx, job: str, id: int, digests: Sequence[bytes], reserved: Decimal) -> None:
+    tx.run("INSERT INTO job_submissions VALUES (?, ?, ?, ?, ?, '')", job, id, tx.now, len(digests), str(reserved))
+    upsert = "INSERT INTO job_rows VALUES (?, ?, ?, 0, ?) ON CONFLICT (job, digest) DO UPDATE SET sent = excluded.sent"
+    tx.many(upsert, [(job, digest, id, b"") for digest in digests])
+
+
+def confirm(tx: Tx, job: str, id: int, batch: str) -> None:
+    tx.run("UPDATE job_submissions SET batch = ? WHERE job = ? AND id = ?", batch, job, id)
+
+
+def collect(tx: Tx, job: str, id: int, results: Iterable[Landed]) -> None:
+    """Append each result to its row's tape. One that is already in is passed over, so it is charged once."""
+    by_digest = {result.digest: result for result in results}
+    awaited = [(by_digest[digest], kept) for digest, kept in find(tx, job, list(by_digest)).items() if kept.sent == id]
+    save(tx, job, [result._replace(tape=kept.tape + result.tape) for result, kept in awaited])
+
+
+def awaited(tx: Tx, job: str, id: int) -> int:
+    count: int = tx.value("SELECT COUNT(*) FROM job_rows WHERE job = ? AND sent > 0 AND sent = ?", job, id)
+    return count
+
+
+def close(tx: Tx, job: str, id: int) -> None:
+    """Rows that got no result count as never sent."""
+    tx.run("UPDATE job_rows SET sent = 0 WHERE job = ? AND sent > 0 AND sent = ?", job, id)
+    tx.run("DELETE FROM job_submissions WHERE job = ? AND id = ?", job, id)
+
+
+def add_output(tx: Tx, job: str, digest: bytes) -> None:
+    tx.run("INSERT INTO job_outputs VALUES (?, ?) ON CONFLICT DO NOTHING", job, digest)
+
+
+def is_output(tx: Tx, job: str, digest: bytes) -> bool:
+    return tx.one("SELECT 1 FROM job_outputs WHERE job = ? AND digest = ?", job, digest) is not None
+
+
+def erase(tx: Tx, job: str) -> bool:
+    """Whether there was anything to erase."""
+    spend.forget_job(tx, job)
+    tables = ("job_rows", "job_submissions", "job_outputs")
+    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in tables) > 0
