@@ -55,7 +55,7 @@ class SessionJournal(Journal):
             with contextlib.suppress(LobesError):  # The first error is the one to report.
                 if self._unbooked:
                     await self.claim.store.write(self._book_without_claim, shield=True)
-                if self._begun or self.status not in (None, "done"):
+                if self._begun:
                     await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
             raise
         finally:
