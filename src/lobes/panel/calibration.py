@@ -12,6 +12,8 @@ from .weights import Table, Weights
 
 MIN_RULINGS = 20
 MIN_IN_CATEGORY = 3
+MIN_IN_AUTO = 10
+"""Rulings on items that leant to a position that may be taken alone."""
 HALF_LIFE = 300
 """In rulings."""
 SURE_TO_START = 0.8
@@ -97,7 +99,7 @@ class Policy:
         safest = sure[np.sort(worst)[len(worst) * 3 // 4]] if len(worst) else 0.0
         fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (lessons.risk.expected <= ITEM_RISK * max_error)
         fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
-        if safest < SURE_TO_START or not fit.any():
+        if safest < SURE_TO_START or not fit.any() or lessons.weights.held_out.auto.sum() < MIN_IN_AUTO:
             raise NotYetError(
                 f"{lessons.count} rulings do not show that errors would stay within {max_error * 100:g}%", since
             )

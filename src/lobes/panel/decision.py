@@ -67,8 +67,8 @@ class Decision:
     item: Json = field(repr=False)
     category: str
     positions: tuple[str, ...]
-    auto: tuple[str, ...]
-    """The positions that could have been taken without a person."""
+    vetoed: bool
+    """A reviewer asked for a person, or failed when it might have."""
     votes: tuple[Review, ...]
     """One for each reviewer that was asked, abstentions included."""
     verdict: Verdict
@@ -118,7 +118,7 @@ class Decision:
             "id": self.id,
             "category": self.category,
             "positions": list(self.positions),
-            "auto": list(self.auto),
+            "vetoed": self.vetoed,
             "votes": [review.to_json() for review in self.votes],
             "verdict": {it.name: getattr(self.verdict, it.name) for it in fields(Verdict)},
             "rulings": [ruling.to_json() for ruling in self.rulings],
@@ -135,7 +135,7 @@ class Decision:
             data["item"],
             data["category"],
             tuple(data["positions"]),
-            tuple(data["auto"]),
+            data["vetoed"],
             tuple(map(Review.from_json, data["votes"])),
             Verdict(**data["verdict"]),
             at=datetime.fromisoformat(data["at"]),

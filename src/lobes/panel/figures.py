@@ -58,7 +58,7 @@ class Tally:
 
     @property
     def error(self) -> float | None:
-        """The share of automatic decisions that are wrong, as measured by audits, each counted for those it stands for."""
+        """The wrong share of automatic decisions, as measured by audits, each counted for those it stands for."""
         return self.weight_wrong / self.weight if self.weight else None
 
     @classmethod

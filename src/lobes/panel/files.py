@@ -17,7 +17,7 @@ from .calibrated import Calibrated
 from .items import DEFAULT_POSITIONS, Item, canonical, check_positions
 from .reviewer import Reviewer
 from .strategies import Quorum, Unanimous, WeightedVote
-from .votes import Ballot, Strategy, Vote
+from .votes import MAX_REVIEWERS, Ballot, Strategy, Vote
 
 STRATEGIES: dict[str, Any] = {
     "calibrated": Calibrated,
@@ -133,6 +133,8 @@ def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, st
         raise ConfigError(f"no item in {votes.path} has an answer in {truth.path}")
     if not {vote.position for row in cast.values() for vote in row.values() if vote} & set(answers.values()):
         raise ConfigError(f"{votes.path} and {truth.path} have no position in common: spell them alike")
+    if len({who for row in cast.values() for who in row}) > MAX_REVIEWERS:
+        raise ConfigError(f"{votes.path} has more than the {MAX_REVIEWERS} voters that a panel can seat")
     if len(answered) < len(cast):
         votes.notices.append(f"{len(cast) - len(answered):,} items have no answer in {truth.path}, and are left out")
     positions = check_positions(spellings.values())

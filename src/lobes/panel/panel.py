@@ -23,11 +23,12 @@ from .hearing import Hearing
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names
 from .recall import Recall
 from .seats import Seat, Voter
-from .votes import Ballot, Strategy, judge
+from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
 
-MAX_REVIEWERS = 200
 MAX_PAGE = 1000
 POLL_SECONDS = 0.05
+LOOKAHEAD = 4
+"""`map` runs this many rounds ahead of a slow item."""
 
 Callback: TypeAlias = Callable[[Decision], Any]
 """Sync or async."""
@@ -62,7 +63,7 @@ class Panel:
         if not all(callback is None or callable(callback) for callback in (on_escalate, on_resolve)):
             raise ConfigError("on_escalate and on_resolve must be functions of a decision")
         self.on_escalate, self.on_resolve = on_escalate, on_resolve
-        self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions)
+        self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions, self.auto)
 
     @classmethod
     def load(
@@ -98,12 +99,17 @@ class Panel:
         self, items: Iterable[Mapping[str, Any]], *, concurrency: int = 8, record: bool = True
     ) -> AsyncIterator[Decision]:
         """`process` several items at a time. Decisions come in the items' order."""
-        whole_number("concurrency", concurrency)
+        slots = asyncio.Semaphore(whole_number("concurrency", concurrency))
+
+        async def process(item: Mapping[str, Any]) -> Decision:
+            async with slots:
+                return await self.process(item, record=record)
+
         running: deque[asyncio.Task[Decision]] = deque()
         try:
             for item in items:
-                running.append(asyncio.create_task(self.process(item, record=record)))
-                if len(running) == concurrency:
+                running.append(asyncio.create_task(process(item)))
+                if len(running) == concurrency * LOOKAHEAD:
                     yield await running.popleft()
             while running:
                 yield await running.popleft()
@@ -202,13 +208,13 @@ class Panel:
             preparing.cancel()
             await asyncio.gather(preparing, return_exceptions=True)
         objection = _objection(hearing.seats, reviews)
-        auto = () if objection else tuple(it for it in item.positions if self.auto is None or it in self.auto)
+        auto = self._recall.auto(item.positions, vetoed := objection is not None)
         ballot = Ballot(item.id, item.positions, {it.reviewer: it.vote for it in reviews}, auto, item.category)
         verdict = await self._recall.use(self.store, item.category, lambda past: judge(self.strategy, ballot, past))
         if objection:
             verdict = replace(verdict, why=objection)
         bill, now = (hearing.progress.usage, hearing.progress.cost), datetime.now(UTC)
-        return Decision(item.id, item.data(), item.category, item.positions, auto, reviews, verdict, *bill, now)
+        return Decision(item.id, item.data(), item.category, item.positions, vetoed, reviews, verdict, *bill, now)
 
     async def _announce(self, decision: Decision) -> None:
         if callback := self.on_escalate if decision.position is None else self.on_resolve:

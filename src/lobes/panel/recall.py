@@ -4,7 +4,7 @@ It is a window on the stored decisions and nothing more, so every process sees t
 """
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +22,7 @@ def summary(decision: Decision) -> bytes:
     votes = [(it.reviewer, it.version, it.position, it.confidence) for it in decision.votes]
     verdict, ruling = decision.verdict, decision.position if decision.rulings else None
     facts = (verdict.position, verdict.risk, verdict.audit_rate, verdict.draw, verdict.since)
-    return encode((decision.id, decision.category, decision.positions, decision.auto, votes, facts, ruling))
+    return encode((decision.id, decision.category, decision.positions, decision.vetoed, votes, facts, ruling))
 
 
 class _News(NamedTuple):
@@ -34,7 +34,10 @@ class _News(NamedTuple):
 
 
 class Recall:
-    def __init__(self, panel: str, versions: Mapping[str, str], positions: tuple[str, ...]) -> None:
+    def __init__(
+        self, panel: str, versions: Mapping[str, str], positions: tuple[str, ...], auto: Sequence[str] | None
+    ) -> None:
+        self._auto = auto
         self._panel = panel
         self._versions = versions
         self._known = panels.Mark(), History(tuple(versions), positions)
@@ -57,6 +60,10 @@ class Recall:
 
         return await in_thread(apply)
 
+    def auto(self, positions: Sequence[str], vetoed: bool) -> Sequence[str]:
+        """By today's setting, for past ballots too: the error that counts is that of what may now be taken."""
+        return () if vetoed else positions if self._auto is None else [it for it in positions if it in self._auto]
+
     def _fetch(self, tx: Tx, known: panels.Mark, category: str) -> _News:
         mark, trust = panels.mark(tx, self._panel), panels.trust(tx, self._panel, category)
         if mark.epoch != known.epoch or not 0 <= mark.clock - known.clock <= RECENT_KEPT:
@@ -73,14 +80,14 @@ class Recall:
         return replace(history, recent=_latest(history.recent, cases, RECENT_KEPT))
 
     def _case(self, number: int, data: bytes) -> Case:
-        id, category, positions, auto, cast, (position, risk, audit_rate, draw, since), ruling = decode(data)
+        id, category, positions, vetoed, cast, (position, risk, audit_rate, draw, since), ruling = decode(data)
         votes = {
             reviewer: None if voted is None else Vote(voted, confidence)
             for reviewer, version, voted, confidence in cast
             if self._versions.get(reviewer) == version
         }
         verdict = Verdict(position, "", risk=risk, audit_rate=audit_rate, draw=draw, since=since)
-        return Case(number, Ballot(id, positions, votes, auto, category), verdict, ruling)
+        return Case(number, Ballot(id, positions, votes, self.auto(positions, vetoed), category), verdict, ruling)
 
 
 def _latest(old: tuple[Case, ...], new: dict[int, Case], kept: int) -> tuple[Case, ...]:

@@ -45,8 +45,6 @@ class ReviewContext:
 class Reviewer:
     """Votes through a `respond` tool. A new model or system prompt starts a new record of trust."""
 
-    can_veto = False
-
     def __init__(
         self,
         id: str,

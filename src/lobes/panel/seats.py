@@ -40,8 +40,8 @@ class Seat:
         self.avatar: str | None = getattr(voter, "avatar", None)
         self.capabilities = names(getattr(voter, "capabilities", None) or (), "capabilities")
         self.version = check_key(str(getattr(voter, "version", None) or 1), "reviewer's version")
-        self.can_veto = bool(getattr(voter, "can_veto", True))
         self._claude = voter if isinstance(voter, Reviewer) and type(voter).review is Reviewer.review else None
+        self.can_veto = bool(getattr(voter, "can_veto", self._claude is None))
 
     def check(self) -> None:
         """Missing credentials are the caller's mistake, and must not fill the queue with abstentions."""

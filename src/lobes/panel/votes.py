@@ -6,6 +6,10 @@ from typing import Any, Protocol
 
 from ..errors import ConfigError
 
+MAX_REVIEWERS = 500
+RULED_KEPT = 1000
+RECENT_KEPT = 300
+
 
 def check_share(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
@@ -98,10 +102,6 @@ class History:
 
     def trust(self, reviewer: str, category: str = "") -> float:
         return trust_from(*self.tallies.get((reviewer, category), (0, 0)))
-
-
-RULED_KEPT = 1000
-RECENT_KEPT = 300
 
 
 class Strategy(Protocol):

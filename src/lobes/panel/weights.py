@@ -17,7 +17,7 @@ Array: TypeAlias = NDArray[Any]
 
 ABSTAINED, NOT_ASKED = -1, -2
 IMPOSSIBLE = -50.0
-MAX_CATEGORIES = 8
+MAX_CATEGORIES, MAX_ADJUSTMENTS = 8, 128
 MAX_BASE_RATES = 16
 # Prior standard deviations, in log-odds.
 WEIGHT_SD, CONFIDENCE_SD, CATEGORY_SD, BASE_RATE_SD = 0.5, 2.0, 0.3, 0.5
@@ -93,7 +93,8 @@ class Weights:
         table = Table([case.ballot for case in cases], history)
         cast = table.picks >= 0
         self.seen = Counter(table.categories)
-        common = self.seen.most_common(MAX_CATEGORIES) if len(self.seen) > 1 else []
+        room = min(MAX_CATEGORIES, MAX_ADJUSTMENTS // len(history.reviewers))
+        common = self.seen.most_common(room) if len(self.seen) > 1 else []
         self.categories = {category: index for index, (category, _) in enumerate(common)}
         self.usual = table.confidence.sum(0) / np.maximum(cast.sum(0), 1)
         self.lowest = np.where(cast, table.confidence, self.usual).min(0)

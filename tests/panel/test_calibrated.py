@@ -1,0 +1,166 @@
+"""The promise of `Calibrated`, on reviewers whose faults are known and on real ones."""
+
+import statistics
+from dataclasses import replace
+
+import pytest
+from support.juries import Jury, LLMBar, outcomes, pooled
+from support.panels import teach, trio
+
+from lobes import Calibrated, Panel, Vote
+from lobes.panel import Case, History, Verdict
+from lobes.panel.backtest import replay
+from lobes.panel.votes import judge
+
+slow = pytest.mark.slow
+
+JURIES = {
+    "four positions": Jury((0.7,) * 5, prior=(1, 1, 1, 1)),
+    "sparse votes": Jury((0.8,) * 7, turnout=0.6),
+    "hopeless": Jury((0.55,) * 5),
+    "clones": Jury((0.85,), clones=5),
+    "a lone reviewer goes bad": Jury((0.95,), later=(0.5,)),
+    "imbalanced truth": Jury((0.75,) * 3, prior=(85, 15)),
+}
+VARIANTS = {
+    "four skewed positions": Jury((0.8, 0.7, 0.6), prior=(10, 5, 2, 1)),
+    "four positions, hopeless": Jury((0.3,) * 5, prior=(1, 1, 1, 1)),
+    "very sparse votes": Jury((0.85,) * 9, turnout=0.35),
+    "hopeless, imbalanced": Jury((0.5,) * 3, prior=(85, 15)),
+    "weak": Jury((0.7,) * 5),
+    "two sets of clones": Jury((0.8, 0.75), clones=4),
+    "clones, imbalanced": Jury((0.85,), clones=5, prior=(8, 2)),
+    "clones go bad": Jury((0.95,), later=(0.5,), clones=5),
+    "a shared blind spot": Jury((0.9,) * 5, traps=0.15),
+    "informative confidence": Jury((0.8,), timid=True),
+    "a lone reviewer slips": Jury((0.97,), later=(0.7,)),
+    "a lone reviewer turns": Jury((0.95,), later=(0.1,)),
+    "a marginal reviewer goes bad": Jury((0.92,), later=(0.5,)),
+    "the only good one goes bad": Jury((0.96, 0.6, 0.6), later=(0.5, 0.6, 0.6)),
+    "one of three goes bad": Jury((0.9,) * 3, later=(0.9, 0.9, 0.3)),
+    "all three go bad": Jury((0.9,) * 3, later=(0.55,) * 3),
+}
+
+
+def runs(jury, seeds, max_error=0.1):
+    return [outcomes(Calibrated(max_error, seed=seed), jury, seed) for seed in range(seeds)]
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [*((name, 5) for name in JURIES), *(pytest.param(name, 20, marks=slow) for name in JURIES | VARIANTS)],
+)
+def test_it_keeps_near_the_bound_or_leaves_nearly_all_to_a_person(name, seeds):
+    error, workload = pooled(runs((JURIES | VARIANTS)[name], seeds))
+    print(f"{name}: {error:.1%} wrong, {workload:.1%} to a person")
+    assert error <= 0.12 or workload >= 0.95
+
+
+@slow
+@pytest.mark.parametrize("max_error", [0.03, 0.2])
+def test_other_bounds_hold_too(max_error):
+    error, workload = pooled(runs(Jury((0.85, 0.8, 0.75, 0.7, 0.6), items=800), 10, max_error))
+    assert error <= max_error
+    assert workload < 0.9
+
+
+def test_three_good_reviewers_soon_decide_alone():
+    starts = [[*run, False].index(False) for run in runs(Jury((0.9,) * 3, items=40), 21)]
+    assert statistics.median(starts) <= 25
+
+
+def test_audits_thin_out_but_never_stop_and_can_be_reproduced():
+    ballots, truth = Jury((0.9,) * 3, items=300).sit(0)
+    first, again, other = (list(replay(Calibrated(seed=seed), ballots, truth)) for seed in (1, 1, 2))
+    rates = [verdict.audit_rate for verdict in first if verdict.position]
+    assert (rates[0] >= 0.2, min(rates)) == (True, 0.05)
+    assert first == again != other
+
+
+@slow
+@pytest.mark.parametrize("name", ["a lone reviewer goes bad", "all three go bad", "a lone reviewer slips"])
+@pytest.mark.parametrize("items", [400, 2000])
+def test_the_delay_after_a_drift(name, items):
+    jury = replace((JURIES | VARIANTS)[name], items=items)
+    after = [run[items // 2 :] for run in runs(jury, 20)]
+    delays = sorted(next(at for at in range(len(run) + 1) if set(run[at : at + 20]) <= {None}) for run in after)
+    wrong = statistics.mean(run.count(True) for run in after)
+    print(f"{name} after {items // 2}: stops after {delays[10]} items (worst {delays[-1]}), {wrong:.0f} wrong")
+    assert delays[10] <= items // 4
+
+
+def test_agreement_alone_grants_nothing_and_a_change_in_it_withdraws_trust():
+    ballots, truth = Jury((0.9,) * 3, later=(0.9, 0.9, 0.1), items=280).sit(0)
+    cases = tuple(Case(at, it, Verdict(None, "")) for at, it in enumerate(ballots, 1))
+    ruled = tuple(replace(case, ruling=truth[case.ballot.id]) for case in cases[:100])
+    probe = replace(ballots[0], votes=dict.fromkeys(ballots[0].votes, Vote("approve")))
+
+    def verdict(ruled, recent):
+        return judge(Calibrated(), probe, History(tuple(probe.votes), ("approve", "reject"), ruled, recent))
+
+    assert verdict((), cases[:140]).position is None
+    assert verdict(ruled, cases[:140]).position == "approve"
+    assert verdict(ruled, cases[:160]).position is None
+    assert 135 <= verdict(ruled, cases[:160]).since <= 145
+
+
+async def test_volunteered_rulings_bring_audits_when_bad_and_earn_nothing_when_good():
+    async def probe():
+        return (await panel.process({"id": "probe"}, record=False)).verdict
+
+    panel = Panel(trio(), store=":memory:", strategy=Calibrated(seed=0))
+    await teach(panel, 30)
+    taken = [it.id for it in [await panel.process({"id": number}) for number in range(20)] if it.automatic]
+    before = await probe()
+    for id in taken:
+        await panel.resolve(id, "approve")
+    assert await probe() == before
+    for id in taken[-4:]:
+        await panel.resolve(id, "reject")
+    assert ((await probe()).risk, (await probe()).audit_rate) == (before.risk, 1)
+
+
+async def test_rulings_made_while_nothing_was_automatic_count_afterwards(tmp_path):
+    await teach(Panel(trio(), store=tmp_path / "db", auto=[]), 40)
+    panel = Panel(trio(), store=tmp_path / "db", auto=["reject"])
+    assert (await panel.process({"id": "no", **dict.fromkeys("abc", "reject")})).verdict.position == "reject"
+    assert (await panel.process({"id": "yes"})).verdict.position is None
+
+
+async def test_a_new_category_goes_to_a_person_first():
+    panel = Panel(trio(), store=":memory:")
+    await teach(panel, 25)
+    assert "in this category" in (await panel.process({"id": "new", "category": "law"})).why
+
+
+class Recorded:
+    def __init__(self, id, data):
+        self.id, self.data = id, data
+
+    async def review(self, item):
+        return self.data.votes.get((item["id"], self.id))
+
+
+async def through_a_panel(data, seed):
+    reviewers = [Recorded(voter, data) for voter in data.voters]
+    panel, run = Panel(reviewers, store=":memory:", positions=["1", "2"], strategy=Calibrated(0.1, seed=seed)), []
+    for ballot in data.sit(seed)[0]:
+        decision = await panel.process({"id": ballot.id})
+        run.append(decision.position != data.truth[ballot.id] if decision.automatic else None)
+        if decision.status == "escalated":
+            await panel.resolve(ballot.id, data.truth[ballot.id])
+    return run
+
+
+async def test_a_backtest_decides_as_the_panel_would(shared):
+    data = LLMBar(shared("data/llmbar"))
+    assert await through_a_panel(data, 0) == outcomes(Calibrated(0.1, seed=0), data, 0)
+
+
+@slow
+async def test_real_judges_on_llmbar(shared):
+    data = LLMBar(shared("data/llmbar"))
+    error, workload = pooled([await through_a_panel(data, seed) for seed in range(20)])
+    print(f"LLMBar: {error:.1%} wrong, {workload:.1%} to a person")
+    assert error <= 0.1
+    assert workload <= 0.4
