@@ -42,7 +42,6 @@ _REQUIRED: dict[str, dict[str, type]] = {
     "rejected": {},
     "mode": {"name": str},
 }
-_OPTIONAL_IN_REPLY: dict[str, type] = {"id": str, "model": str, "usage": dict}
 _BLOCK_FIELDS: dict[str, dict[str, type]] = {
     "text": {"text": str},
     "tool_use": {"id": str, "name": str, "input": dict},
@@ -79,8 +78,7 @@ class Entry:
         _check(data, _REQUIRED[kind], f"a {kind} entry")
         entry = cls(kind, **{key: value for key, value in data.items() if key != "kind"})
         if kind == "reply":
-            given = {name: it for name, it in _OPTIONAL_IN_REPLY.items() if data["message"].get(name) is not None}
-            _check(data["message"], {"content": list, **given}, "a reply")
+            _check(data["message"], {"content": list, **odd_fields(data["message"])}, "a reply")
         if kind in ("user", "note", "reply", "result"):
             check_blocks(entry.content)
         elif kind == "compaction":
@@ -110,6 +108,12 @@ def check_blocks(blocks: Sequence[Any]) -> None:
     for block in blocks:
         _check(block, {"type": str}, "a content block")
         _check(block, _BLOCK_FIELDS.get(block["type"], {}), f"a {block['type']} block")
+
+
+def odd_fields(message: Json) -> dict[str, type]:
+    """The optional fields of a reply that are of the wrong type, each with the right one."""
+    optional: dict[str, type] = {"id": str, "model": str, "usage": dict}
+    return {name: kind for name, kind in optional.items() if not isinstance(message.get(name), (kind, type(None)))}
 
 
 def _check(data: Any, fields: dict[str, type], what: str) -> None:

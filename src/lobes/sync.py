@@ -70,7 +70,12 @@ def run(work: Coroutine[Any, Any, R]) -> R:
 
     def start() -> None:
         tasks.append(background.loop.create_task(work))
-        tasks[0].add_done_callback(lambda _: finished.release())
+        tasks[0].add_done_callback(end)
+
+    def end(task: asyncio.Task[R]) -> None:
+        if not task.cancelled():
+            task.exception()  # Seen, so that asyncio does not log it after a Ctrl-C.
+        finished.release()
 
     background.loop.call_soon_threadsafe(start, context=contextvars.copy_context())
     try:

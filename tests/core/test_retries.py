@@ -163,7 +163,15 @@ async def test_a_200_that_is_no_message_is_an_api_error(body):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"usage": None}, {"usage": "lots"}, {"usage": {"input_tokens": "7"}}, {"usage": {"iterations": 3}}, {"model": 5}],
+    [
+        {"usage": None},
+        {"usage": "lots"},
+        {"usage": {"input_tokens": "7"}},
+        {"usage": {"iterations": 3}},
+        {"model": 5},
+        {"id": 5},
+        {"usage": []},
+    ],
 )
 async def test_an_answer_with_odd_metadata_is_kept_and_can_be_continued(fields):
     async def handler(_):

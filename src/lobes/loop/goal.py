@@ -110,7 +110,10 @@ async def run_check(check: Check[T], output: T) -> None:
 
 
 def _only_json(form: Form[Any]) -> str:
-    return f"Answer with one JSON value and nothing else. It must match this JSON Schema:\n{form.encoded.decode()}"
+    return (
+        f"Answer in JSON. It must match this JSON Schema:\n{form.encoded.decode()}\n"
+        "Answer with one JSON value and nothing else: the data, not the schema."
+    )
 
 
 def _strict_limits(claude: Claude) -> StrictLimits | None:

@@ -12,7 +12,7 @@ from ..cost import Charge
 from ..errors import APIError
 from ..events import Event, Reset
 from ..jsonio import Json, encode
-from ..log import Entry
+from ..log import Entry, odd_fields
 from ..models import find
 from ..models.pricing import Terms, charges_for, unfinished, worst_case
 from .claude import Claude
@@ -192,8 +192,8 @@ def _charges(attempt: Attempt) -> list[Charge]:
     message: Json = reception.message
     if not message and getattr(attempt.error, "status", None):  # An error in place of a message is not billed.
         return []
-    if not isinstance(message.get("model", ""), str):
-        del message["model"]
+    for name in odd_fields(message):
+        del message[name]
     model = message.get("model") or attempt.request.model.id
     try:
         charges = charges_for(model, message.get("usage"), attempt.terms)
