@@ -15,7 +15,7 @@ from .common import say
 from .settings import claude_for
 from .tour import Tour
 
-STEPS = ("atom", "bulk", "repl", "panel")
+STEPS = ("atom", "agent", "bulk", "repl", "panel")
 """Modules in `tour/`, each with `async def step(tour)`."""
 
 
