@@ -49,7 +49,7 @@ class Gate:
         if name == SHELL:
             await asyncio.to_thread(self._changes.before_command, scratch)
             return decision("allow")  # The sandbox confines it. Claude Code would want a person for a mere `&`.
-        path = _writable(self._changes.cwd, args.get("file_path") or args.get("notebook_path") or "")
+        path = self._writable(self._changes.cwd, args.get("file_path") or args.get("notebook_path") or "")
         if path is None:
             return decision("deny", "That is outside the folder, or a file that other programs would run.")
         await asyncio.to_thread(self._changes.before_edit, path)
@@ -58,8 +58,8 @@ class Gate:
     async def changed(self) -> tuple[str, ...]:
         return await asyncio.to_thread(self._changes.found) if self._changes else ()
 
-
-def _writable(cwd: Path, named: str) -> Path | None:
-    if "\0" in named or not (path := Path(os.path.realpath(cwd / named))).is_relative_to(cwd):
-        return None
-    return None if any(part.lower() in RUNS_LATER for part in path.relative_to(cwd).parts) else path
+    def _writable(self, cwd: Path, named: str) -> Path | None:
+        if "\0" in named or not (path := Path(os.path.realpath(cwd / named))).is_relative_to(cwd):
+            return None
+        is_nested = any(part.lower() in RUNS_LATER for part in path.relative_to(cwd).parts)
+        return None if is_nested or any(map(path.is_relative_to, self._launch.protected)) else path

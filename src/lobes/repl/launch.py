@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ..errors import ConfigError
@@ -27,7 +28,7 @@ _SWITCHED_OFF = (
     "NONSTREAMING_FALLBACK",  # Replies are judged and priced from their stream.
     *("REFUSAL_FALLBACK", "LEGACY_MODEL_REMAP"),  # The caller chooses the model.
 )
-RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".envrc")
+RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".githooks", ".envrc")
 """What other programs run unasked when they next open the folder. Claude Code adds editors' and shells' files."""
 
 
@@ -42,12 +43,8 @@ class Launch:
     max_tokens: int
 
     def __post_init__(self) -> None:
-        if SHELL in self.built_in and sys.platform != "darwin":
-            missing = [name for name in ("bwrap", "socat") if not shutil.which(name, path=self._path())]
-            if missing:
-                raise ConfigError(
-                    f"shell=True needs a sandbox, and {missing[0]} is missing: install bubblewrap and socat"
-                )
+        if SHELL in self.built_in and (gap := self._sandbox_gap()):
+            raise ConfigError(f"shell=True needs a sandbox, and {gap}")
 
     def command(self) -> list[str]:
         claude = self.claude
@@ -98,6 +95,15 @@ class Launch:
             | self.account.environment()
         )
 
+    @cached_property
+    def protected(self) -> list[Path]:
+        """What is never written, under its own name or the one that a link in the folder gives it."""
+        assert self.cwd
+        linked = (*RUNS_LATER, ".git/hooks", ".git/config", ".claude/settings.json", ".claude/settings.local.json")
+        targets = (Path(os.path.realpath(self.cwd / name)) for name in linked)
+        named = [self.cwd / name for name in RUNS_LATER]
+        return named + [it for it in targets if it.is_relative_to(self.cwd) and not any(map(it.is_relative_to, named))]
+
     def _path(self) -> str:
         """Without the entries through which the folder could supply a program that runs outside the sandbox."""
         entries = [entry for entry in os.get_exec_path() if os.path.isabs(entry) and not self._holds(Path(entry))]
@@ -108,12 +114,24 @@ class Launch:
         cwd = self.cwd
         return cwd is not None and any(Path(os.path.realpath(it)).is_relative_to(cwd) for it in (path, *path.parents))
 
+    def _sandbox_gap(self) -> str | None:
+        assert self.cwd
+        for name in () if sys.platform == "darwin" else ("bwrap", "socat"):
+            if not shutil.which(name, path=self._path()):
+                return f"{name} is missing: install bubblewrap and socat"
+        if set("*?[") & set(str(self.cwd)):
+            return f"it would read {self.cwd} as a pattern: use a path without *, ? or ["
+        for name in RUNS_LATER:
+            if (self.cwd / name).is_symlink():
+                return f"it cannot keep a command from replacing {name}, which is a link: put a copy in its place"
+        return None
+
     def _sandbox(self) -> Json:
-        from platformdirs import user_data_path
+        from platformdirs import user_data_dir
 
         assert self.cwd
         named = (os.environ.get(name) for name in ("LOBES_HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR"))
-        private = (Path.home(), user_data_path("lobes", appauthor=False), *filter(None, named))
+        private = ["~", user_data_dir("lobes", appauthor=False), *filter(None, named)]
         hidden = sorted({Path(folder).expanduser().resolve() for folder in private})
         return {
             "enabled": True,
@@ -124,7 +142,7 @@ class Launch:
             "filesystem": {
                 "denyRead": [str(folder) for folder in hidden if not folder.is_relative_to(self.cwd)],
                 "allowRead": [str(self.cwd), str(self.binary)],
-                "denyWrite": [str(self.cwd / name) for name in RUNS_LATER],
+                "denyWrite": [str(path) for path in self.protected],
             },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in self.account.credential]},
         }

@@ -62,7 +62,7 @@ class Process:
                     start_new_session=True,
                     limit=MAX_LINE_BYTES,
                 )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise ConfigError(f"cannot start Claude Code: {error}") from None
         os.write(self._lifeline, b"%d\n" % self._child.pid)
 
@@ -80,9 +80,9 @@ class Process:
                 raise APIError(f"Claude Code sent a message over the limit of {MAX_LINE_BYTES >> 20} MiB") from None
             if not line.endswith(b"\n"):
                 return None
-            if line.startswith(b"{"):
-                message: Json = decode(line)
-                return message
+            with contextlib.suppress(ValueError):  # A library in the binary may print a warning of its own.
+                if isinstance(message := decode(line), dict):
+                    return message
 
     def last_words(self) -> str:
         return (self.scratch / "stderr").read_text(errors="replace").strip()

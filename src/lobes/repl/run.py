@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from ..blocks import THINKING, text_block, text_of
-from ..cost import dollars, totals
+from ..cost import Charge, dollars, totals
 from ..episode import answer_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
 from ..events import Event, Partial, Reset, ToolCall, ToolResult
@@ -117,7 +117,7 @@ class Run(Generic[T]):
                 raise APIError(str(broken), retryable=True) from None
             self._emit(Reset(str(broken)))
         finally:
-            cut = self._meter.reply(self._listener.message, is_whole=False) if self._listener else []
+            cut: list[Charge] = self._meter.reply(self._listener.message, is_whole=False) if self._listener else []
             if charges := [*cut, *self._meter.unknown()]:
                 await self.journal.append(charges=charges)
         await asyncio.sleep(wait_before_retry(self._breaks, {}))
