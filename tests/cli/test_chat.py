@@ -6,22 +6,22 @@ from support.command import Terminal, data, done, lobes, offered
 from lobes.cost import dollars
 from lobes.testing import Call
 
-CTRL_C, CTRL_D = "\x03", "\x04"
+CTRL_D = "\x04"
 
 
 def test_a_chat_on_a_terminal(api, blair):
     with Terminal("chat", blair, "--session", "s") as terminal:
         api.reply("Once upon a time " + "and so on " * 500, pace=0.05)
         terminal.type("Tell a story\n", after="> ")
-        terminal.type(CTRL_C, after="Once upon")  # Long before the reply ends, so it is streamed.
+        terminal.interrupt(after="Once upon")  # Long before the reply ends, so it is streamed.
         terminal.expect("Stopped.")
         terminal.type("half a thought", after="> ")
-        terminal.type(CTRL_C, after="thought")
+        terminal.interrupt(after="thought")
 
         api.call("refund", order="1")
         terminal.expect("Ctrl-D or /exit")
         terminal.type("Refund 1\n", after="> ")
-        terminal.type(CTRL_C, after="why not: ")
+        terminal.interrupt(after="why not: ")
         terminal.expect("Stopped.")
 
         api.reply(lambda _: terminal.type("y\n") or Call("refund", order="2", note="x" * 3000 + "the end"), delay=0.2)

@@ -118,6 +118,11 @@ class Terminal:
             self.expect(after)
         os.write(self._fd, keys.encode())
 
+    def interrupt(self, after):
+        self.expect(after)
+        time.sleep(0.3)  # Python's readline overlooks a signal that comes while it is still echoing a key.
+        self.type("\x03")
+
     def exit_code(self):
         deadline = time.monotonic() + PATIENCE
         while self._read(deadline):

@@ -72,7 +72,6 @@ class _Chat:
         agents.refuse_anothers(self._agent, session, self._scope)
         self._session = os.urandom(4).hex() if session is None else session
         stored = self._stored()
-        self._total = stored.cost if stored else NO_COST
         so_far = f" · turn {stored.turns + 1:,} · {stored.cost} so far" if stored else ""
         remark(f"{self._agent.name} · session {self._session}{so_far} · /help", dim=True)
         if stored and stored.status not in ("done", "cancelled", "running"):
@@ -91,7 +90,7 @@ class _Chat:
                 self.close()
                 self.open(None)
             case "/resume":
-                self._turn(self._agent.resume_stream(self._session, scope=self._scope))
+                self._turn(self._runner.resume_stream(self._session, scope=self._scope))
             case command if re.fullmatch(r"/[a-z?]+", command):
                 remark(HELP if command in ("/help", "/?") else f"There is no {command}.\n{HELP}")
             case _:
@@ -125,10 +124,9 @@ class _Chat:
             self._agent.cancel_sync(self._session, scope=self._scope)
 
     def _bill(self, cost: Cost | None, model: str | None = None) -> None:
-        """The store has the total, with what stopped turns cost, unless Claude Code runs them."""
-        stored = self._stored() if self._runner is self._agent else None
-        self._total = stored.cost if stored else self._total + (cost or NO_COST)
-        remark(" · ".join(str(part) for part in (cost, f"{self._total} in this session", model) if part), dim=True)
+        """The total is the store's, which also has what stopped turns cost."""
+        total = stored.cost if (stored := self._stored()) else NO_COST
+        remark(" · ".join(str(part) for part in (cost, f"{total} in this session", model) if part), dim=True)
 
     def _stored(self) -> Session | None:
         try:

@@ -46,16 +46,17 @@ def run(
     file, prompt = _file_and_prompt(words)
     output = common.read_schema(schema)
     screen = Screen(live=not as_json and schema is None)
+    approver = screen.approver if setup_token() else None  # Claude Code cannot park a session.
     if resume:
         if session is None or prompt is not None or attach:
             raise click.UsageError("--resume takes --session, and no prompt or attachment")
         agent = _resumable(file, session, scope, store, model, max_tokens)
-        return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
+        agent.approver = approver
+        return finish(agent, screen, runner_for(agent).resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
-    # Claude Code cannot park a session, so on a subscription the question is asked here.
-    agent = agents.load(file, store, model, max_tokens, approver=screen.approver if setup_token() else None)
+    agent = agents.load(file, store, model, max_tokens, approver=approver)
     agents.refuse_anothers(agent, session, scope)
     stream = runner_for(agent).stream(text, session=session, scope=scope, output=output, attach=attach)
     return finish(agent, screen, stream, session)
