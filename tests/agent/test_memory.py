@@ -126,3 +126,11 @@ async def test_memory_needs_a_scope(claude, agent):
         with pytest.raises(lobes.ConfigError, match="needs a scope"):
             await work
     assert not claude.requests
+
+
+async def test_turning_memory_off_withdraws_the_owners_facts(claude, agent, store):
+    fact = await agent.memory.add("We close at six.", scope="t")
+    claude.reply("Hello", times=2)
+    for each in (agent, lobes.Agent(name="blair", store=store)):
+        await each.run("Hi", session="s", scope="t")
+    assert claude.requests[1].system.endswith(f"no longer use them: [{fact.id}]") and not claude.requests[1].tools

@@ -160,3 +160,26 @@ async def test_compaction_at_a_turns_edge_keeps_the_new_message_the_latest_tools
     assert "look" not in claude.requests[-1].tools and thinking_sent(claude.requests[-1]) == thinking_made(
         claude.requests[-2:-1]
     )
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "claude-haiku-4-5"])
+async def test_a_refused_message_is_not_summarised(claude, store, model):
+    claude.reply("Hello")
+    claude.reply("", stop_reason="refusal")
+    claude.reply("Hello", times=None)
+    await lobes.Agent(model, store=store).run("Hi", session="s")
+    with pytest.raises(lobes.RefusedError):
+        await lobes.Agent(model, store=store).run("Something bad", session="s")
+    result = await lobes.Agent(model, store=store, compact_at=1).run("Sorry", session="s")
+    assert "summary" in result.notices[0] and "Something bad" not in str(claude.requests[2:])
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "claude-haiku-4-5"])
+async def test_a_paused_turn_that_a_new_message_cut_short_can_be_summarised(claude, store, model):
+    options = {"tools": [{"type": "web_search_20250305", "name": "web_search"}], "store": store}
+    use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tea"}}
+    claude.reply(content=[{"type": "text", "text": "Searching."}, use], stop_reason="pause_turn")
+    claude.reply("Hello", times=None)
+    with pytest.raises(lobes.LimitError):
+        await lobes.Agent(model, **options, max_turns=1).run("Search", session="s")
+    assert "summary" in (await lobes.Agent(model, **options, compact_at=1).run("Never mind", session="s")).notices[0]

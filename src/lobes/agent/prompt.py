@@ -55,10 +55,9 @@ def notes(log: Sequence[Entry], known: Known) -> list[Entry]:
     ]
 
 
-def facts_in(log: Sequence[Entry]) -> set[int]:
-    """The ids of all the facts that the model takes to be true."""
+def owner_facts_in(log: Sequence[Entry]) -> set[int]:
     current = current_setup(log)
-    return recalled_in(log).union(current.data.get("facts", ()) if current else ())
+    return set(current.data.get("facts", ()) if current else ())
 
 
 def recalled_in(log: Sequence[Entry]) -> set[int]:

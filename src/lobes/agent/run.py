@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TITLE_CHARS = 80
-_NOTHING_KNOWN = Known([], [], [])
 
 
 @dataclass(repr=False)
@@ -265,9 +264,9 @@ class Run(Generic[T]):
         return prompt.notes(log, await self._known(log))
 
     async def _known(self, log: Sequence[Entry]) -> Known:
-        return (
-            await self.agent.memory.known(self.scope, prompt.facts_in(log)) if self.agent.remembers else _NOTHING_KNOWN
-        )
+        if self.agent.remembers:
+            return await self.agent.memory.known(self.scope, prompt.owner_facts_in(log) | prompt.recalled_in(log))
+        return Known([], [], gone=sorted(prompt.owner_facts_in(log)))
 
 
 def _may_wait(tool: Tool) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ..blocks import text_block
 from ..episode import answer_text
 from ..errors import APIError
 from ..jsonio import Json
@@ -53,8 +54,8 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
     replied, compacted = last(log, "reply"), last(log, "compaction")
     if replied <= compacted or replied == last(log, "reply", "user", "note", "result"):  # Nothing new, or paused.
         return
-    asked = last(log, "user")
-    yield asked if asked > replied else len(log)
+    # Messages that are still unanswered stay out of it, and with them any that was rejected.
+    yield next((index for index in range(replied, len(log)) if log[index].kind == "user"), len(log))
     # If that much no longer fits in one request, an earlier request did.
     replies = [index for index in range(compacted + 1, replied + 1) if log[index].kind == "reply"]
     while replies:
@@ -78,7 +79,7 @@ async def _summarise(sender: Sender, log: Sequence[Entry], ask: Ask) -> Json:
                 if block["type"] == "compaction" and block.get("content"):
                     return {"block": block}
     body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if transcript.tools else {})
-    attempt = await sender.send([*log, note(_SUMMARISE)], replace(ask, body=body))
+    attempt = await sender.send([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(ask, body=body))
     message = attempt.reception.message
     summary = answer_text(message["content"]).strip()
     if judge(message, attempt.request.max_tokens) != "answer" or not summary:

@@ -16,7 +16,7 @@ from ..models import Model, find
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 COMPACTION_BETA = "compact-2026-09-04"
 
-_RESHAPING = frozenset({"setup", "compaction", "mode"})
+_RESHAPING = frozenset({"setup", "compaction", "mode", "user"})
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
 
