@@ -20,10 +20,12 @@ export function applyTheme() {
 
 export function frame(views, signOut) {
   const waiting = badge("", "accent");
-  const links = views.map((view) => h("a", { href: href(view) }, icon(view), sentence(view), view === "inbox" && waiting));
+  const links = views.map((view) =>
+    h("a", { href: href(view) }, icon(view), sentence(view), view === "inbox" && waiting),
+  );
   const person = h("button", { onclick: askName });
   const themer = h("button", { onclick: nextTheme });
-  const footer = h("footer", person, themer, labelled(h("button", { onclick: signOut }), "leave", "Sign out"));
+  const tools = h("div.tools", person, themer, labelled(h("button", { onclick: signOut }), "leave", "Sign out"));
   const lost = notice("warn", h("b", "The server does not answer. "), "What you see may be out of date.");
   const main = h("main", { tabindex: -1 });
   lost.hidden = true;
@@ -57,7 +59,7 @@ export function frame(views, signOut) {
     poll(signal, recount);
   }
 
-  const side = h("header.side", brand(), h("nav", { "aria-label": "Views" }, links), footer);
+  const side = h("header.side", brand(), h("nav", { "aria-label": "Views" }, links), tools);
   return { element: h("div.shell", side, h("div.stage", lost, main)), show };
 }
 
@@ -67,12 +69,16 @@ function labelled(control, picture, label) {
 }
 
 export function signIn(enter, complaint) {
-  const input = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "current-password" });
+  const input = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
     enter(input.value.trim());
   };
-  const help = ["Open the link that ", h("code", "lobes serve"), " printed, or paste its token. This tab alone keeps it."];
+  const help = [
+    "Open the link that ",
+    h("code", "lobes serve"),
+    " printed, or paste its token. This tab alone keeps it.",
+  ];
   return h(
     "main",
     h(

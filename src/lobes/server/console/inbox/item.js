@@ -2,8 +2,8 @@
 
 import * as api from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ago, cost, count, percent, sentence } from "../lib/format.js";
-import { badge, facts, fields } from "../lib/parts.js";
+import { ago, cost, count, percent } from "../lib/format.js";
+import { badge, facts, fields, notice } from "../lib/parts.js";
 
 const TITLE_FIELDS = ["title", "subject", "name"];
 const TITLE_LENGTH = 200;
@@ -15,18 +15,18 @@ export function itemEntry(decision) {
   const rest = Object.fromEntries(Object.entries(item).filter(([name]) => !["id", "category", heading].includes(name)));
 
   function detail() {
-    const { risk } = decision.verdict;
     return [
       h("header", h("h2", { dir: "auto" }, title), facts(id, category, ago(decision.at), cost(decision.cost))),
-      h(
-        "div.notice",
-        { "data-tone": "accent" },
-        h("b", "Why you are asked. "),
-        sentence(decision.why),
-        risk !== null && h("p.facts", `Estimated chance that the leading position is wrong: ${percent(risk, 1)}`),
-      ),
+      notice("accent", h("b", "Why you are asked: "), decision.why),
       Object.keys(rest).length > 0 && h("section", h("h3", "Item"), h("div.card", fields(rest))),
-      h("section", h("h3", "Reviewers"), h("div.votes", votes.map((one) => vote(one, positions)))),
+      h(
+        "section",
+        h("h3", "Reviewers"),
+        h(
+          "div.votes",
+          votes.map((one) => vote(one, positions)),
+        ),
+      ),
     ];
   }
 
@@ -57,7 +57,10 @@ function fitsTitle(text) {
 /** "2 approve, 1 reject" */
 function split(votes) {
   const groups = Map.groupBy(votes, (review) => review.position ?? "abstained");
-  return [...groups].map(([position, group]) => `${group.length} ${position}`).join(", ");
+  return [...groups]
+    .sort(([, a], [, b]) => b.length - a.length)
+    .map(([position, group]) => `${group.length} ${position}`)
+    .join(", ");
 }
 
 function vote(review, positions) {
@@ -73,6 +76,9 @@ function vote(review, positions) {
     h("header", h("b", { title: review.model }, review.reviewer), stance),
     review.escalate && h("p", badge("Asked for a person", "bad")),
     h("p.prose", { dir: "auto" }, review.reasoning || h("span.muted", "No reason given.")),
-    h("dl", Object.entries(figures).map(([label, value]) => [h("dt", label), h("dd", value)])),
+    h(
+      "dl",
+      Object.entries(figures).map(([label, value]) => [h("dt", label), h("dd", value)]),
+    ),
   );
 }

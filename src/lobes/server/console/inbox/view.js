@@ -5,23 +5,34 @@ import { fill, h } from "../lib/dom.js";
 import { ago, count } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { href, onKey, poll } from "../lib/page.js";
-import { backButton, button, empty, facts, kbd, refill, toast } from "../lib/parts.js";
+import { backButton, button, empty, facts, refill, toast } from "../lib/parts.js";
 import { callEntry } from "./call.js";
 import { decisionForm } from "./form.js";
 import { itemEntry } from "./item.js";
 
 const MOVES = { j: 1, k: -1 };
+const HINTS = { move: ["j", "k"], choose: ["1", "2"], note: ["n"] };
+const UNREAD_MS = 500; // Keys that come sooner than this after the list moved on were meant for the entry before.
 
 export async function inboxView({ params, signal }) {
   const list = h("div.scroll");
   const detail = h("section.pane", { "aria-label": "Open entry" });
-  const hints = h("p.hints", h("span", kbd("j"), " ", kbd("k"), " move"), h("span", kbd(1), " ", kbd(2), " choose"));
-  hints.append(h("span", kbd("n"), " note"), h("span", kbd("↵"), " confirm"));
+  const hints = h(
+    "p.hints",
+    Object.entries(HINTS).map(([does, keys]) =>
+      h(
+        "span",
+        keys.map((key) => h("kbd", key)),
+        does,
+      ),
+    ),
+  );
   const split = h("div.split", h("section.pane", h("header.bar", h("h1", "Inbox")), list, hints), detail);
   const decided = new Set(); // A refresh that was under way may still list them.
   let groups = [];
   let depth = 1;
   let open = null;
+  let deafUntil = 0;
 
   const pending = (group) => group.entries.filter((entry) => !decided.has(entry.key));
   const entries = () => groups.flatMap(pending);
@@ -48,16 +59,17 @@ export async function inboxView({ params, signal }) {
     more.dataset.key = group.title;
     return [
       h("h2.group", h("span.clip", group.title), group.total),
-      h("ul.rows", pending(group).map((entry) => h("li", row(entry)))),
+      h(
+        "ul.rows",
+        pending(group).map((entry) => h("li", row(entry))),
+      ),
       group.more && more,
     ];
   }
 
   function row(entry) {
-    const about = facts(...entry.about);
-    about.classList.add("clip");
     const attributes = { "data-key": entry.key, "aria-current": entry.key === open?.entry.key && "true" };
-    const content = [icon(entry.icon), h("b.clip", entry.title), ago(entry.at), about];
+    const content = [icon(entry.icon), h("b.clip", entry.title), ago(entry.at), facts(...entry.about)];
     return h("button.row", { ...attributes, onclick: () => visit(entry) }, content);
   }
 
@@ -76,7 +88,9 @@ export async function inboxView({ params, signal }) {
       if (why) throw Object.assign(new Error(why), { final: true });
       await entry.send(...decision);
     };
-    const form = decisionForm({ ...entry, send }, (choice) => {
+    const body = h("div.scroll", { tabindex: 0, role: "group", "aria-label": entry.title });
+    fill(body, h("article.entry", entry.detail()));
+    const form = decisionForm({ ...entry, send, body }, (choice) => {
       const at = place();
       decided.add(entry.key);
       toast(entry.done(choice));
@@ -84,7 +98,6 @@ export async function inboxView({ params, signal }) {
       if (open?.form === form && !signal.aborted) afterwards(at);
       else draw();
     });
-    const body = h("div.scroll", { tabindex: -1 }, h("article.entry", entry.detail()));
     open = { entry, form };
     fill(detail, h("header.bar.wide", backButton("Inbox", toList), facts(...entry.heading)), body, form.element);
     draw();
@@ -98,6 +111,7 @@ export async function inboxView({ params, signal }) {
   }
 
   function advance(at) {
+    deafUntil = performance.now() + UNREAD_MS;
     const next = entries()[Math.max(at, 0)] ?? entries().at(-1);
     if (next) {
       visit(next);
@@ -114,21 +128,23 @@ export async function inboxView({ params, signal }) {
     list.querySelector("[aria-current]")?.focus();
   }
 
-  onKey(signal, (event) => {
+  function press(event) {
     if (Object.hasOwn(MOVES, event.key)) {
       const next = entries()[place() < 0 ? 0 : place() + MOVES[event.key]];
       if (next) visit(next);
     } else if (event.key === "Escape") {
       toList();
-    } else if (open && detail.checkVisibility()) {
+    } else if (open && detail.checkVisibility() && performance.now() >= deafUntil) {
       open.form.press(event);
     }
-  });
+  }
 
   await refresh();
   const linked = params.call && (await linkedCall(params));
-  if (linked) visit(linked, () => location.assign(href("sessions", { ...params, call: null })));
+  if (linked) visit(linked, () => location.replace(href("sessions", { ...params, call: null })));
   else if (entries().length) show(entries()[0]);
+  requestAnimationFrame(() => detail.querySelector(".scroll")?.focus());
+  onKey(signal, press);
   poll(signal, refresh);
   return split;
 }
@@ -139,17 +155,20 @@ async function read(depth) {
   const more = approvals.next !== null;
   return [
     { title: "Calls to approve", entries: calls, total: `${count(calls.length)}${more ? "+" : ""}`, more },
-    ...queues.map(({ panel, data, waiting, next }) => (
-      { title: `Escalated by ${panel}`, entries: data.map(itemEntry), total: count(waiting), more: next !== null }
-    )),
+    ...queues.map(({ panel, data, waiting, next }) => ({
+      title: `Escalated by ${panel}`,
+      entries: data.map(itemEntry),
+      total: count(waiting),
+      more: next !== null,
+    })),
   ];
 }
 
 async function linkedCall(params) {
   const session = await api.session(params);
   const call = session.pending.find(({ id }) => id === params.call);
-  if (!call) throw new Error("That call no longer waits for a decision.");
-  return callEntry(session, call);
+  if (!call) toast("That call no longer waits for a decision.");
+  return call && callEntry(session, call);
 }
 
 /** Why the entry needs no decision any more, if that is so. */

@@ -3,10 +3,14 @@
 import { events, get, post } from "./http.js";
 import { queryOf } from "./page.js";
 
-const part = encodeURIComponent;
 const panelPath = (panel, rest) => `panels/${part(panel)}/${rest}`;
 const sessionPath = ({ agent, scope, id }, rest = "", query = {}) =>
   `agents/${part(agent)}/sessions/${part(id)}${rest}${queryOf({ scope, ...query })}`;
+
+function part(name) {
+  if (/^\.\.?$/.test(name)) throw new Error(`A browser cannot ask for the id “${name}”: use the lobes command.`);
+  return encodeURIComponent(name);
+}
 
 /** The first `depth` pages of a list, as one. */
 async function pages(path, query, depth = Infinity, first = null) {

@@ -2,7 +2,11 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+];
 
 export const count = (number) => number.toLocaleString("en-US");
 export const compact = (number) => number.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
@@ -14,10 +18,10 @@ export function percent(share, places = 0) {
 }
 
 /** Cents where they suffice, and more places for small sums, so that no cost rounds to zero. */
-export function dollars(amount) {
+export function dollars(amount, trimmed = false) {
   const size = Math.abs(amount);
   const places = size >= 1 || !size ? 2 : Math.min(20, Math.max(4, 1 - Math.floor(Math.log10(size))));
-  const digits = { minimumFractionDigits: 2, maximumFractionDigits: places };
+  const digits = { minimumFractionDigits: trimmed ? 2 : places, maximumFractionDigits: places };
   return Number(amount).toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
 }
 

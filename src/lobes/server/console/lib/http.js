@@ -29,12 +29,14 @@ export async function* events(path, signal) {
 }
 
 async function request(path, options = {}, headers = {}) {
-  const response = await fetch(`v1/${path}`, { ...options, headers: { Authorization: `Bearer ${token()}`, ...headers } })
-    .catch((error) => {
-      if (options.signal?.aborted) throw error;
-      dispatchEvent(new Event("unreachable"));
-      throw new Error("The server does not answer. Is lobes serve still running?");
-    });
+  const response = await fetch(`v1/${path}`, {
+    ...options,
+    headers: { Authorization: `Bearer ${token()}`, ...headers },
+  }).catch((error) => {
+    if (options.signal?.aborted) throw error;
+    dispatchEvent(new Event("unreachable"));
+    throw new Error("The server does not answer. Is lobes serve still running?");
+  });
   dispatchEvent(new Event(response.status === 401 ? "unauthorized" : "reachable"));
   if (response.ok) return response;
   const body = await response.json().catch(() => null);

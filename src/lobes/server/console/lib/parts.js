@@ -10,7 +10,11 @@ export const badge = (text, tone = "plain") => h("span.badge", { "data-tone": to
 export const kbd = (key) => h("kbd", { "aria-hidden": "true" }, key);
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
 export const notice = (tone, ...content) => h("div.notice", { "data-tone": tone, role: "status" }, content);
-export const facts = (...all) => h("p.facts", all.filter(Boolean).map((fact) => h("span", fact)));
+export const facts = (...all) =>
+  h(
+    "p.facts",
+    all.filter(Boolean).map((fact) => h("span", fact)),
+  );
 
 export function button(label, onclick, kind = "") {
   return h(`button.button${kind}`, { type: "button", onclick }, label);
@@ -22,7 +26,12 @@ export function backButton(list, onclick) {
 }
 
 export function empty(picture, title, ...help) {
-  return h("div.empty", icon(picture), h("h2", title), help.map((line) => (line instanceof Node ? line : h("p", line))));
+  return h(
+    "div.empty",
+    icon(picture),
+    h("h2", title),
+    help.map((line) => (line instanceof Node ? line : h("p", line))),
+  );
 }
 
 export function failure(error, retry) {
@@ -41,8 +50,10 @@ export async function load(element, render) {
 
 /** Draws a list anew without losing the keyboard's place in it. Its controls each have a `data-key`. */
 export function refill(element, ...content) {
+  const fresh = fill(element.cloneNode(), content);
+  if (fresh.isEqualNode(element)) return;
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  fill(element, content);
+  element.replaceChildren(...fresh.childNodes);
   [...element.querySelectorAll("[data-key]")].find((it) => it.dataset.key === key)?.focus({ preventScroll: true });
 }
 
@@ -62,14 +73,30 @@ export function select(label, options, chosen, onchange = () => {}) {
 }
 
 export function table(headings, rows) {
-  const head = h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading))));
-  const body = h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell)))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    rows.map((cells) =>
+      h(
+        "tr",
+        cells.map((cell) => h("td", cell)),
+      ),
+    ),
+  );
   return h("div.table", { tabindex: 0 }, h("table", head, body));
 }
 
 /** An item's fields, for reading. */
 export function fields(data) {
-  return pairs(data, (value) => h("dd", { dir: "auto" }, typeof value === "string" ? value : h("pre", json(value))));
+  return pairs(data, (value) =>
+    h("dd", { dir: "auto" }, typeof value === "object" ? h("pre", json(value)) : String(value)),
+  );
 }
 
 /** A call's arguments, whole. Quotes tell "5" from 5, and show where a text really ends. */
@@ -83,7 +110,10 @@ export function args(data) {
 }
 
 function pairs(data, show) {
-  return h("dl.pairs", Object.entries(data).map(([name, value]) => h("div", h("dt", exact(name)), show(value))));
+  return h(
+    "dl.pairs",
+    Object.entries(data).map(([name, value]) => h("div", h("dt", exact(name)), show(value))),
+  );
 }
 
 function json(value) {

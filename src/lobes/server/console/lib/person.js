@@ -23,7 +23,11 @@ export function askName() {
       h("h2", { id: "who" }, "Who is deciding?"),
       h("p.muted", "Your name is recorded with each ruling and approval."),
       h("label.field", "Your name", input),
-      h("div.actions", button("Cancel", () => dialog.close()), h("button.button.primary", "Save")),
+      h(
+        "div.actions",
+        button("Cancel", () => dialog.close()),
+        h("button.button.primary", "Save"),
+      ),
     ),
   );
   document.body.append(dialog);

@@ -4,7 +4,7 @@ import { fill, h, svg } from "../lib/dom.js";
 import { day, percent } from "../lib/format.js";
 
 const HEIGHT = 210;
-const MARGIN = { top: 12, right: 14, bottom: 26, left: 54 };
+const MARGIN = { top: 12, right: 14, bottom: 26, left: 64 };
 const LABEL_WIDTH = 76;
 
 /**
@@ -22,7 +22,8 @@ export function byDay({ label, days, series, format, describe, top, limit, unkno
     const step = (width - MARGIN.left - MARGIN.right) / days.length;
     const x = (at) => MARGIN.left + step * (at + 0.5);
     const y = (value) => MARGIN.top + (HEIGHT - MARGIN.top - MARGIN.bottom) * (1 - value / ticks.at(-1));
-    const across = (kind, value) => svg(`line.${kind}`, { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(value), y2: y(value) });
+    const across = (kind, value) =>
+      svg(`line.${kind}`, { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(value), y2: y(value) });
     const column = (kind, at, low, high, size, more) =>
       svg(`rect.${kind}`, { x: x(at) - size / 2, width: size, y: y(high), height: y(low) - y(high), ...more });
     const bar = Math.min(step * 0.68, 28);
@@ -54,7 +55,8 @@ export function shares(label, rows) {
     const x = (share) => edge + share * (width - 2 * edge);
     const room = Math.floor((width - 200) / 7);
     const bars = rows.map(({ name, value, detail }, at) => {
-      const bar = (kind, share) => svg(`rect.${kind}`, { x: x(0), y: at * row + 24, width: x(share) - x(0), height: 8, rx: 4 });
+      const bar = (kind, share) =>
+        svg(`rect.${kind}`, { x: x(0), y: at * row + 24, width: x(share) - x(0), height: 8, rx: 4 });
       return [
         svg("text.name", { x: x(0), y: at * row + 16 }, name.length > room ? `${name.slice(0, room)}…` : name),
         text(x(1), at * row + 16, "end", [detail, svg("tspan.name", { dx: 10 }, percent(value))]),
@@ -73,7 +75,10 @@ export function shares(label, rows) {
 function line(values, x, y) {
   const points = values.flatMap((value, at) => (value === null ? [] : [[x(at), y(value)]]));
   const dotted = points.length > 45 ? points.slice(-1) : points;
-  return [svg("polyline.line", { points: points.join(" ") }), dotted.map(([cx, cy]) => svg("circle.main", { cx, cy, r: 2.5 }))];
+  return [
+    svg("polyline.line", { points: points.join(" ") }),
+    dotted.map(([cx, cy]) => svg("circle.main", { cx, cy, r: 2.5 })),
+  ];
 }
 
 /** Round steps from zero that reach `most`. */
@@ -86,9 +91,15 @@ function ticksTo(most) {
 function responsive(label, draw) {
   const frame = h("div.plot", { role: "img", "aria-label": label });
   let drawn = 0;
-  new ResizeObserver(([{ contentRect: { width } }]) => {
-    if (width && width !== drawn) requestAnimationFrame(() => fill(frame, draw((drawn = width))));
-  }).observe(frame);
+  new ResizeObserver(
+    ([
+      {
+        contentRect: { width },
+      },
+    ]) => {
+      if (width && width !== drawn) requestAnimationFrame(() => fill(frame, draw((drawn = width))));
+    },
+  ).observe(frame);
   return frame;
 }
 

@@ -21,7 +21,10 @@ export function page(title, controls, content) {
 
 /** Each is a label, a figure and a line beneath it. */
 export function stats(...all) {
-  return h("dl.stats.card", all.map(([label, value, line]) => h("div", h("dt", label), h("dd", h("b", value), h("small", line)))));
+  return h(
+    "dl.stats.card",
+    all.map(([label, value, line]) => h("div", h("dt", label), h("dd", h("b", value), h("small", line)))),
+  );
 }
 
 export function figure({ title, about, control, full }, ...content) {

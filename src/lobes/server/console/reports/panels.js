@@ -20,10 +20,22 @@ export async function panelsView({ params, served }) {
   const [report, trust] = await Promise.all([api.report(name), api.trust(name)]);
   const { days, control } = period("panels", params);
   const choose = (panel) => location.assign(href("panels", { ...params, panel }));
-  const controls = [select("Panel", names.map((one) => [one, one]), name, choose), control];
+  const controls = [
+    select(
+      "Panel",
+      names.map((one) => [one, one]),
+      name,
+      choose,
+    ),
+    control,
+  ];
   if (!report.total.decided) {
     const help = "Send it an item. Its charts fill in as it decides and people rule.";
-    return page("Panels", controls, empty("panels", `${name} has decided nothing yet`, help, h("pre", api.itemsRoute(name))));
+    return page(
+      "Panels",
+      controls,
+      empty("panels", `${name} has decided nothing yet`, help, h("pre", api.itemsRoute(name))),
+    );
   }
   const tallies = new Map(report.days.map((tally) => [tally.day, tally]));
   const figures = [automatic(days, tallies), error(days, tallies, report.max_error), trusted(trust)];
@@ -31,21 +43,33 @@ export async function panelsView({ params, served }) {
 }
 
 function totals({ total, max_error }) {
-  const audits = total.audited ? `${count(total.audited_wrong)} wrong in ${plural(total.audited, "audit")}` : "no audit yet";
+  const audits = total.audited ? `weighted over ${plural(total.audited, "audit")}` : "no audit yet";
   return stats(
     ["Decided", count(total.decided), "since the panel began"],
-    ["Automatic", percent(total.automatic_share), `${count(total.automatic)} items, ${count(total.overturned)} overturned`],
+    [
+      "Automatic",
+      percent(total.automatic_share),
+      `${count(total.automatic)} items, ${count(total.overturned)} overturned`,
+    ],
     ["Measured error", precise(total.error), max_error === null ? audits : `${audits}; limit ${precise(max_error)}`],
-    ["Waiting", count(total.waiting), total.waiting ? h("a", { href: href("inbox") }, "Open the inbox") : "for a person"],
+    [
+      "Waiting",
+      count(total.waiting),
+      total.waiting ? h("a", { href: href("inbox") }, "Open the inbox") : "for a person",
+    ],
   );
 }
 
 function automatic(days, tallies) {
   const listed = days.flatMap((iso) => tallies.get(iso) ?? []);
+  const values = days.map((iso) => tallies.get(iso)?.automatic_share ?? null);
   const chart = byDay({
     label: "Automatic share by day",
     days,
-    series: [{ name: "Automatic", kind: "main", values: days.map((iso) => tallies.get(iso)?.automatic_share ?? null) }],
+    series: [
+      { name: "Automatic", kind: "main", values },
+      { name: "Sent to a person", kind: "faint", values: values.map((share) => (share === null ? null : 1 - share)) },
+    ],
     top: 1,
     format: percent,
     describe(at) {
@@ -62,7 +86,8 @@ function error(days, tallies, most) {
   const heading = { title: "Measured error", about: "Wrong automatic decisions, estimated from all audits to date" };
   const values = days.map((iso) => tallies.get(iso)?.error_to_date ?? null);
   if (values.every((value) => value === null)) {
-    const help = "The calibrated strategy sends a random sample of its decisions to the inbox. Your rulings measure it.";
+    const help =
+      "The calibrated strategy sends a random sample of its decisions to the inbox. Your rulings measure it.";
     return figure(heading, empty("check", "No audits to show", help));
   }
   const chart = byDay({

@@ -19,7 +19,7 @@ export async function spendView({ params }) {
     const start = h("a.button", { href: href("sessions") }, "Start a session");
     return page("Spend", control, empty("spend", `Nothing spent in the last ${days.length} days`, help, start));
   }
-  const unknown = "A price or a token count is missing for some requests, so the true spend is higher than shown.";
+  const unknown = "A price or a token count is missing for some requests, so the true spend may be higher than shown.";
   return page(
     "Spend",
     control,
@@ -46,9 +46,17 @@ function totals(total) {
   if (saving < 0) effect = "the cache was written more than read";
   else if (total.cost.total !== null) effect = `${percent(saving / (known + saving || 1))} off the uncached price`;
   return stats(
-    ["Spent", cost(total.cost), Number(total.batch_saved) ? `batches saved ${dollars(total.batch_saved)}` : "in this period"],
+    [
+      "Spent",
+      cost(total.cost),
+      Number(total.batch_saved) ? `batches saved ${dollars(total.batch_saved)}` : "in this period",
+    ],
     ["Saved by caching", saved(total), effect],
-    ["Read from the cache", percent(prompt ? usage.cache_read_tokens / prompt : null), `of ${compact(prompt)} input tokens`],
+    [
+      "Read from the cache",
+      percent(prompt ? usage.cache_read_tokens / prompt : null),
+      `of ${compact(prompt)} input tokens`,
+    ],
     ["Requests", count(usage.requests), `${compact(usage.output_tokens)} output tokens`],
   );
 }
@@ -64,7 +72,7 @@ function overTime(days, rows) {
       { name: "Saved by caching", kind: "faint", values: each.map((row) => Math.max(0, row?.cache_saved ?? 0)) },
     ],
     unknown: each.map((row) => row?.cost.total === null),
-    format: dollars,
+    format: (amount) => dollars(amount, true),
     describe: (at) => (each[at] ? `${cost(each[at].cost)}, saved: ${saved(each[at])}` : "no requests"),
   });
   const cells = rows.map((row) => [day(row.day), ...columns(row)]);

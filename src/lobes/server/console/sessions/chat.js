@@ -20,7 +20,10 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
   const earlier = button("Show earlier turns", showEarlier, ".earlier");
   const scroller = h("div.scroll", { tabindex: 0, role: "group", "aria-label": "Conversation" }, earlier, turns);
   const state = h("div");
-  const writing = composer(() => which, () => refresh(true));
+  const writing = composer(
+    () => which,
+    () => refresh(true),
+  );
   let session = await api.session(which);
   let first = Math.max(0, session.history.length - TURNS_SHOWN);
   let drawn = []; // A turn that has not changed keeps its element, and so its open calls and selected text.
@@ -47,7 +50,8 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
     following = true;
     const live = drawn.at(-1);
     live.element.ariaBusy = "true";
-    await follow(which, live.element.querySelector(".steps"), signal, keepingEnd).catch(() => {});
+    const hooks = { signal, changing: keepingEnd, begun: refresh };
+    await follow(which, live.element.querySelector(".steps"), hooks).catch(() => {}); // The poll attaches again.
     following = false;
     live.source = null;
     await refresh();
@@ -56,8 +60,7 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
 
   function draw() {
     const busy = UNDER_WAY.includes(session.status);
-    const about = facts(h("b", agent), id, scope, session.model, cost(session.cost));
-    about.classList.add("clip");
+    const about = facts(h("b", agent), !busy && cost(session.cost), id, scope, session.model);
     fill(heading, back, about, status(session.status), busy && act("Stop", api.cancel));
     fill(state, advice());
     writing.hold(busy || session.status === "waiting");
@@ -68,12 +71,19 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
       if (old && (old.source === source || (following && old.element.ariaBusy))) return old;
       return { source, element: turn(busy && data.number === session.turns ? { ...data, cost: null } : data) };
     });
-    fill(turns, drawn.map((one) => one?.element));
+    fill(
+      turns,
+      drawn.map((one) => one?.element),
+    );
   }
 
   function advice() {
     if (session.status === "waiting") {
-      const review = h("a.button.primary", { href: href("inbox", { ...which, call: session.pending[0]?.id }) }, "Review");
+      const review = h(
+        "a.button.primary",
+        { href: href("inbox", { ...which, call: session.pending[0]?.id }) },
+        "Review",
+      );
       return notice("warn", h("span", `Waiting for approval of ${plural(session.pending.length, "call")}.`), review);
     }
     if (!["failed", "stopped"].includes(session.status)) return null;
@@ -82,7 +92,12 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
   }
 
   function act(label, route) {
-    return button(label, () => route(which).then(() => refresh(), (error) => toast(error.message)));
+    return button(label, () =>
+      route(which).then(
+        () => refresh(),
+        (error) => toast(error.message),
+      ),
+    );
   }
 
   function showEarlier() {
@@ -107,7 +122,7 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
   poll(signal, async () => {
     if (following) return;
     await refresh();
-    if (!following) await watch(); // A broken stream is taken up again.
+    if (!following) await watch();
   });
   return [heading, scroller, h("footer.below", state, writing.element)];
 }

@@ -12,7 +12,14 @@ export function randomId() {
 export function composer(session, onsent) {
   let key = randomId(); // Sending the same text again after a lost answer must not run it twice.
   const oninput = () => (key = randomId());
-  const text = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1, dir: "auto", oninput, onkeydown });
+  const text = h("textarea", {
+    "aria-label": "Message",
+    placeholder: "Write a message",
+    rows: 1,
+    dir: "auto",
+    oninput,
+    onkeydown,
+  });
   const send = h("button.button.primary", "Send", kbd("↵"));
   const message = h("div");
   const form = h("form.composer", { onsubmit }, text, send);

@@ -4,11 +4,12 @@ import * as api from "../lib/api.js";
 import { fill, fragment, h } from "../lib/dom.js";
 import { call, said } from "./turn.js";
 
-/** Draws into `steps` until the turn ends. `changing` wraps each batch of changes. */
-export async function follow(session, steps, signal, changing) {
+/** Draws into `steps` until the turn ends. `changing` wraps each batch of changes; `begun` follows the first. */
+export async function follow(session, steps, { signal, changing, begun }) {
   const working = h("p.working");
   const calls = new Map();
   let reply = null;
+  let quiet = true;
 
   function add(element) {
     working.before(element);
@@ -43,5 +44,9 @@ export async function follow(session, steps, signal, changing) {
 
   for await (const batch of api.follow(session, signal)) {
     changing(() => batch.forEach((event) => handlers[event.type]?.(event)));
+    if (quiet && batch.some(({ type }) => type !== "start")) {
+      quiet = false;
+      begun();
+    }
   }
 }

@@ -6,7 +6,12 @@ import { composer, randomId } from "./composer.js";
 
 export function startForm(agents, onstarted) {
   const id = `console-${randomId()}`;
-  const agent = select("Agent", agents.map(({ name, model }) => [name, `${name} (${model})`]), null, explain);
+  const agent = select(
+    "Agent",
+    agents.map(({ name, model }) => [name, `${name} (${model})`]),
+    null,
+    explain,
+  );
   const scope = h("input", { autocomplete: "off", autocapitalize: "off", placeholder: "customer-9" });
   const help = h("small");
   const session = () => ({ agent: agent.value, scope: scope.value.trim() || null, id });
@@ -19,7 +24,11 @@ export function startForm(agents, onstarted) {
 
   return h(
     "div.start.stack",
-    h("div", h("h2", "Start a session"), h("p.muted", "Talk to an agent as your application would. Its tools really run.")),
+    h(
+      "div",
+      h("h2", "Start a session"),
+      h("p.muted", "Talk to an agent as your application would. Its tools really run."),
+    ),
     h("label.field", "Agent", agent),
     h("label.field", "Scope", scope, help),
     composer(session, onstarted).element,

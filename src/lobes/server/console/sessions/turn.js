@@ -27,12 +27,20 @@ const STATES = {
 export const status = (name) => badge(...(STATES[name] ?? [name]));
 export const said = (text) => h("p.said.prose", { dir: "auto" }, text);
 
-export function turn({ prompt, attachments = [], steps = [], answer = null, ...bill }) {
+export function asked({ prompt, attachments }) {
+  return h(
+    "div.asked",
+    h("p.prose", { dir: "auto" }, prompt),
+    attachments.length > 0 && facts("Attached", ...attachments),
+  );
+}
+
+export function turn({ steps, answer, ...rest }) {
   return h(
     "li.turn",
-    h("div.asked", h("p.prose", { dir: "auto" }, prompt), attachments.length > 0 && facts("Attached", ...attachments)),
+    asked(rest),
     h("div.steps", steps.map(step), answer !== null && said(answer)),
-    bill.cost && billed(bill),
+    rest.cost && billed(rest),
   );
 }
 
@@ -48,7 +56,7 @@ export function call({ name, args: given, status: state, decision, result }) {
   );
 }
 
-function step(data) {
+export function step(data) {
   if (data.type === "text") return said(data.text);
   return data.type === "compaction" ? facts("The history so far was summarised to make room.") : call(data);
 }

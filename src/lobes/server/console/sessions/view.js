@@ -19,7 +19,7 @@ export async function sessionsView({ params, signal, served: { agents } }) {
   }
   const list = h("div.scroll");
   const detail = h("section.pane", { "aria-label": "Open session" });
-  const names = [["", "All agents"], ...agents.map(({ name }) => [name, name])];
+  const names = [["", "All"], ...agents.map(({ name }) => [name, name])];
   const filter = select("Agent", names, "", () => load(list, rows));
   filter.hidden = agents.length === 1;
   const heading = h("header.bar", h("h1", "Sessions"), filter, button([icon("plus"), "New"], begin));
@@ -31,7 +31,13 @@ export async function sessionsView({ params, signal, served: { agents } }) {
     if (!data.length) return empty("sessions", "No sessions yet", "Those that you or the API start are listed here.");
     const more = button("Show more", () => refresh(++depth));
     more.dataset.key = "more";
-    return [h("ul.rows", data.map((session) => h("li", row(session)))), next && more];
+    return [
+      h(
+        "ul.rows",
+        data.map((session) => h("li", row(session))),
+      ),
+      next && more,
+    ];
   }
 
   async function refresh() {
@@ -42,8 +48,7 @@ export async function sessionsView({ params, signal, served: { agents } }) {
 
   function row(session) {
     const link = address(session);
-    const about = facts(session.agent, session.scope, cost(session.cost));
-    about.classList.add("clip");
+    const done = session.status === "done";
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault(); // The list keeps its pages and its place.
@@ -53,7 +58,7 @@ export async function sessionsView({ params, signal, served: { agents } }) {
       "a.row",
       { href: link, "data-key": link, "aria-current": link === current && "true", onclick },
       [icon("sessions"), h("b.clip", session.title || session.id), ago(session.updated)],
-      [about, session.status !== "done" && status(session.status)],
+      h("div.line", facts(session.agent, session.scope), done ? facts(cost(session.cost)) : status(session.status)),
     );
   }
 

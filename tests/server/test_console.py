@@ -1,0 +1,330 @@
+"""The console in a real Chromium, against a real server."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.serving import AGENT, PANEL, serving, session_path, shop, until
+
+from lobes.testing import Call
+
+QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
+PHONE = {"width": 390, "height": 780}
+MARKUP = '<img src="/planted" onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
+POLL_MS = 4000
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu", "--disable-sync"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if the page logs an error, or if its requests go to more than one origin."""
+    page, requests = browser.new_page(), []
+    page.errors = []
+    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+    page.on("pageerror", lambda error: page.errors.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    yield page
+    page.close()
+    assert page.errors == []
+    assert len({url.split("/")[2] for url in requests}) == 1
+    assert not [url for url in requests if url.endswith("/planted") or "token" in url]
+
+
+@pytest.fixture
+def server(browser, claude, tmp_path):
+    shop(tmp_path)
+    (tmp_path / "deals.toml").write_text('[strategy]\nkind = "unanimous"\n' + PANEL)
+    (tmp_path / "novel.md").write_text(AGENT.replace("blair", "novel").replace("claude/sonnet", "claude-unlisted"))
+    with serving(tmp_path) as server:
+        yield server
+
+
+def escalate(claude, server, id, reason="It pays.", **fields):
+    claude.reply(Call("respond", explanation=reason, position="approve", confidence=0.9), when="You review risk")
+    claude.reply(Call("respond", explanation="Too dear.", position="reject", confidence=0.6), when="You review cost")
+    decision = server.post("/v1/panels/deals/items", **{"id": id, "title": f"Deal {id}"} | fields).json()
+    assert decision["status"] == "escalated"
+
+
+def rulings(server, id):
+    found = server.get(f"/v1/panels/deals/items/{id}").json()["rulings"]
+    return [(it["position"], it["by"], it["note"]) for it in found]
+
+
+def ask_refund(claude, server, session, **args):
+    claude.call("refund", **args)
+    assert server.post(session_path(session) + "/messages", prompt="Refund it").json()["status"] == "waiting"
+
+
+def enter(page, server, still=False):
+    """As Dana. With `still`, the page's time passes only when the test says."""
+    page.add_init_script("if (location.host) localStorage.setItem('lobes.name', 'Dana')")
+    if still:
+        page.clock.install(time=0)
+        page.clock.pause_at(60)
+    page.goto(server.link)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def showing(page, title):
+    expect(page.locator(".entry h2")).to_have_text(title)
+
+
+def test_signing_in_keeps_the_token_out_of_the_address(page, server):
+    page.goto(server.url)
+    page.get_by_label("Token").fill("not-the-token")
+    press(page, "Enter")
+    expect(page.get_by_text("does not accept that token")).to_be_visible()
+    assert all("401" in error for error in page.errors)
+    page.errors.clear()
+
+    page.get_by_label("Token").fill(server.token)
+    press(page, "Enter")
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    page.get_by_role("button", name="Sign out").click()
+    assert page.evaluate("sessionStorage.length") == 0
+
+    page.goto(server.link)
+    expect(page).to_have_url(f"{server.url}/#/inbox")
+    page.reload()
+    for view, text in {
+        "Sessions": "No sessions yet",
+        "Panels": "decided nothing yet",
+        "Spend": "Nothing spent",
+    }.items():
+        page.get_by_role("link", name=view).click()
+        expect(page.get_by_text(text)).to_be_visible()
+    assert server.token not in page.evaluate("JSON.stringify(localStorage) + document.cookie")
+
+    server.process.kill()
+    server.process.wait()
+    page.get_by_role("link", name="Panels").click()
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+    page.goto("about:blank")
+    assert all("net::ERR" in error for error in page.errors)
+    page.errors.clear()
+
+
+def test_ruling_on_an_item_by_keyboard_records_the_name_and_the_note(page, claude, server):
+    escalate(claude, server, "a")
+    escalate(claude, server, "b")
+    page.goto(server.link)
+    showing(page, "Deal a")
+    expect(page.locator(".vote")).to_contain_text([re.compile(r"risk.*approve.*It pays.*90%"), "Too dear."])
+    press(page, "j")
+    showing(page, "Deal b")
+    press(page, "2", "n")
+    page.keyboard.type("just 1 k over")
+    press(page, "Enter")
+    page.get_by_label("Your name", exact=True).fill("Imre")
+    press(page, "Enter")
+    showing(page, "Deal a")
+    assert (rulings(server, "a"), rulings(server, "b")) == ([], [("reject", "Imre", "just 1 k over")])
+    expect(page.locator("nav .badge")).to_have_text("1")
+
+    page.get_by_role("link", name="Panels").click()
+    expect(page.get_by_role("img", name="Trust in each reviewer")).to_contain_text("financematched 1 of 167%")
+
+
+def test_a_held_key_or_a_second_press_or_click_never_reaches_the_next_entry(page, claude, server):
+    for id in "abcd":
+        escalate(claude, server, id)
+    enter(page, server, still=True)
+    showing(page, "Deal a")
+    page.keyboard.down("1")
+    page.keyboard.down("Enter")
+    showing(page, "Deal b")
+    page.clock.run_for(1000)
+    page.keyboard.down("1")  # Still down, so these are repeats.
+    page.keyboard.down("Enter")
+    page.keyboard.up("1")
+    page.keyboard.up("Enter")
+    press(page, "Enter", "Control+1")
+    expect(page.get_by_role("radio", checked=True)).to_have_count(0)
+
+    press(page, "2", "Enter", "Enter")
+    showing(page, "Deal c")
+    press(page, "2", "Enter")
+    expect(page.get_by_role("radio", checked=True)).to_have_count(0)
+
+    page.get_by_role("radio", name="approve").check()
+    page.get_by_role("button", name="Confirm").dblclick()
+    showing(page, "Deal d")
+    expect(page.get_by_role("button", name="Confirm")).to_be_disabled()
+    assert [[it[0] for it in rulings(server, id)] for id in "abcd"] == [["approve"], ["reject"], ["approve"], []]
+
+
+def test_a_refresh_keeps_the_open_entry_and_a_colleagues_ruling_stands(page, claude, server):
+    for id in "abc":
+        escalate(claude, server, id)
+    enter(page, server, still=True)
+    showing(page, "Deal a")
+    press(page, "1")
+    ask_refund(claude, server, "s", order_id="7", cents=900)
+    server.post("/v1/panels/deals/items/a/rulings", position="reject", by="Noor")
+    page.clock.run_for(POLL_MS)
+    expect(page.locator(".row b")).to_have_text(["refund", "Deal b", "Deal c"])
+    expect(page.locator(".decide")).to_contain_text("Already settled: Noor ruled 'reject'")
+    press(page, "1", "Enter")
+    showing(page, "Deal a")
+
+    page.get_by_role("button", name="Deal b").click()
+    server.post("/v1/panels/deals/items/b/rulings", position="reject", by="Noor")
+    press(page, "1", "Enter")  # Before any refresh.
+    expect(page.locator(".decide")).to_contain_text("Already settled")
+    assert rulings(server, "a") == rulings(server, "b") == [("reject", "Noor", "")]
+    assert server.get(session_path("s")).json()["status"] == "waiting"
+
+
+@pytest.mark.slow
+def test_on_a_phone_keys_do_not_reach_an_entry_behind_the_list(page, claude, server):
+    escalate(claude, server, "a", text="unbroken" * 200)
+    page.set_viewport_size(PHONE)
+    enter(page, server)
+    expect(page.locator(".row")).to_be_visible()
+    press(page, "1", "Enter")
+    assert page.locator("input:checked").count() == 0
+    page.locator(".row").click()
+    assert page.locator(".entry").evaluate("it => it.scrollWidth") <= PHONE["width"]
+    page.get_by_role("radio", name="reject").check()
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    assert rulings(server, "a") == [("reject", "Dana", "")]
+
+
+def test_approving_a_call_runs_it_and_denying_one_tells_the_model_why(page, claude, server, tmp_path):
+    ask_refund(claude, server, "s/1 é?", order_id="7", cents=900)
+    ask_refund(claude, server, "s2", order_id="8", cents=50)
+    claude.reply("That is settled.", times=None)
+    enter(page, server)
+    expect(page.locator(".entry dd").first).to_have_text("8")
+    press(page, "2", "ArrowDown", "Space", "n")  # Scrolling changes nothing.
+    page.keyboard.type("Not our order")
+    press(page, "Enter")
+    expect(page.locator(".entry dd").first).to_have_text("7")
+    until(lambda: "Not our order" in claude.requests[-1].prompt)
+
+    page.get_by_role("link", name="Read the whole session").click()
+    page.get_by_role("link", name="Review").click()
+    showing(page, "blair wants to call refund")
+    press(page, "1", "Enter")
+    expect(page.locator(".said")).to_have_text("That is settled.")
+    expect(page.locator(".call")).to_contain_text("Approved by Dana")
+    assert (tmp_path / "refunds.txt").read_text() == "7 900\n"
+
+
+def test_arguments_are_whole_with_invisible_characters_and_long_integers_exact(page, claude, server):
+    long = "x" * 20_000 + "\n\nthe end"
+    ask_refund(claude, server, "s", order_id=f"7\u202e1\u200b\u00a0\U000e0041\r{long}", cents=2**53 + 1)
+    enter(page, server)
+    values = page.locator(".entry dd pre")
+    expect(values).to_have_count(2)
+    assert values.all_text_contents() == [f"7U+202E1U+200B U+00A0 U+E0041 U+000D{long}", "9007199254740993"]
+    assert values.first.evaluate("it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight")
+
+
+def test_markup_from_items_models_and_tools_stays_inert(page, claude, server):
+    escalate(claude, server, MARKUP, MARKUP, title=MARKUP, category=MARKUP, **{MARKUP: {"deep": [MARKUP]}})
+    claude.call("look_up", order_id=MARKUP)
+    claude.reply(MARKUP)
+    server.post(session_path(MARKUP) + "/messages", prompt=MARKUP)
+    planted = page.locator("main :is(img, script), main b:text-is('bold')")
+    enter(page, server)
+    showing(page, MARKUP)
+    expect(page.locator(".vote .prose").first).to_have_text(MARKUP)
+    assert (planted.count(), page.title()) == (0, "Inbox · lobes")
+
+    page.get_by_role("link", name="Sessions").click()
+    page.locator(".row").click()
+    expect(page.locator(".said")).to_have_text(MARKUP)
+    expect(page.locator(".call > pre")).to_have_text(f"order {MARKUP} has shipped")
+    assert (planted.count(), page.title()) == (0, "Sessions · lobes")
+
+
+def test_a_reply_streams_survives_a_reload_and_can_be_stopped(page, claude, server, tmp_path):
+    claude.reply(["Let me look.", Call("look_up", order_id="held")], thinking="a private thought")
+    claude.reply("It has shipped, and it will arrive on Monday.", fault="pings", chunk=5, after=3)
+    claude.reply("You are welcome.")
+    enter(page, server)
+    page.get_by_role("link", name="Sessions").click()
+    page.get_by_label("Message").fill("Where is it?")
+    press(page, "Enter")
+    expect(page.locator(".call summary")).to_have_text("look_upRunning")
+    (tmp_path / "go").touch()
+    for _ in ("live", "attached again"):
+        expect(page.locator(".said")).to_have_text(["Let me look.", "It has shipped,"])
+        expect(page.locator(".call summary")).to_have_text("look_upDone")
+        expect(page.get_by_role("button", name="Send")).to_be_disabled()
+        assert "private thought" not in page.content()
+        page.reload()
+
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".bar .badge")).to_have_text("Cancelled")
+    expect(page.locator(".said")).to_have_text(["Let me look."])  # Half a reply is no answer.
+    page.get_by_label("Message").fill("Thanks")
+    press(page, "Enter", "Enter")
+    expect(page.locator(".said")).to_have_text(["Let me look.", "You are welcome."])
+    expect(page.locator(".turn > .facts").nth(1)).to_contain_text(re.compile(r"^\$0\.0*[1-9]"))
+    expect(page.locator(".asked")).to_have_text(["Where is it?", "Thanks"])
+
+
+@pytest.mark.slow
+def test_a_failed_turn_resumes_and_an_unknown_cost_is_never_shown_as_zero(page, claude, server):
+    claude.unknown_models = True
+    claude.fail(400, "Not today")
+    claude.reply("Hello.")
+    server.post(session_path("s", "novel") + "/messages", prompt="Hi")
+    enter(page, server)
+    page.get_by_role("link", name="Sessions").click()
+    page.locator(".row").click()
+    expect(page.locator(".below")).to_contain_text("Not today")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".said")).to_have_text("Hello.")
+    expect(page.locator(".turn > .facts")).to_contain_text("cost unknown")
+    page.get_by_role("link", name="Spend").click()
+    expect(page.locator(".stats b").first).to_have_text("cost unknown")
+    expect(page.locator("rect.unknown")).to_have_count(1)
+    assert "$0" not in "".join(page.locator(".stats, table").all_text_contents())
+
+
+@pytest.mark.slow
+def test_the_inbox_is_paged(page, claude, server):
+    for number in range(52):
+        escalate(claude, server, str(number))
+    enter(page, server)
+    expect(page.locator(".row")).to_have_count(50)
+    expect(page.locator("nav .badge")).to_have_text("52")
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".row b")).to_have_text([f"Deal {number}" for number in range(52)])
+    expect(page.get_by_role("button", name="Show more")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_the_demo_fills_every_chart_with_the_servers_figures(page):
+    with serving(demo=True) as server:
+        report = server.get("/v1/panels/discounts/report").json()
+        assert report["days"][-1]["error_to_date"] == report["total"]["error"]
+        enter(page, server)
+        page.get_by_role("link", name="Panels").click()
+        expect(page.locator(".stats b").first).to_have_text(str(report["total"]["decided"]))
+        share, error = page.get_by_role("img", name="Automatic"), page.get_by_role("img", name="Measured error")
+        expect(share.locator("rect.main")).to_have_count(sum(day["automatic"] > 0 for day in report["days"]))
+        expect(error.locator("circle")).to_have_count(sum(day["error_to_date"] is not None for day in report["days"]))
+        expect(error.locator("line.limit")).to_have_count(1)
+        page.get_by_role("link", name="Spend").click()
+        expect(page.locator("rect.main")).to_have_count(len(server.get("/v1/costs").json()["data"]))
+        page.goto("about:blank")
