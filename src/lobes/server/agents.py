@@ -12,7 +12,7 @@ from ..errors import SessionBusyError
 from ..jsonio import Json
 from ..workers.roster import Roster
 from . import models
-from .follow import Follower
+from .follow import UNDER_WAY, Follower
 from .routing import PAGE, Cursor, Limit, counted_page, page
 from .runner import Runner
 
@@ -34,12 +34,16 @@ _REPLIES: dict[str, Any] = {
 
 
 def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
-    async def start(agent: Agent, session: Session, retry: bool = False, fresh: bool = False) -> None:
+    async def start(agent: Agent, session: Session, retry: bool = False, fresh: bool = False) -> Session:
         if retry and session.status in ("failed", "stopped"):
             with contextlib.suppress(SessionBusyError):  # Another retry came first.
                 session = await agent.requeue(session.id, scope=session.scope)
-        if session.status in ("queued", "interrupted"):
+        status = session.status
+        if status == "running":  # Or it is only held for a moment, by a request that is being refused.
+            status, *_ = await agent.progress(session.id, scope=session.scope)
+        if status in ("queued", "interrupted"):
             await runner.start(agent, session, fresh)
+        return session
 
     @api.post(SESSION + "/messages", **_REPLIES)
     async def send_message(
@@ -57,7 +61,7 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
             known = idempotency_key is not None and await agent.turn_of(id, idempotency_key, scope=scope)
             session = await agent.submit(message.prompt, session=id, scope=scope, idempotency_key=idempotency_key)
             if (turn := known or session.turns) == session.turns:
-                await start(agent, session, retry=True, fresh=not known)
+                session = await start(agent, session, retry=True, fresh=not known)
         return await _answer(request, Follower(runner, agent, session, turn), wait)
 
     @api.post(SESSION + "/approvals", **_REPLIES)
@@ -76,7 +80,7 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         """Go on with a turn that failed, from where it stopped."""
         agent = roster.agent(name)
         with runner.room():
-            await start(agent, session := await agent.session(id, scope=scope), retry=True)
+            session = await start(agent, await agent.session(id, scope=scope), retry=True)
         return await _answer(request, Follower(runner, agent, session, session.turns), wait)
 
     @api.post(SESSION + "/cancel")
@@ -138,7 +142,7 @@ async def _answer(request: Request, follower: Follower, wait: bool) -> Response:
     if wait and EVENTS in request.headers.get("accept", ""):
         return _stream(follower)
     session = follower.session
-    if wait or session.status in ("done", "waiting", "cancelled") or follower.turn < session.turns:
+    if wait or session.status not in UNDER_WAY or follower.turn < session.turns:
         reply = await follower.reply()
     else:
         reply = models.Reply(status="running", session=session.id, turn=follower.turn)

@@ -16,7 +16,9 @@ PING_SECONDS = 15
 PING = b": ping\n\n"
 """Keeps a proxy from closing a quiet stream."""
 
-_UNDER_WAY = ("queued", "running", "interrupted")
+STOPPED_POLLS = 10
+"""A server that shuts down stops a turn, and only then queues it again."""
+UNDER_WAY = ("queued", "running", "interrupted")
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Follower:
 
     async def _stored(self) -> AsyncIterator[bytes]:
         told: set[tuple[int, str]] = set()
-        seen, polls = None, 0
+        seen, polls, stopped = None, 0, 0
         while True:
             if (progress := await self.agent.progress(self.session.id, scope=self.session.scope)) != seen:
                 seen, shown = progress, await self.agent.show(self.session.id, scope=self.session.scope)
@@ -86,20 +88,21 @@ class Follower:
                     if key not in told:
                         told.add(key)
                         yield frame(event)
-                if outcome := _outcome(shown, turn):
-                    self._outcome = outcome
-                    return
+            stopped = stopped + 1 if shown["status"] == "stopped" else 0
+            if not 0 < stopped < STOPPED_POLLS and (outcome := _outcome(shown, turn)):
+                self._outcome = outcome
+                return
             if self.runner.closed:
                 raise shutting_down()
             await asyncio.sleep(POLL_SECONDS)
-            if (polls := polls + 1) % (PING_SECONDS / POLL_SECONDS) < 1:
+            if (polls := polls + 1) % round(PING_SECONDS / POLL_SECONDS) == 0:
                 yield PING
 
 
 def _outcome(session: Json, turn: Json) -> Reply | Problem | None:
     status = session["status"] if turn["number"] == session["turns"] else "replaced"
     known = {"session": session["id"], "turn": turn["number"], "usage": turn["usage"], "cost": turn["cost"]}
-    if status in _UNDER_WAY:
+    if status in UNDER_WAY:
         return None
     if status in ("done", "replaced") and turn["answer"] is not None:
         return Reply(status="done", output=turn["answer"], **known)

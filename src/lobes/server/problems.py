@@ -69,4 +69,6 @@ def problem_of(error: BaseException) -> Problem:
 
 def failure_of(error: BaseException) -> Problem:
     """Of a turn that was accepted, so that the request is not at fault."""
-    return Problem(502, "turn_failed", str(error)) if isinstance(error, errors.ConfigError) else problem_of(error)
+    if isinstance(error, errors.ConfigError) or type(error) is errors.LobesError:
+        return Problem(502, "turn_failed", str(error))
+    return problem_of(error)

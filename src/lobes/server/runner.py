@@ -19,6 +19,7 @@ from .problems import Problem, failure_of, logger
 T = TypeVar("T")
 
 SWEEP_SECONDS = 2
+SWEEP_SESSIONS = 1000
 CLAIM_PAUSES = (0.02, 0.05, 0.1, 0.2)
 """A request that is being refused holds the session for a moment too."""
 
@@ -114,12 +115,12 @@ class LocalRunner:
         return task.result()
 
     async def attend(self) -> None:
-        seen: set[str] | None = None
+        seen: dict[str, int] | None = None
         while True:
             try:
                 seen = await self._sweep(seen)
-            except LobesError as error:
-                logger.error("cannot look for unfinished turns: %s", error)
+            except Exception as error:
+                logger.error("cannot look for unfinished turns: %r", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def drain(self, seconds: float) -> None:
@@ -148,14 +149,20 @@ class LocalRunner:
             del self._runs[_key(run.session)]
         run.feed.end()
 
-    async def _sweep(self, seen: set[str] | None) -> set[str]:
-        """After the first sweep a turn must be idle in two running, since whoever queues one is about to start it."""
-        idle = set()
+    async def _sweep(self, seen: dict[str, int] | None) -> dict[str, int]:
+        """Counts the sweeps in which each turn has been idle, and starts it in the 2nd, the 4th, the 8th and so on.
+
+        Whoever has just queued a turn is about to start it, and one that stays idle cannot even record its failure.
+        """
+        idle = {}
         for agent in self._roster.agents.values():
-            for session in await agent.sessions_in_all_scopes("unfinished", limit=200):
-                idle.add(session.cursor)
-                if (seen is None or session.cursor in seen) and self._free and _key(session) not in self._runs:
-                    await self.start(agent, session)
+            for session in await agent.sessions_in_all_scopes("unfinished", limit=SWEEP_SESSIONS):
+                sweeps = 1 if seen is None else seen.get(session.cursor, 0)
+                if self._free and _key(session) not in self._runs:
+                    sweeps += 1
+                    if sweeps > 1 and sweeps.bit_count() == 1:
+                        await self.start(agent, session)
+                idle[session.cursor] = sweeps
         return idle
 
     async def _run(self, agent: Agent, session: Session, feed: Feed, fresh: bool) -> None:
@@ -182,7 +189,7 @@ class LocalRunner:
         except Exception as error:
             problem = failure_of(error)
             if problem.status != 503:  # Once the store is back, the turn is taken up again.
-                logger.warning("a turn of %s in session %r failed: %s", agent.name, id, problem.message)
+                logger.warning("a turn of %s in session %r failed: %r", agent.name, id, error)
                 with contextlib.suppress(LobesError):  # It may have failed before it began, and so still be queued.
                     await agent.give_up(id, problem.message, scope=scope, turn=session.turns)
             feed.outcome = problem

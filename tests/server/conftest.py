@@ -1,0 +1,34 @@
+"""One server for all the tests that leave it running. Each names its own sessions and items."""
+
+import pytest
+from support.serving import serving, shop
+
+from lobes.testing import Simulator
+
+KEY = "a-made-up-api-key"
+
+
+@pytest.fixture(scope="session")
+def _shop(tmp_path_factory):
+    folder = shop(tmp_path_factory.mktemp("shop"))
+    (folder / "mémo.md").write_text("---\nname: mé/mo\nmemory: true\n---\nYou remember.\n", encoding="utf-8")
+    with Simulator(api_key=KEY) as simulator:
+        env = {"ANTHROPIC_BASE_URL": simulator.url, "ANTHROPIC_API_KEY": KEY, "LOBES_HOME": str(folder / "home")}
+        with serving(folder, None, "--allow-host", "lobes.test", env=env) as server:
+            server.folder, server.key = folder, KEY
+            yield server, simulator
+
+
+@pytest.fixture
+def api(_shop):
+    yield _shop[0]
+    assert "Traceback" not in _shop[0].stderr
+
+
+@pytest.fixture
+def model(_shop):
+    """The simulator behind `api`, with an empty script."""
+    simulator = _shop[1]
+    simulator.requests.clear()
+    yield simulator
+    simulator._api.script.steps.clear()

@@ -1,0 +1,86 @@
+import json
+import socket
+from decimal import Decimal
+
+import pytest
+from support.serving import serving, until
+
+from lobes.testing import Call
+
+PANEL = "/v1/panels/deals"
+
+
+def votes(model, **options):
+    for when, position in (("review risk", "approve"), ("review cost", "reject")):
+        vote = Call("respond", explanation=f"I {position}.", position=position, confidence=0.8)
+        model.reply(vote, when=when, times=None, **options)
+
+
+def test_an_item_is_escalated_ruled_on_and_counted(api, model):
+    votes(model)
+    item = {"id": "q/4 é", "category": "ruled", "title": "<b>Discount</b>", "terms": {"days": [30, None]}}
+    decision = api.post(PANEL + "/items", **item).json()
+    assert (decision["status"], decision["item"]) == ("escalated", item)
+    assert api.post(PANEL + "/items", **item).json() == decision and len(model.requests) == 2
+    assert api.post(PANEL + "/items", **item | {"title": "Another"}).status_code == 400
+    assert decision in api.get("/v1/inbox", limit=200).json()["queues"][0]["data"]
+
+    path, before = PANEL + "/items/q%2F4%20%C3%A9", api.get(PANEL + "/report").json()["total"]["waiting"]
+    assert api.post(path + "/rulings", position="maybe").status_code == 400
+    ruled = [api.post(path + "/rulings", position="reject", by="dana").json() for _ in range(2)][-1]
+    assert (ruled["position"], len(ruled["rulings"])) == ("reject", 1) and api.get(path).json() == ruled
+    assert ruled["votes"][1]["record"]["agreed"] >= 1 and ruled["votes"][1]["reasoning"] == "I reject."
+    trust = {it["id"]: it["categories"]["ruled"]["agreed"] for it in api.get(PANEL + "/trust").json()}
+    assert trust == {"risk": 0, "finance": 1}
+    assert api.get(PANEL + "/queue").json()["waiting"] == before - 1
+
+
+def test_the_queue_is_paged_oldest_first(api, model):
+    votes(model)
+    start = api.post(PANEL + "/items", id="first").json()["number"]
+    for id in range(100, 103):
+        api.post(PANEL + "/items", id=id)
+    one = api.get(PANEL + "/queue", limit=2, cursor=start).json()
+    two = api.get(PANEL + "/queue", limit=2, cursor=one["next"]).json()
+    assert ([it["id"] for it in one["data"] + two["data"]], two["next"]) == (["100", "101", "102"], None)
+
+
+def test_an_item_is_decided_though_its_client_leaves(api, model):
+    votes(model, delay=0.2)
+    with socket.create_connection(("127.0.0.1", int(api.url.rpartition(":")[2]))) as client:
+        head = f"Host: localhost\r\nAuthorization: Bearer {api.token}\r\nContent-Type: application/json"
+        client.sendall(f'POST {PANEL}/items HTTP/1.1\r\n{head}\r\nContent-Length: 13\r\n\r\n{{"id":"left"}}'.encode())
+        until(lambda: model.requests)
+    assert until(lambda: api.get(PANEL + "/items/left")).json()["status"] == "escalated"
+
+
+def test_no_item_that_is_accepted_can_break_the_inbox(api, model):
+    votes(model)
+    deep = {f"deep {n}": "[" * n + "]" * n for n in (50, 95, 150, 195, 250, 100_000)}
+    odd = {"surrogate": '"\\ud800"', "key": '{"\\udc00": 1}', "nan": "NaN", "huge": "9" * 4000, "nul": '"\\u0000"'}
+    for id, value in (deep | odd).items():
+        body = f'{{"id": {json.dumps(id)}, "value": {value}}}'
+        sent = api.request("POST", PANEL + "/items", {"Content-Type": "application/json"}, data=body)
+        assert sent.status_code in (200, 400), id
+        assert api.get("/v1/inbox", limit=200).status_code == 200, id
+
+
+def test_costs_are_the_simulators_bill(api, model):
+    votes(model)
+    before = Decimal(api.get("/v1/costs").json()["total"]["cost"]["known"])
+    api.post(PANEL + "/items", id="priced")
+    costs = api.get("/v1/costs", by=["panel", "day"]).json()
+    assert Decimal(costs["total"]["cost"]["known"]) - before == sum(request.cost for request in model.requests)
+    assert costs["data"][-1]["key"]["panel"] == "deals"
+    assert api.get("/v1/costs", until="2001-01-01").json()["data"] == []
+
+
+@pytest.mark.slow
+def test_the_demo_has_something_for_each_view():
+    with serving(demo=True) as demo:
+        inbox, report = demo.get("/v1/inbox").json(), demo.get("/v1/panels/discounts/report").json()
+        assert inbox["approvals"]["data"] and inbox["queues"][0]["data"]
+        assert len(report["days"]) > 14 and report["total"]["automatic"] > 100 and report["total"]["audited"]
+        assert Decimal(demo.get("/v1/costs").json()["total"]["cache_saved"]) > 0
+        reply = demo.post("/v1/agents/support/sessions/new/messages", prompt="Where is 1077?").json()
+        assert "desk lamps" in reply["output"] and "simulator" in demo.stderr
