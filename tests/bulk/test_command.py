@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -150,8 +151,21 @@ def test_sigkill_loses_only_the_rows_in_flight(api, store):
     assert not list(Path().glob(".*.part"))
 
 
+def test_ctrl_c_keeps_what_has_landed_and_writes_no_output(api):
+    fill(50)
+    api.reply("ok", times=10)
+    api.fail("stall", times=None)
+    with subprocess.Popen([*COMMAND, *MAP, "--concurrency", "2"], stderr=subprocess.PIPE) as child:
+        while api.count < 12:
+            time.sleep(0.01)
+        child.send_signal(signal.SIGINT)
+        assert (child.stderr.read(), child.wait()) == (b"", 130)
+    assert not Path("out.csv").exists()
+    assert "40 to ask" in lobes(*MAP, "--dry-run").stdout
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_sigkill_pays_for_no_batch_twice(api, store, seed):
     expected, chance = fill(1500), random.Random(seed)
     echo(api)

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import sqlite3
+import time
 from contextlib import aclosing
 from decimal import Decimal
 
@@ -71,6 +72,17 @@ async def test_a_bad_key_or_a_spend_cap_stops_the_job_at_once(claude, failure):
     assert claude.count == 1
 
 
+async def test_a_key_that_is_revoked_midway_is_no_rows_error(claude):
+    claude.reply("ok")
+    claude.fail(401, times=None, delay=0.05)
+    rows = []
+    with pytest.raises(lobes.APIError, match="401"):
+        async for row in atom.map(map(str, range(100)), concurrency=8):
+            rows.append(row)
+    assert outputs(rows) == ["ok"]
+    assert claude.count <= 9
+
+
 async def test_an_outage_stops_the_job(claude):
     claude.fail(529, times=None)
     with pytest.raises(lobes.APIError, match="529"):
@@ -92,6 +104,20 @@ async def test_the_pace_follows_the_rate_limit_headers(claude, limit):
     rows = await collect(atom.map((f"{number} " + "word " * 80 for number in range(80)), concurrency=80))
     assert not any(row.error for row in rows)
     assert claude.statuses[429] <= 8  # Unpaced, over 50 are refused.
+
+
+async def test_429s_without_headers_narrow_the_flow(claude):
+    started = []
+
+    def four_at_a_time(request):
+        if sum(time.monotonic() - moment < 0.03 for moment in started) >= 4:
+            return Failure(429, retry_after=0)
+        started.append(time.monotonic())
+        return Reply("ok", delay=0.03)
+
+    claude.reply(four_at_a_time, times=None)
+    assert outputs(await collect(atom.map(map(str, range(60)), concurrency=32))) == ["ok"] * 60
+    assert claude.statuses[429] < 80  # The first 32 go blind.
 
 
 async def test_a_few_429s_do_not_end_a_row(claude):

@@ -1,19 +1,23 @@
 """`Pace`: a gate that keeps attempts under the rate limits that the API's headers describe."""
 
 import asyncio
-import contextlib
 import math
 import time
+from collections import deque
 from dataclasses import dataclass, field
 
 from ..wire import Attempt
-from ..wire.failures import wait_before_retry
+from ..wire.failures import MAX_WAIT_SECONDS, wait_before_retry
 from .tape import stops_the_job
 
 WARM_SECONDS = 20
 """How long the rest wait for a first reply. By then it has begun, and so its prefix is cached."""
 MARGIN = 0.05
 """The share of each bucket that is left alone, since requests do not arrive exactly when and as large as expected."""
+
+
+class Halted(Exception):
+    """The attempt did not go out, because of another row's error."""
 
 
 @dataclass
@@ -50,8 +54,8 @@ class _Bucket:
 class _Lane:
     """One model's limits."""
 
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    waiting: deque[tuple[Attempt, asyncio.Future[None]]] = field(default_factory=deque)
+    timer: asyncio.TimerHandle | None = None
     buckets: dict[str, _Bucket] = field(default_factory=dict)
     flying: dict[int, tuple[float, dict[str, float]]] = field(default_factory=dict)
     warm_by: float | None = None
@@ -77,6 +81,27 @@ class _Lane:
             return math.inf
         return max([self.paused_until - now, *(it.wait_for(needs[name], now) for name, it in self.buckets.items())])
 
+    def admit(self, attempt: Attempt) -> float:
+        """Returns 0 if the attempt may go, and otherwise how long it has to wait."""
+        needs, now = self.needs(attempt), time.monotonic()
+        if (wait := self.wait_for(needs, now)) > 0:
+            return wait
+        self.flying[id(attempt)] = now, {name: bucket.take(needs[name]) for name, bucket in self.buckets.items()}
+        return 0
+
+    def release(self) -> None:
+        """Let go all that may, in their order."""
+        if self.timer:
+            self.timer.cancel()
+        while self.waiting:
+            attempt, turn = self.waiting[0]
+            if not turn.done():
+                if wait := self.admit(attempt):
+                    self.timer = turn.get_loop().call_later(min(wait, MAX_WAIT_SECONDS), self.release)
+                    return
+                turn.set_result(None)
+            self.waiting.popleft()
+
     def learn(self, attempt: Attempt, now: float) -> None:
         sent, expected = self.flying.pop(id(attempt))
         headers = attempt.reception.headers
@@ -101,7 +126,6 @@ class _Lane:
                 if not self.buckets:
                     self.window = max(1, min(self.window, len(self.flying) + 1) / 2)
             self.paused_until = max(self.paused_until, now + wait_before_retry(max(1, self.refusals), headers))
-        self.changed.set()
 
 
 class Pace:
@@ -112,27 +136,30 @@ class Pace:
         self.halted: Exception | None = None
 
     def halt(self, error: Exception) -> None:
-        """Attempts that have not gone out raise this."""
+        """Attempts that have not gone out raise `Halted`."""
         self.halted = self.halted or error
         for lane in self._lanes.values():
-            lane.changed.set()
+            for _, turn in lane.waiting:
+                if not turn.done():
+                    turn.set_result(None)
 
     async def enter(self, attempt: Attempt) -> None:
         model = attempt.request.model.id
         lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane())
-        async with lane.turn:
-            while not self.halted:
-                needs, now = lane.needs(attempt), time.monotonic()
-                if (wait := lane.wait_for(needs, now)) <= 0:
-                    lane.flying[id(attempt)] = now, {name: it.take(needs[name]) for name, it in lane.buckets.items()}
-                    return
-                lane.changed.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(None if wait == math.inf else wait):
-                        await lane.changed.wait()
-            raise self.halted
+        try:
+            if not self.halted and (lane.waiting or lane.admit(attempt)):
+                lane.waiting.append((attempt, turn := asyncio.get_running_loop().create_future()))
+                lane.release()
+                await turn
+            if self.halted:
+                raise Halted
+        except BaseException:
+            lane.flying.pop(id(attempt), None)
+            raise
 
     async def leave(self, attempt: Attempt) -> None:
-        self._lanes[attempt.request.model.id].learn(attempt, time.monotonic())
+        lane = self._lanes[attempt.request.model.id]
+        lane.learn(attempt, time.monotonic())
         if isinstance(attempt.error, Exception) and stops_the_job(attempt.error):
             self.halt(attempt.error)
+        lane.release()

@@ -11,10 +11,10 @@ from ..errors import APIError, ConfigError, LimitError, LobesError
 from ..jsonio import Json
 from ..wire import Attempt, Budget, Gate
 from .ordered import in_order
-from .pace import Pace
+from .pace import Halted, Pace
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Prompts, Row
-from .tape import Player, Unanswered
+from .tape import Player, Unanswered, stops_the_job
 
 if TYPE_CHECKING:
     from .job import Job
@@ -84,6 +84,8 @@ class Run(Generic[T]):
             return Missing(key, self.question.digest(content), unanswered.attempt)
         except Exception as error:
             self._pace.halt(error)
+            if isinstance(error, Halted):
+                raise (self._pace.halted or error) from None
             raise
 
     async def _kept(self, key: object, content: list[Json], job: "Job") -> Row[T] | Missing:
@@ -113,7 +115,7 @@ class Run(Generic[T]):
         try:
             result = await self.question.answer(content, player)
         except Exception as error:
-            if isinstance(error, Unanswered) or self._is_everyones(error):
+            if isinstance(error, Unanswered | Halted) or self._is_everyones(error):
                 raise
             return Row(key, error=error)
         finally:
@@ -127,4 +129,4 @@ class Run(Generic[T]):
         if not isinstance(error, APIError) or self._gates is None:
             return False
         self._outages = self._outages + 1 if error.retryable else 0
-        return self._outages >= MAX_OUTAGE_ROWS
+        return stops_the_job(error) or self._outages >= MAX_OUTAGE_ROWS
