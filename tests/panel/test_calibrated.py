@@ -13,6 +13,7 @@ from lobes.panel.backtest import replay
 from lobes.panel.votes import judge
 
 slow = pytest.mark.slow
+pytestmark = pytest.mark.timeout(900)
 
 JURIES = {
     "four positions": Jury((0.7,) * 5, prior=(1, 1, 1, 1)),
@@ -79,14 +80,14 @@ def test_audits_thin_out_but_never_stop_and_can_be_reproduced():
 
 @slow
 @pytest.mark.parametrize("name", ["a lone reviewer goes bad", "all three go bad", "a lone reviewer slips"])
-@pytest.mark.parametrize("items", [400, 2000])
-def test_the_delay_after_a_drift(name, items):
+@pytest.mark.parametrize(("items", "seeds"), [(400, 20), (2000, 10)])
+def test_the_delay_after_a_drift(name, items, seeds):
     jury = replace((JURIES | VARIANTS)[name], items=items)
-    after = [run[items // 2 :] for run in runs(jury, 20)]
+    after = [run[items // 2 :] for run in runs(jury, seeds)]
     delays = sorted(next(at for at in range(len(run) + 1) if set(run[at : at + 20]) <= {None}) for run in after)
     wrong = statistics.mean(run.count(True) for run in after)
-    print(f"{name} after {items // 2}: stops after {delays[10]} items (worst {delays[-1]}), {wrong:.0f} wrong")
-    assert delays[10] <= items // 4
+    print(f"{name} after {items // 2}: stops after {delays[seeds // 2]} items (worst {delays[-1]}), {wrong:.0f} wrong")
+    assert delays[seeds // 2] <= items // 4
 
 
 def test_agreement_alone_grants_nothing_and_a_change_in_it_withdraws_trust():

@@ -92,29 +92,33 @@ class Policy:
             why = "the reviewers no longer agree as they did, so earlier rulings are set aside"
             raise NotYetError(why, recent[agreement.row].number + 1)
 
-        lead, at_stake = lessons.weights.score(table)
-        bins, worst = bin_of(lead.margin[lead.auto]), bin_of((lead.margin - at_stake)[lead.auto])
-        errors = lessons.risk.of_sets(bins, worst)
-        sure, expected = (errors <= max_error).mean(0), errors.mean(0)
-        safest = sure[np.sort(worst)[len(worst) * 3 // 4]] if len(worst) else 0.0
-        fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (lessons.risk.expected <= ITEM_RISK * max_error)
-        fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
-        if safest < SURE_TO_START or not fit.any() or lessons.weights.held_out.auto.sum() < MIN_IN_AUTO:
-            raise NotYetError(
-                f"{lessons.count} rulings do not show that errors would stay within {max_error * 100:g}%", since
-            )
-        self.bar = int(fit.argmax())
-
-        rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + lessons.unchecked / 10), 1.5 * (1 - safest))
+        self.bar, error, doubt = self._bar(table, max_error)
+        rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + lessons.unchecked / 10), 1.5 * doubt)
         if not agreement.witnessed:
             # Only audits could show a collapse: take enough that the errors spared so far cover those until it does.
-            spared = lessons.unchecked * (max_error - expected[self.bar])
+            spared = lessons.unchecked * (max_error - error)
             rate = max(rate, min(0.5, ERRORS_TO_NOTICE / (ERRORS_TO_NOTICE + spared)))
         # Volunteered corrections count here, against all that nobody corrected, where they can only add audits.
         taken = (case for case in recent if case.verdict.automatic or (case.verdict.audit and case.ruling))
         overturned, _ = errors_rose(((case.number, _wrong(case)) for case in taken), max_error)
         suspicion = max(math.exp(min(max(lessons.suspicion, overturned), 10)), agreement.change / RECENT_KEPT)
         self.audit_rate = float(min(1.0, rate * suspicion))
+
+    def _bar(self, recent: Table, max_error: float) -> tuple[int, float, float]:
+        """The lowest bar that will do, the error expected above it, and the chance that even the safest items fail."""
+        weights, risk = self.lessons.weights, self.lessons.risk
+        lead, at_stake = weights.score(recent)
+        bins, worst = bin_of(lead.margin[lead.auto]), bin_of((lead.margin - at_stake)[lead.auto])
+        errors = risk.of_sets(bins, worst)
+        sure, expected = (errors <= max_error).mean(0), errors.mean(0)
+        safest = sure[np.sort(worst)[len(worst) * 3 // 4]] if len(worst) else 0.0
+        fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
+        fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
+        if safest < SURE_TO_START or not fit.any() or weights.held_out.auto.sum() < MIN_IN_AUTO:
+            why = f"{self.lessons.count} rulings do not show that errors would stay within {max_error * 100:g}%"
+            raise NotYetError(why, self.since)
+        bar = int(fit.argmax())
+        return bar, expected[bar], 1 - safest
 
     def assess(self, ballot: Ballot) -> Assessment:
         (slot, margin, _), at_stake = self.lessons.weights.score(Table([ballot], self.history))
