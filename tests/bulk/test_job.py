@@ -100,13 +100,14 @@ async def test_a_job_has_one_runner_and_cancel_stops_it(api, store, monkeypatch)
     monkeypatch.setattr("lobes.bulk.job.CLAIM_SECONDS", 0)
     api.reply("ok", delay=0.02, times=None)
     first = asyncio.create_task(run(store, map(str, range(10**6)), concurrency=2))
-    while not api.count:
+    while api.count < 4:
         await asyncio.sleep(0.01)
     with pytest.raises(lobes.SessionBusyError, match="the job 'j'"):
         await run(store, ["a"])
     await atom.cancel("j", store=store)
     with pytest.raises(lobes.SessionBusyError, match="cancelled"):
         await first
+    assert await open_store(store).read(lambda tx: spend.spent(tx, spend.Account(job="j"))) == api.bill
 
 
 async def test_an_erased_job_leaves_no_answer(api, store):

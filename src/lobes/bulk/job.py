@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from ..cost import Charge
 from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..store import Claim, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, spend
+from ..store import Claim, ClaimLostError, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, spend
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -85,7 +85,11 @@ class Job:
         return await self.store.read(lambda tx: jobs.find(tx, self.name, digests))
 
     async def _save_all(self, rows: list[jobs.Landed]) -> None:
-        await self.write(lambda tx: jobs.save(tx, self.name, rows), shield=True)
+        try:
+            await self.write(lambda tx: jobs.save(tx, self.name, rows), shield=True)
+        except ClaimLostError:
+            await self.store.write(lambda tx: jobs.charge_late(tx, self.name, rows), shield=True)
+            raise
 
 
 class _Grouped(Generic[A, R]):

@@ -6,14 +6,20 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from ..cost import Usage
 from ..wire import Attempt
 from ..wire.failures import MAX_WAIT_SECONDS, wait_before_retry
+from ..wire.size import likely_tokens
 from .tape import stops_the_job
 
 WARM_SECONDS = 20
 """How long the rest wait for a first reply. By then it has begun, and so its prefix is cached."""
-MARGIN = 0.05
-"""The share of each bucket that is left alone, since requests do not arrive exactly when and as large as expected."""
+RAMP = 8
+"""Under a limit on tokens, the most in flight for each reply so far, since a few replies say little of the rest."""
+SPARE_SHARE = 0.05
+SPARE_SECONDS = 0.2
+"""So much of each bucket is left alone, since requests do not arrive exactly when and as large as expected."""
+LEAST_PAUSE_SECONDS = 0.02
 
 
 class Halted(Exception):
@@ -34,7 +40,7 @@ class _Bucket:
     """When the newest request that has been answered was sent."""
 
     def wait_for(self, amount: float, now: float) -> float:
-        needed = min(amount, self.size) + MARGIN * self.size
+        needed = min(amount, self.size) + min(self.size / 2, SPARE_SHARE * self.size + SPARE_SECONDS * self.rate)
         self.level, self.at = min(max(self.size, needed), self.level + (now - self.at) * self.rate), now
         return (needed - self.level) / self.rate
 
@@ -54,10 +60,10 @@ class _Bucket:
 class _Lane:
     """One model's limits."""
 
-    waiting: deque[tuple[Attempt, asyncio.Future[None]]] = field(default_factory=deque)
+    waiting: deque[tuple[Attempt, int, asyncio.Future[None]]] = field(default_factory=deque)
     timer: asyncio.TimerHandle | None = None
     buckets: dict[str, _Bucket] = field(default_factory=dict)
-    flying: dict[int, tuple[float, dict[str, float]]] = field(default_factory=dict)
+    flying: dict[int, tuple[float, int, dict[str, float]]] = field(default_factory=dict)
     warm_by: float | None = None
     """Until then, or until a reply has come, attempts go one at a time."""
     paused_until: float = 0
@@ -65,11 +71,15 @@ class _Lane:
     window: float = math.inf
     """The most in flight. It is used where 429s come without headers."""
     replies: int = 0
-    tokens_per_byte: float = 0
+    guessed_tokens: float = 0
+    """Like the next three, a running mean over the replies."""
+    prompt_tokens: float = 0
+    cached_tokens: float = 0
     output_tokens: float = 0
 
-    def needs(self, attempt: Attempt) -> dict[str, float]:
-        input_tokens = self.tokens_per_byte * len(attempt.request.body)
+    def needs(self, guess: int) -> dict[str, float]:
+        """Cache reads do not count against the limit."""
+        input_tokens = max(0, guess * self.prompt_tokens / (self.guessed_tokens or 1) - self.cached_tokens)
         return {"requests": 1, "input-tokens": input_tokens, "output-tokens": self.output_tokens}
 
     def wait_for(self, needs: dict[str, float], now: float) -> float:
@@ -77,16 +87,17 @@ class _Lane:
             self.warm_by = now + WARM_SECONDS
         if self.flying and not self.replies and now < self.warm_by:
             return self.warm_by - now
-        if len(self.flying) >= self.window:
+        unsure = self.replies and self.buckets.keys() - {"requests"} and len(self.flying) >= RAMP * self.replies
+        if unsure or len(self.flying) >= self.window:
             return math.inf
         return max([self.paused_until - now, *(it.wait_for(needs[name], now) for name, it in self.buckets.items())])
 
-    def admit(self, attempt: Attempt) -> float:
+    def admit(self, attempt: Attempt, guess: int) -> float:
         """Returns 0 if the attempt may go, and otherwise how long it has to wait."""
-        needs, now = self.needs(attempt), time.monotonic()
+        needs, now = self.needs(guess), time.monotonic()
         if (wait := self.wait_for(needs, now)) > 0:
             return wait
-        self.flying[id(attempt)] = now, {name: bucket.take(needs[name]) for name, bucket in self.buckets.items()}
+        self.flying[id(attempt)] = now, guess, {name: bucket.take(needs[name]) for name, bucket in self.buckets.items()}
         return 0
 
     def release(self) -> None:
@@ -94,38 +105,43 @@ class _Lane:
         if self.timer:
             self.timer.cancel()
         while self.waiting:
-            attempt, turn = self.waiting[0]
+            attempt, guess, turn = self.waiting[0]
             if not turn.done():
-                if wait := self.admit(attempt):
+                if wait := self.admit(attempt, guess):
                     self.timer = turn.get_loop().call_later(min(wait, MAX_WAIT_SECONDS), self.release)
                     return
                 turn.set_result(None)
             self.waiting.popleft()
 
     def learn(self, attempt: Attempt, now: float) -> None:
-        sent, expected = self.flying.pop(id(attempt))
+        sent, guess, expected = self.flying.pop(id(attempt))
         headers = attempt.reception.headers
         if attempt.error is None and attempt.charges:
-            usage = attempt.charges[-1].usage
             self.replies, self.refusals, self.window = self.replies + 1, 0, self.window + 1 / self.window
-            weight = max(0.05, 1 / max(1, self.replies - 1))  # The first reply is unlike the rest: it writes the cache.
-            counted = usage.input_tokens + usage.cache_write_tokens
-            self.tokens_per_byte += weight * (counted / len(attempt.request.body) - self.tokens_per_byte)
-            self.output_tokens += weight * (usage.output_tokens - self.output_tokens)
-        for name, amount in self.needs(attempt).items():
-            limit = headers.get(f"anthropic-ratelimit-{name}-limit", "")
-            if limit.isdecimal() and int(limit):
-                remaining = headers.get(f"anthropic-ratelimit-{name}-remaining", "")
-                if remaining.isdecimal():
-                    bucket = self.buckets.setdefault(name, _Bucket(0, now))
-                    bucket.rate, bucket.size = int(limit) / 60, max(bucket.size, int(remaining) + amount)
-                    bucket.correct(int(remaining), expected.get(name), sent)
+            if guess:
+                self._average(guess, attempt.charges[-1].usage)
+        for name, amount in self.needs(guess).items():
+            limit = headers.get(f"anthropic-ratelimit-{name}-limit")
+            remaining = limit and headers.get(f"anthropic-ratelimit-{name}-remaining")
+            if limit and remaining and (limit + remaining).isdecimal() and int(limit):
+                bucket = self.buckets.setdefault(name, _Bucket(0, now))
+                bucket.rate, bucket.size = int(limit) / 60, max(bucket.size, int(remaining) + amount)
+                bucket.correct(int(remaining), expected.get(name), sent)
         if getattr(attempt.error, "status", None) == 429:
             if sent >= self.paused_until:  # The others of the same burst tell nothing new.
                 self.refusals += 1
                 if not self.buckets:
                     self.window = max(1, min(self.window, len(self.flying) + 1) / 2)
-            self.paused_until = max(self.paused_until, now + wait_before_retry(max(1, self.refusals), headers))
+            pause = max(wait_before_retry(max(1, self.refusals), headers), LEAST_PAUSE_SECONDS)
+            self.paused_until = max(self.paused_until, now + pause)
+
+    def _average(self, guess: int, usage: Usage) -> None:
+        weight = max(0.05, 1 / self.replies)
+        cached = usage.cache_read_tokens + (usage.cache_write_tokens if self.replies == 1 else 0)
+        self.guessed_tokens += weight * (guess - self.guessed_tokens)
+        self.prompt_tokens += weight * (usage.prompt_tokens - self.prompt_tokens)
+        self.cached_tokens += weight * (cached - self.cached_tokens)
+        self.output_tokens += weight * (usage.output_tokens - self.output_tokens)
 
 
 class Pace:
@@ -139,16 +155,17 @@ class Pace:
         """Attempts that have not gone out raise `Halted`."""
         self.halted = self.halted or error
         for lane in self._lanes.values():
-            for _, turn in lane.waiting:
+            for *_, turn in lane.waiting:
                 if not turn.done():
                     turn.set_result(None)
 
     async def enter(self, attempt: Attempt) -> None:
         model = attempt.request.model.id
         lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane())
+        guess = likely_tokens(attempt.transcript) if lane.buckets or not lane.replies else 0
         try:
-            if not self.halted and (lane.waiting or lane.admit(attempt)):
-                lane.waiting.append((attempt, turn := asyncio.get_running_loop().create_future()))
+            if not self.halted and (lane.waiting or lane.admit(attempt, guess)):
+                lane.waiting.append((attempt, guess, turn := asyncio.get_running_loop().create_future()))
                 lane.release()
                 await turn
             if self.halted:

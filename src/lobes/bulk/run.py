@@ -49,7 +49,8 @@ class Run(Generic[T]):
         self._pace = Pace()
         self._gates: Sequence[Gate] | None = None
         self._reports = False
-        self._asking: dict[bytes, asyncio.Event] = {}
+        self._asking: dict[bytes, asyncio.Event | None] = {}
+        """The rows in hand. Each has an event if an equal row waits for it."""
         self._outages = 0
 
     async def live(self, prompts: Prompts, budget: Decimal | None) -> AsyncGenerator[Row[T], None]:
@@ -90,9 +91,10 @@ class Run(Generic[T]):
 
     async def _kept(self, key: object, content: list[Json], job: "Job") -> Row[T] | Missing:
         digest = self.question.digest(content)
-        while twin := self._asking.get(digest):
-            await twin.wait()
-        self._asking[digest] = asyncio.Event()
+        while digest in self._asking:
+            self._asking[digest] = done = self._asking[digest] or asyncio.Event()
+            await done.wait()
+        self._asking[digest] = None
         try:
             tape, sent, has_failed = await job.find(digest)
             if sent:
@@ -109,7 +111,8 @@ class Run(Generic[T]):
                 if failed or player.spent or player.tape is not tape:
                     await job.save(digest, player.tape, player.spent, failed)
         finally:
-            self._asking.pop(digest).set()
+            if awaited := self._asking.pop(digest):
+                awaited.set()
 
     async def _played(self, key: object, content: list[Json], player: Player) -> Row[T]:
         try:

@@ -60,7 +60,7 @@ class Submissions:
         else:
             # Without the claim's check: whoever has the job now needs this id.
             await job.store.write(lambda tx: jobs.confirm(tx, job.name, id, batch), shield=True)
-            log.info("submitted %s requests as %s", f"{len(digests):,}", batch)
+            log.info("submitted %s (requests: %s)", batch, f"{len(digests):,}")
 
     async def look(self) -> list[jobs.Submission]:
         """Collect the batches that have ended, and return the rest."""

@@ -53,6 +53,12 @@ def save(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
     spend.record(tx, spend.Account(job=job), [charge for row in rows for charge in row.charges])
 
 
+def charge_late(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
+    """For rows that landed after their run was stopped. The name of an erased job does not come back."""
+    name = job if tx.one("SELECT 1 FROM job_rows WHERE job = ? LIMIT 1", job) else ""
+    spend.record(tx, spend.Account(job=name), [charge for row in rows for charge in row.charges])
+
+
 def forget_failures(tx: Tx, job: str) -> None:
     tx.run("DELETE FROM job_rows WHERE job = ? AND failed = 1", job)
 
