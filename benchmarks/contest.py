@@ -42,7 +42,8 @@ def contest(contestants=EVERYONE):
                 print(json.dumps([trial, arguments]), file=workers[name].stdin, flush=True)
                 return json.loads(workers[name].stdout.readline())
 
-            return interleaved([name for name in only if once(name)], rounds, once)  # The first run warms up.
+            able = [name for name in only if once(name)]  # This first run warms up.
+            return interleaved(able, rounds, once) if rounds else {}
 
         yield run
 
