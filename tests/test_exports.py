@@ -10,7 +10,7 @@ SessionBusyError StoreError ToolError TruncatedError
 Atom Claude Cost Episode Price Result Stream Usage events
 Context MCP tool
 Agent
-Prompt Row
+Prompt Row write_table
 Repl
 Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote
 costs costs_sync

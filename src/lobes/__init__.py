@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .result import Result
     from .store.report import costs, costs_sync
     from .stream import Stream
+    from .tables import write_table
     from .tools import MCP, Context, tool
     from .wire import Claude
 
@@ -71,6 +72,7 @@ __all__ = [
     "costs_sync",
     "events",
     "tool",
+    "write_table",
 ]
 
 # Each name loads on first use, so that a program pays only for what it calls. The rest are errors.
@@ -85,6 +87,7 @@ _HOMES = {
     "result": "Result",
     "store.report": "costs costs_sync",
     "stream": "Stream",
+    "tables": "write_table",
     "tools": "Context MCP tool",
     "wire": "Claude",
 }

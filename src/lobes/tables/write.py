@@ -43,9 +43,9 @@ class Writer:
 
 
 @contextmanager
-def write_table(path: Path, columns: Sequence[str]) -> Iterator[Writer]:
-    """The file takes its place only if the block ends without an error."""
-    check_writable(path)
+def write_table(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator[Writer]:
+    """A .csv, .tsv or .jsonl file, which takes its place only if the block ends without an error."""
+    check_writable(path := Path(path))
     kind, target = path.suffix.lower(), path.resolve()
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8" if kind in JSON_LINES else "utf-8-sig"
