@@ -16,6 +16,8 @@ SECTIONS = (
     "deltas",
     "bill",
     "sessions",
+    "bulk",
+    "bulk_memory",
     "serve",
 )
 

@@ -55,6 +55,27 @@ def typed_sync(figures, url, fields, calls):
     assert all(answer.model_dump() == work.form_values(fields) for answer in answers)
 
 
+def rows(figures, url, count):
+    ask_all = prepared("rows", url, form_type(4))
+    _rows(figures, count, lambda prompts: runner.run(ask_all(prompts)))
+
+
+def rows_sync(figures, url, count):
+    _rows(figures, count, prepared("rows_sync", url, form_type(4)))
+
+
+def rows_on_disk(figures, url, count):
+    ask_all = prepared("rows_on_disk", url, form_type(4))
+    with tempfile.TemporaryDirectory() as folder:
+        _rows(figures, count, lambda prompts: runner.run(ask_all(prompts, Path(folder, "jobs.db"))))
+
+
+def _rows(figures, count, ask_all):
+    with clock(figures, count):
+        answers = ask_all(work.rows(count))
+    assert [answer.model_dump() for answer in answers] == [work.form_values(4)] * count
+
+
 def loop(figures, url, cached=False):
     run = prepared("loop", url, cached)
     with clock(figures):

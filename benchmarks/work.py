@@ -5,6 +5,7 @@ MAX_TOKENS = 16_000
 PROMPT = "Read the order and fill in the form."
 DELTA = "twenty bytes of it, "
 DONE = "All pages are read."
+IN_FLIGHT = 200
 
 _KINDS = ((str, "some short text"), (int, 42), (float, 2.5), (list[str], ["one", "two"]))
 
@@ -17,6 +18,10 @@ def form_type(fields):
     from pydantic import create_model
 
     return create_model("Form", **{f"field_{index}": (_KINDS[index % 4][0], ...) for index in range(fields)})
+
+
+def rows(count):
+    return (f"{PROMPT} It is number {number}." for number in range(count))
 
 
 def page(number):

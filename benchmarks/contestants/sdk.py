@@ -1,6 +1,8 @@
+import asyncio
+
 import anthropic
 
-from ..work import MAX_TOKENS, MODEL, PROMPT, read_page
+from ..work import IN_FLIGHT, MAX_TOKENS, MODEL, PROMPT, read_page
 
 REQUEST = {"model": MODEL, "max_tokens": MAX_TOKENS, "messages": [{"role": "user", "content": PROMPT}]}
 
@@ -25,6 +27,25 @@ def typed(url, form):
 def typed_sync(url, form):
     client = sync_client(url)
     return lambda: client.messages.parse(**REQUEST, output_format=form).parsed_output
+
+
+def rows(url, form):
+    client = async_client(url)
+    request = REQUEST | {
+        "output_config": {"format": {"type": "json_schema", "schema": anthropic.transform_schema(form)}}
+    }
+
+    async def worker(prompts, answers):
+        for prompt in prompts:
+            message = await client.messages.create(**request | {"messages": [{"role": "user", "content": prompt}]})
+            answers.append(form.model_validate_json(message.content[0].text))
+
+    async def ask_all(prompts):
+        answers = []
+        await asyncio.gather(*(worker(prompts, answers) for _ in range(IN_FLIGHT)))
+        return answers
+
+    return ask_all
 
 
 def loop(url, cached, **options):

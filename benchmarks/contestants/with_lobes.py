@@ -1,6 +1,6 @@
 import lobes
 
-from ..work import MODEL, PROMPT, read_page
+from ..work import IN_FLIGHT, MODEL, PROMPT, read_page
 
 
 def typed(url, form):
@@ -15,6 +15,25 @@ def typed(url, form):
 def typed_sync(url, form):
     atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
     return lambda: atom.ask_sync(PROMPT, output=form).output
+
+
+def rows(url, form):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+
+    async def ask_all(prompts, **job):
+        return [row.result.output async for row in atom.map(prompts, output=form, concurrency=IN_FLIGHT, **job)]
+
+    return ask_all
+
+
+def rows_sync(url, form):
+    atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
+    return lambda prompts: [row.result.output for row in atom.map_sync(prompts, output=form, concurrency=IN_FLIGHT)]
+
+
+def rows_on_disk(url, form):
+    ask_all = rows(url, form)
+    return lambda prompts, path: ask_all(prompts, job="rows", store=path)
 
 
 def loop(url, cached):
