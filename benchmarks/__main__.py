@@ -28,7 +28,6 @@ arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
 
-measured = {}
 with tempfile.TemporaryDirectory(prefix="lobes-bench-") as scratch:
     # Nothing of this machine's settings reaches a contestant, and none can reach the real API.
     environment = {
@@ -45,7 +44,7 @@ with tempfile.TemporaryDirectory(prefix="lobes-bench-") as scratch:
         output = subprocess.run(
             [sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True
         ).stdout
-        measured[section] = [Figure(**fields) for fields in json.loads(output.splitlines()[-1])]
-        print(f"\n## {section}\n\n{table(measured[section])}", flush=True)
-if arguments.publish:
-    publish(measured)
+        figures = [Figure(**fields) for fields in json.loads(output.splitlines()[-1])]
+        print(f"\n## {section}\n\n{table(figures)}", flush=True)
+        if arguments.publish:
+            publish(section, figures)

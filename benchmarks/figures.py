@@ -58,36 +58,33 @@ def table(figures):
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def publish(measured):
-    """Replace each measured section's table in the page. Only a run of all its sections redraws the chart."""
+def publish(section, figures):
+    """Replace the section's table in the page, and draw the chart from all the page's tables."""
     page = DOCS / "performance.md"
-    text = page.read_text()
-    for section, figures in measured.items():
-        start, end = f"<!-- {section} -->", f"<!-- /{section} -->"
-        before, after = text[: text.index(start)], text[text.index(end) :]
-        text = f"{before}{start}\n{table(figures)}\n{after}"
+    text, start, end = page.read_text(), f"<!-- {section} -->", f"<!-- /{section} -->"
+    text = f"{text[: text.index(start)]}{start}\n{table(figures)}\n{text[text.index(end) :]}"
     page.write_text(text)
-    if set(re.findall(r"<!-- (\w+) -->", text)) <= set(measured):
-        charted = [figure for figures in measured.values() for figure in figures if figure.peers and figure.target]
-        (DOCS / "performance.svg").write_text(chart(charted))
+    rows = re.findall(r"^\| (.*?) \|.* ([\d.]+)x \| ([\d.]+)x, (\S+) \|$", text, re.MULTILINE)
+    if leads := [(work, float(lead), float(target), verdict == "met") for work, lead, target, verdict in rows]:
+        (DOCS / "performance.svg").write_text(chart(leads))
 
 
-def chart(figures):
+def chart(leads):
     left, width, step, top = 400, 330, 24, 44
-    scale = width / max(max(figure.ratio, figure.target) for figure in figures)
-    bottom = top + step * len(figures)
+    scale = width / max(max(lead, target) for _, lead, target, _ in leads)
+    bottom = top + step * len(leads)
     shapes = [
         f'<rect width="800" height="{bottom + 12}" fill="#fff"/>',
         '<text x="12" y="24" font-weight="600">Times better than the best peer (dashed: level; tick: target)</text>',
     ]
-    for row, figure in enumerate(figures):
-        y, bar, tick = top + row * step, figure.ratio * scale, left + figure.target * scale
-        colour = "#2f6f5e" if figure.ratio >= figure.target else "#c2622d"
+    for row, (work, lead, target, met) in enumerate(leads):
+        y, bar, tick = top + row * step, lead * scale, left + target * scale
+        colour = "#2f6f5e" if met else "#c2622d"
         shapes += [
-            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(figure.work.replace("`", ""))}</text>',
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(work.replace("`", ""))}</text>',
             f'<rect x="{left}" y="{y}" width="{bar:.1f}" height="17" rx="2" fill="{colour}"/>',
             f'<path d="M{tick:.1f} {y - 2}v21" stroke="#111" stroke-width="2"/>',
-            f'<text x="{max(left + bar, tick) + 6:.1f}" y="{y + 13}">{figure.ratio:.1f}x</text>',
+            f'<text x="{max(left + bar, tick) + 6:.1f}" y="{y + 13}">{lead:.1f}x</text>',
         ]
     shapes.append(f'<path d="M{left + scale:.1f} {top - 6}V{bottom}" stroke="#999" stroke-dasharray="3"/>')
     frame = f'viewBox="0 0 800 {bottom + 12}" font-family="sans-serif" font-size="13"'

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import lobes
 from lobes.testing import plausible
 
 ROOT = Path(__file__).parents[1]
@@ -46,3 +47,12 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_has_every_export_and_every_argument():
+    rows = (ROOT / "docs/reference.md").read_text(encoding="utf-8").splitlines()
+    for name in lobes.__all__:
+        assert any(f"`{name}`" in row for row in rows), name
+    for name in ("Atom", "Agent", "Panel", "Repl", "Claude", "Price", "Prompt", "MCP", "Reviewer", "Vote"):
+        listed = next(row for row in rows if row.startswith(f"| [`{name}`]")).split(" | ")[1]
+        assert re.findall(r"`(\w+)`", listed) == list(inspect.signature(getattr(lobes, name)).parameters)
