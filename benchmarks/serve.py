@@ -10,17 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import astuple
 from pathlib import Path
 
 import aiohttp
 
 import lobes
-from lobes.panel import Tally
-from lobes.store import panels
 
 from . import mock, work
 from .figures import Figure
+from .panel import multiply
 
 TOKEN = "a-token-for-the-benchmark"
 LATENCY, PACE = 0.2, 0.025
@@ -131,18 +129,7 @@ async def fill(path, count):
     """Copies of two real decisions: one that waits, and one with a ruling."""
     panel = lobes.Panel(map(Voter, "abc"), name="deals", store=path)
     waiting, _ = [await panel.process({"id": id, "title": "A discount"}) for id in ("0", "1")]
-    ruled = await panel.resolve("1", "approve")
-    copy = (
-        "INSERT INTO panel_items SELECT panel, ?, state, ?, ?, owed, summary, trail, item FROM panel_items"
-        " WHERE panel = 'deals' AND id = ?"
-    )
-
-    def work(tx):
-        tx.many(copy, ((str(at), at + 2, at + 2, str(at % 2)) for at in range(2, count)))
-        tally = Tally.total([Tally.of(waiting), Tally.of(ruled)] * (count // 2 - 1))
-        panels.add_counts(tx, "deals", waiting.at.date().isoformat(), astuple(tally))
-
-    await panel.store.write(work)
+    await multiply(panel, [waiting, await panel.resolve("1", "approve")], count // 2)
 
 
 async def inbox_times(*urls):
