@@ -15,6 +15,8 @@ result      id, content, [is_error],        Its outcome. `unknown`: it may or ma
             [unknown]
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
 rejected                                    The last `user` entry was refused unanswered. A new one takes its place.
+withheld    entry, block, mark              The API refused this block of the result at index `entry`. `mark` is sent
+                                            in its place.
 mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
                                             mismatched thinking), "no_thinking" (thinking so far is left out) or
                                             "plain" (no beta and no system message: the endpoint refused one).
@@ -27,27 +29,48 @@ from itertools import pairwise
 from typing import Any, Self
 
 from .jsonio import Json, decode, encode
+from .outline import COUNT, Outline, check, misfit, tagged
 
-_REQUIRED: dict[str, dict[str, type]] = {
-    "setup": {"system": str, "tools": list},
-    "user": {"content": list},
-    "note": {"content": list},
-    "reply": {"message": dict},
+_SOURCED = {"source": {"type?": str, "data?": str}}
+BLOCK = tagged(
+    "type",
+    {
+        "text": {"text": str},
+        "tool_use": {"id": str, "name": str, "input": dict},
+        "image": _SOURCED,
+        "document": _SOURCED,
+    },
+    {"id??": str, "tool_use_id??": str},
+)
+_COUNTS = {
+    "input_tokens??": COUNT,
+    "output_tokens??": COUNT,
+    "cache_read_input_tokens??": COUNT,
+    "cache_creation_input_tokens??": COUNT,
+    "cache_creation??": {"ephemeral_5m_input_tokens??": COUNT, "ephemeral_1h_input_tokens??": COUNT},
+    "model??": str,
+}
+_INCIDENTAL: dict[str, Outline] = {
+    "id": str,
+    "model": str,
+    "usage": _COUNTS | {"iterations??": [_COUNTS], "server_tool_use??": {"web_search_requests??": COUNT}},
+    "input_transformations": [dict],
+}
+_ENTRIES: dict[str, dict[str, Any]] = {
+    "setup": {"system": str, "tools": [{"name?": str}], "appended??": [BLOCK]},
+    "user": {"content": [BLOCK], "briefs?": str},
+    "note": {"content": [BLOCK]},
+    "reply": {"message": {"content": [BLOCK]} | {f"{name}??": outline for name, outline in _INCIDENTAL.items()}},
     "call": {"id": str, "name": str, "input": dict},
     "waiting": {"id": str, "name": str, "args": dict, "digest": str},
     "decision": {"id": str, "approved": bool},
     "started": {"id": str},
-    "result": {"id": str, "content": list},
-    "compaction": {"keep": int},
+    "result": {"id": str, "content": [BLOCK]},
+    "compaction": {"keep": COUNT},
     "rejected": {},
     "mode": {"name": str},
 }
-_BLOCK_FIELDS: dict[str, dict[str, type]] = {
-    "text": {"text": str},
-    "tool_use": {"id": str, "name": str, "input": dict},
-    "image": {"source": dict},
-    "document": {"source": dict},
-}
+_ENTRY = tagged("kind", _ENTRIES, {"id?": str, "facts?": [COUNT]})
 
 
 class Entry:
@@ -73,21 +96,12 @@ class Entry:
     def from_json(cls, data: Any) -> Self:
         """Raises `ValueError` for what is not an entry."""
         kind = data.get("kind") if isinstance(data, dict) else None
-        if not isinstance(kind, str) or kind not in _REQUIRED:
+        if not isinstance(kind, str) or kind not in _ENTRIES:
             raise ValueError("an entry is of no known kind")
-        _check(data, _REQUIRED[kind], f"a {kind} entry")
-        entry = cls(kind, **{key: value for key, value in data.items() if key != "kind"})
-        if kind == "reply":
-            _check(data["message"], {"content": list, **odd_fields(data["message"])}, "a reply")
-        if kind in ("user", "note", "reply", "result"):
-            check_blocks(entry.content)
-        elif kind == "compaction":
-            _check(data.get("block", data), {"content" if "block" in data else "summary": str}, "a compaction entry")
-        elif kind == "setup":
-            check_blocks(data.get("appended") or ())
-            if not all(isinstance(tool, dict) for tool in data["tools"]):
-                raise ValueError("a setup entry has no valid 'tools'")
-        return entry
+        check(data, _ENTRY, f"a {kind} entry")
+        if kind == "compaction":
+            check(data, {"block": {"content": str}} if "block" in data else {"summary": str}, "a compaction entry")
+        return cls(kind, **{key: value for key, value in data.items() if key != "kind"})
 
     def dumps(self) -> bytes:
         return encode(self.to_json())
@@ -103,23 +117,16 @@ class Entry:
         return f"<Entry {self.kind}>"
 
 
-def check_blocks(blocks: Sequence[Any]) -> None:
+def check_blocks(blocks: Any) -> None:
     """Raises `ValueError` unless each block has the fields that lobes reads."""
-    for block in blocks:
-        _check(block, {"type": str}, "a content block")
-        _check(block, _BLOCK_FIELDS.get(block["type"], {}), f"a {block['type']} block")
+    check(blocks, [BLOCK], "a content block")
 
 
-def odd_fields(message: Json) -> dict[str, type]:
-    """The optional fields of a reply that are of the wrong type, each with the right one."""
-    optional: dict[str, type] = {"id": str, "model": str, "usage": dict}
-    return {name: kind for name, kind in optional.items() if not isinstance(message.get(name), (kind, type(None)))}
-
-
-def _check(data: Any, fields: dict[str, type], what: str) -> None:
-    for name, expected in fields.items():
-        if not isinstance(data, dict) or not isinstance(data.get(name), expected):
-            raise ValueError(f"{what} has no valid {name!r}")
+def drop_odd_fields(message: Json) -> None:
+    """A reply is of use without those of its incidental fields that are of the wrong type. Its cost is then unknown."""
+    for name, outline in _INCIDENTAL.items():
+        if (value := message.get(name)) is not None and misfit(value, outline) is not None:
+            del message[name]
 
 
 def last(log: Sequence[Entry], *kinds: str) -> int:
@@ -148,11 +155,21 @@ def withdrawn(log: Sequence[Entry]) -> set[int]:
     for index, entry in enumerate(log):
         if entry.kind == "user":
             if rejected:
-                found.update(at for at in range(asked, index) if log[at].kind in ("user", "note", "call", "result"))
+                added = ("user", "note", "call", "result", "withheld")
+                found.update(at for at in range(asked, index) if log[at].kind in added)
             asked, rejected = index, False
         elif entry.kind in ("rejected", "reply"):
             rejected = entry.kind == "rejected"
     return found
+
+
+def withheld(log: Sequence[Entry], skipped: set[int]) -> dict[int, dict[int, str]]:
+    """The marks that stand in for blocks of results, by entry and block. `skipped` is what is `withdrawn`."""
+    marks: dict[int, dict[int, str]] = {}
+    for index, entry in enumerate(log):
+        if entry.kind == "withheld" and index not in skipped:
+            marks.setdefault(entry.data["entry"], {})[entry.data["block"]] = entry.data["mark"]
+    return marks
 
 
 def calls_in(reply: Entry) -> list[Json]:

@@ -9,14 +9,14 @@ from typing import Generic, Self, TypeVar
 from ..errors import ConfigError
 from ..files import user_content
 from ..jsonio import Json, encode
-from ..loop import Check, Typed, opening, setup_for
+from ..loop import Check, Journal, Turn, Typed, opening, setup_for
 from ..result import Result
 from ..schema import Output, shape_of
 from ..threads import in_thread
 from ..wire import Ask, Claude
 from ..wire.route import ANTHROPIC, Route
 from .rows import Prompt
-from .tape import PlayedTurn, Player
+from .tape import Player
 
 T = TypeVar("T")
 
@@ -72,4 +72,5 @@ class Question(Generic[T]):
     def answer(self, content: list[Json], player: Player) -> Awaitable[Result[T]]:
         goal = Typed(self.claude, self._output, self._check)
         log = opening((), self._setup, content, goal.instructions)
-        return PlayedTurn(player, log, goal, Ask(self._max_tokens, cache_setup=bool(self.system))).run()
+        ask = Ask(self._max_tokens, cache_setup=bool(self.system))
+        return Turn(player.claude, Journal(log), goal, ask, sender=player).run()

@@ -7,19 +7,15 @@ and a batch gets the loop's re-asks, retries and fallback: the request at which 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ..cost import Charge
 from ..errors import APIError, ConfigError
 from ..events import Event
 from ..jsonio import Json, decode, encode
-from ..log import Entry
-from ..loop import Goal, Journal, Turn
+from ..log import Entry, drop_odd_fields
 from ..models.pricing import Terms, charges_for
 from ..wire import Ask, Attempt, Claude, Gate, Sender
 from ..wire.failures import SPEND_CAPS
-
-T = TypeVar("T")
 
 RATE_LIMITED_ROUNDS = 5
 """Each of `max_retries`. A 429 is the pace's fault and not the row's."""
@@ -56,6 +52,7 @@ def error_line(error: APIError, charges: Sequence[Charge] = ()) -> bytes:
 
 
 def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
+    drop_odd_fields(message)
     return charges_for(message.get("model") or model, message.get("usage"), terms)
 
 
@@ -107,9 +104,3 @@ class Player(Sender):
             self.tape += message_line(attempt.reception.message)
         elif isinstance(error, APIError) and error.status != 429 and not stops_the_job(error):
             self.tape += error_line(error, attempt.charges)
-
-
-class PlayedTurn(Turn[T]):
-    def __init__(self, player: Player, log: Sequence[Entry], goal: Goal[T], ask: Ask) -> None:
-        super().__init__(player.claude, Journal(log), goal, ask)
-        self._sender = player

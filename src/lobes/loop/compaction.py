@@ -35,8 +35,9 @@ async def compact(sender: Sender, log: Sequence[Entry], ask: Ask, instructions: 
     """The entries to append, or none if nothing can be summarised."""
     for keep in _cuts(log):
         summariser = Sender(sender.claude, sender.gates)
+        marks = [entry for index, entry in enumerate(log) if entry.kind == "withheld" and index >= keep]
         try:
-            summary = await _summarise(summariser, log[:keep], ask)
+            summary = await _summarise(summariser, [*log[:keep], *marks], ask)
         except APIError as error:
             if is_overflow(error):
                 continue

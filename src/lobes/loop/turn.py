@@ -25,7 +25,7 @@ from .goal import Goal
 from .journal import Journal
 from .opening import note
 from .partials import with_partials
-from .remedies import NOTICES, next_mode, refuses_schema
+from .remedies import NOTICES, next_mode, refuses_schema, withholding
 
 T = TypeVar("T")
 
@@ -56,9 +56,11 @@ class Turn(Generic[T]):
     restate: Callable[[Sequence[Entry]], Awaitable[list[Entry]]] | None = None
     """Given the compacted log, the entries that bring back what a summary must not lose."""
     emit: Emit | None = None
+    sender: Sender | None = None
+    """In place of one that is made from `claude` and `gates`."""
 
     def __post_init__(self) -> None:
-        self._sender = Sender(self.claude, self.gates)
+        self._sender = self.sender or Sender(self.claude, self.gates)
         self._calls: Calls | None = None
         self._replies = self._reasks = self._voids = 0
         self._failures: list[bytes] = []
@@ -110,8 +112,6 @@ class Turn(Generic[T]):
     async def _request(self) -> None:
         if self._replies >= self.max_turns:
             raise LimitError(f"no answer after max_turns={self.max_turns} replies", limit="max_turns")
-        if self.compacts and is_crowded(self._sender, self.journal.log, self.compact_at):
-            await self._compact()
         attempt = await self._send()
         self._replies += 1
         message = attempt.reception.message
@@ -142,20 +142,32 @@ class Turn(Generic[T]):
             if emit and self.goal.partial:
                 emit = with_partials(emit, self.goal.partial)
             try:
+                if self.compacts and is_crowded(self._sender, self.journal.log, self.compact_at):
+                    await self._compact()
                 return await self._sender.send(self.journal.log, self.ask, emit)
-            except APIError as error:
-                if (attempt := self._sender.last) is None:
+            except (APIError, ConfigError) as error:
+                if not await self._remedy(error, tried):
                     raise
-                if mode := next_mode(error, attempt, self.claude, tried):
-                    tried.add(mode.data["name"])
-                    self._sender.notice(NOTICES[mode.data["name"]])
-                    await self._append(mode)
-                elif refuses_schema(error, attempt):
-                    self.goal.relax()
-                    self._sender.notice("the API refused the output schema, so it went in the prompt")
-                    await self._append(*([note(self.goal.instructions)] if self.goal.instructions else ()))
-                elif not (is_overflow(error) and await self._compact()):
-                    raise
+
+    async def _remedy(self, error: LobesError, tried: set[str]) -> bool:
+        """Whether the log has changed in a way that may cure a refused request."""
+        if isinstance(error, APIError) and (attempt := self._sender.last):
+            if mode := next_mode(error, attempt, self.claude, tried):
+                tried.add(mode.data["name"])
+                return await self._mend(NOTICES[mode.data["name"]], mode)
+            if refuses_schema(error, attempt):
+                self.goal.relax()
+                told = [note(self.goal.instructions)] if self.goal.instructions else []
+                return await self._mend("the API refused the output schema, so it went in the prompt", *told)
+            if is_overflow(error) and await self._compact():
+                return True
+        marks = withholding(error, self.journal.log)
+        return bool(marks) and await self._mend(f"a mark stands in for part of the tools' results: {error}", *marks)
+
+    async def _mend(self, notice: str, *entries: Entry) -> bool:
+        self._sender.notice(notice)
+        await self._append(*entries)
+        return True
 
     async def _compact(self) -> bool:
         if not self.compacts:

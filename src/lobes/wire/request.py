@@ -19,6 +19,10 @@ MAX_REQUEST_BYTES = 128 * 2**20
 _MARKS = {True: b',"cache_control":{"type":"ephemeral"}}', "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}}'}
 
 
+class RequestTooLarge(ConfigError):
+    """It was not sent, since the API would answer 413."""
+
+
 @dataclass(slots=True)
 class Ask:
     """What one call wants of a request, beyond the log."""
@@ -94,7 +98,7 @@ def build_request(
             parts += (b',"', name, b'":[', b",".join(items), b"]")
     body = b"".join((*parts, b"}"))
     if len(body) > MAX_REQUEST_BYTES:
-        raise ConfigError(
+        raise RequestTooLarge(
             f"the request is {len(body) >> 20} MiB, over the API's limit of {MAX_REQUEST_BYTES >> 20} MiB"
         )
     cached = bool(mark) and (ask.cache_setup or ask.cache_history)

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from ..blocks import THINKING, text_block
 from ..episode import call_block, result_block
 from ..jsonio import Json, encode
-from ..log import Entry, last, served, withdrawn
+from ..log import Entry, last, served, withdrawn, withheld
 from ..models import Model, find
 
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 COMPACTION_BETA = "compact-2026-09-04"
 
-_RESHAPING = frozenset({"setup", "compaction", "mode", "user"})
+_RESHAPING = frozenset({"setup", "compaction", "mode", "user", "withheld"})
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
 
@@ -105,8 +105,11 @@ class Transcript:
         start = self._take_summary(log[compacted]) if compacted >= 0 else 0
         skipped, thinking_from = withdrawn(log), self.modes.get("no_thinking", 0)
         abandoned = _abandoned_server_calls(log[: max(0, last(log, "user"))])
+        marks = withheld(log, skipped)
         for index in range(start, len(log)):
             entry = abandoned.get(index, log[index])
+            if index in marks and entry.kind == "result":
+                entry = _marked(entry, marks[index])
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
 
@@ -196,6 +199,11 @@ def _abandoned_server_calls(log: Sequence[Entry]) -> dict[int, Entry]:
         if len(kept) < len(reply.content):
             mended[index] = Entry("reply", message={"content": kept})
     return mended
+
+
+def _marked(result: Entry, marks: dict[int, str]) -> Entry:
+    content = [text_block(marks[at]) if at in marks else block for at, block in enumerate(result.content)]
+    return Entry("result", **result.data | {"content": content})
 
 
 def _sendable(block: Json) -> bool:

@@ -1,0 +1,99 @@
+"""A result that the API refuses must not end its session."""
+
+import struct
+
+import pytest
+from support.agents import blocks, thinking_made, thinking_sent
+
+import lobes
+from lobes.testing import Call
+
+LOCKED = b"%PDF-1.7 /Type /Page /Encrypt 1 0 R"
+
+
+def png(side=10, padding=0):
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", side, side) + bytes(16 + padding)
+
+
+def fetching(store, files, **options):
+    def fetch(name: str):
+        return files[name]
+
+    return lobes.Agent(tools=[fetch], store=store, **options)
+
+
+def shown(request):
+    return [[part["type"] for part in result["content"]] for result in blocks(request, "tool_result")]
+
+
+def refusals(claude):
+    count = len(claude.rejected)
+    claude.rejected.clear()
+    return count
+
+
+@pytest.mark.parametrize("compact_at", [None, 2500])
+async def test_an_encrypted_pdf_gives_way_to_a_mark_for_good(claude, store, compact_at):
+    files = {"both": ["Here:", LOCKED, png()] if compact_at is None else [LOCKED]}
+    claude.call("fetch", name="both")
+    claude.reply("It is locked.", times=None)
+    result = await fetching(store, files, compact_at=compact_at).run("Read it", session="s")
+    assert refusals(claude) and "password protected" in result.notices[0]
+    await fetching(store, files).run("Pity", session="s")
+    request = claude.requests[-1]
+    assert shown(request) == [["text", "text", "image"] if compact_at is None else ["text"]]
+    assert "password protected" in str(blocks(request, "tool_result"))
+    assert thinking_sent(request) == thinking_made(it for it in claude.requests[:-1] if it.status == 200)
+    assert '"application/pdf"' in lobes.Episode.loads(result.episode.dumps()).dumps()
+
+
+async def test_a_corrupt_image_leaves_the_earlier_ones(claude, store):
+    claude.call("fetch", name="a")
+    claude.call("fetch", name="a")
+    claude.fail(400, "Could not process image")
+    claude.reply("Done")
+    await fetching(store, {"a": png()}).run("Look", session="s")
+    assert shown(claude.requests[-1]) == [["image"], ["text"]]
+
+
+async def test_too_many_large_images_cost_the_oldest_and_not_the_newest(claude, store):
+    for _ in range(4):
+        claude.call("fetch", name="shots")
+    claude.reply("Done")
+    await fetching(store, {"shots": [png(3000)] * 8}).run("Look", session="s")
+    assert refusals(claude) == 1
+    assert shown(claude.requests[-1]) == [["text"] * 8] * 2 + [["image"] * 8] * 2
+
+
+@pytest.mark.parametrize("by", ["the API", "lobes"])
+async def test_a_request_too_large_sheds_old_files(claude, store, monkeypatch, by):
+    claude.call("fetch", name="a")
+    claude.call("fetch", name="a")
+    if by == "lobes":
+        monkeypatch.setattr("lobes.wire.request.MAX_REQUEST_BYTES", 100_000)
+    else:
+        claude.fail(413)
+    claude.reply("Done")
+    await fetching(store, {"a": png(padding=50_000)}).run("Look", session="s")
+    assert shown(claude.requests[-1]) == [["text"], ["image"]]
+
+
+async def test_a_result_that_no_summary_makes_room_for_is_left_out(claude, store):
+    claude.context_window = 10_000
+    claude.reply([Call("fetch", name="long"), Call("fetch", name="short")])
+    claude.reply("Done")
+    await fetching(store, {"long": "word " * 15_000, "short": "brief"}).run("Read", session="s")
+    long, short = (result["content"][0]["text"] for result in claude.requests[-1].results)
+    assert refusals(claude) and "too long" in long and short == "brief"
+
+
+async def test_a_bad_attachment_is_the_callers_error_and_costs_no_result(claude, store, tmp_path):
+    agent = fetching(store, {"a": b"%PDF-1.7 /Type /Page"})
+    claude.call("fetch", name="a")
+    claude.reply("Read", times=None)
+    await agent.run("Read", session="s")
+    (tmp_path / "locked.pdf").write_bytes(LOCKED)
+    with pytest.raises(lobes.APIError, match="password"):
+        await agent.run("And this", session="s", attach=[tmp_path / "locked.pdf"])
+    await agent.run("Never mind", session="s")
+    assert refusals(claude) and shown(claude.requests[-1]) == [["document"]]
