@@ -134,3 +134,16 @@ async def test_turning_memory_off_withdraws_the_owners_facts(claude, agent, stor
     for each in (agent, lobes.Agent(name="blair", store=store)):
         await each.run("Hi", session="s", scope="t")
     assert claude.requests[1].system.endswith(f"no longer use them: [{fact.id}]") and not claude.requests[1].tools
+
+
+async def test_deleting_a_fact_that_newer_ones_pushed_out_is_announced_once(claude, agent, monkeypatch):
+    monkeypatch.setattr("lobes.agent.memory.MAX_SHOWN_FACTS", 1)
+    claude.reply("Hello", times=None)
+    old = await agent.memory.add("We close at six.", scope="ann")
+    await agent.run("Hi", session="s", scope="ann")
+    await agent.memory.add("We sell cake.", scope="ann")
+    await agent.run("Hi", session="s", scope="ann")
+    assert await agent.memory.delete(old.id, scope="ann") == ["s"]
+    for _ in range(2):
+        result = await agent.run("Hi", session="s", scope="ann")
+        assert claude.requests[-1].system.count(f"no longer use them: [{old.id}]") == 1 and not result.notices

@@ -24,22 +24,24 @@ def render(instructions: str, facts: Sequence[Fact]) -> str:
 def setup(log: Sequence[Entry], instructions: str, known: Known, tools: list[Json]) -> list[Entry]:
     """Puts the instructions, the owner's facts and the tools in force."""
     current = current_setup(log)
+    system, deleted = render(instructions, known.owner), sorted(owner_facts_in(log).intersection(known.gone))
     # A prompt that no agent wrote is replaced: nothing says that it should go on applying.
-    announce = _changes(current, instructions, known) if current is None or "facts" in current.data else None
-    entry = setup_for(log, render(instructions, known.owner), tools, announce)
-    return [Entry("setup", **entry.data, facts=[fact.id for fact in known.owner])] if entry else []
+    ours = current is None or "facts" in current.data
+    entry = setup_for(log, system, tools, _changes(current, instructions, known, deleted) if ours else None)
+    return [Entry("setup", **entry.data, facts=[fact.id for fact in known.owner], deleted=deleted)] if entry else []
 
 
-def _changes(current: Entry | None, instructions: str, known: Known) -> str:
+def _changes(current: Entry | None, instructions: str, known: Known, deleted: list[int]) -> str:
     system, told = (current.data["system"], current.data["facts"]) if current else ("", [])
     said = []
     if (system.rpartition(_FACTS)[0] if told else system) != instructions:
         said.append(f"These instructions replace your earlier ones:\n\n{instructions or 'There are none.'}")
     if added := [fact for fact in known.owner if fact.id not in told]:
         said.append(f"New facts from your owner:\n{_lines(added)}")
-    if deleted := [f"[{id}]" for id in told if id in known.gone]:
-        said.append(f"Your owner has deleted these facts, so no longer use them: {', '.join(deleted)}")
-    return "\n\n".join(said) or "Your instructions are unchanged."
+    if deleted:
+        ids = ", ".join(f"[{id}]" for id in deleted)
+        said.append(f"Your owner has deleted these facts, so no longer use them: {ids}")
+    return "\n\n".join(said)
 
 
 def notes(log: Sequence[Entry], known: Known) -> list[Entry]:
@@ -56,8 +58,13 @@ def notes(log: Sequence[Entry], known: Known) -> list[Entry]:
 
 
 def owner_facts_in(log: Sequence[Entry]) -> set[int]:
-    current = current_setup(log)
-    return set(current.data.get("facts", ()) if current else ())
+    """Those that the model was told and still believes, though newer ones may have pushed them out of the prompt."""
+    told: set[int] = set()
+    for entry in log:
+        if entry.kind == "setup":
+            told.update(entry.data.get("facts", ()))
+            told.difference_update(entry.data.get("deleted", ()))
+    return told
 
 
 def recalled_in(log: Sequence[Entry]) -> set[int]:

@@ -48,16 +48,16 @@ def setup_for(log: Sequence[Entry], system: str, tools: list[Json], announce: st
     """The entry that puts this prompt and these tools in force, or `None` if they are.
 
     Without `announce` they replace the old ones, and earlier thinking and the cache are lost. With it the change is
-    appended where the model allows; `announce` then tells the model what is different about `system`.
+    appended where the model allows; `announce` then tells the model what is new, if anything but tools is.
     """
     current = current_setup(log)
     old_system, old_tools = (current.data["system"], current.data["tools"]) if current else ("", [])
-    if (old_system, old_tools) == (system, tools):
+    if (old_system, old_tools) == (system, tools) and not announce:
         return None
     changes = _tool_changes(old_tools, tools)
     if announce is None or changes is None or not any(entry.kind == "reply" for entry in log):
         return Entry("setup", system=system, tools=tools)
-    said = [text_block(announce)] if system != old_system else []
+    said = [text_block(announce)] if announce else []
     return Entry("setup", system=system, tools=tools, appended=said + changes)
 
 
