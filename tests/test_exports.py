@@ -6,7 +6,7 @@ import lobes
 
 EXPORTS = """
 APIError ApprovalRequired ConfigError InvalidOutputError LimitError LobesError NotFoundError RefusedError
-SessionBusyError StoreError ToolError TruncatedError
+ConflictError SessionBusyError StoreError ToolError TruncatedError
 Atom Claude Cost Episode Price Result Stream Usage events
 Context MCP tool
 Agent

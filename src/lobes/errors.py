@@ -9,6 +9,7 @@ LobesError
 ├── LimitError           raise the limit, and resume
 ├── NotFoundError        check the id and the scope
 ├── SessionBusyError     wait for the other writer
+├── ConflictError        read it again, and decide anew
 ├── StoreError           mend the disk or the database, and resume
 ├── ApprovalRequired     ask a person, and resume
 └── ToolError            raised by a tool, to tell the model why it failed
@@ -27,6 +28,8 @@ class LobesError(Exception):
     usage: Usage = NO_USAGE
     cost: Cost = NO_COST
     session: str | None = None
+    changed: tuple[str, ...] = ()
+    """From `Repl.act`: the files that had changed by then, relative to `cwd`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take keyword arguments, which the default pickling would drop.
@@ -97,6 +100,10 @@ class NotFoundError(LobesError):
 
 class SessionBusyError(LobesError):
     """Another writer holds the session."""
+
+
+class ConflictError(LobesError):
+    """It has changed since the caller read it, so nothing was done."""
 
 
 class StoreError(LobesError):

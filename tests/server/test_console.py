@@ -186,7 +186,17 @@ def test_a_refresh_keeps_the_open_entry_and_a_colleagues_ruling_stands(page, cla
     server.post("/v1/panels/deals/items/b/rulings", position="reject", by="Noor")
     press(page, "1", "Enter")  # Before any refresh.
     expect(page.locator(".decide")).to_contain_text("Already settled")
-    assert rulings(server, "a") == rulings(server, "b") == [("reject", "Noor", "")]
+
+    def noor_is_quicker(route):
+        server.post("/v1/panels/deals/items/c/rulings", position="reject", by="Noor")
+        route.continue_()
+
+    page.route("**/items/c/rulings", noor_is_quicker)
+    page.get_by_role("button", name="Deal c").click()
+    press(page, "1", "Enter")
+    expect(page.locator(".decide")).to_contain_text("Already settled: Noor")
+    assert "409" in page.errors.pop()
+    assert rulings(server, "a") == rulings(server, "b") == rulings(server, "c") == [("reject", "Noor", "")]
     assert server.get(session_path("s")).json()["status"] == "waiting"
 
 

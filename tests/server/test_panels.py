@@ -1,5 +1,6 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -33,6 +34,31 @@ def test_an_item_is_escalated_ruled_on_and_counted(api, model):
     trust = {it["id"]: it["categories"]["ruled"]["agreed"] for it in api.get(PANEL + "/trust").json()}
     assert trust == {"risk": 0, "finance": 1}
     assert api.get(PANEL + "/queue").json()["waiting"] == before - 1
+
+
+@pytest.mark.parametrize("guard", ["key", "version"])
+def test_a_late_retry_of_a_ruling_leaves_a_newer_one_standing(api, model, guard):
+    votes(model)
+    seen, path = api.post(PANEL + "/items", id=guard).json(), f"{PANEL}/items/{guard}/rulings"
+    guarded = {"headers": {"Idempotency-Key": "k"}} if guard == "key" else {"if_version": seen["version"]}
+    assert api.post(path, position="approve", by="dana", **guarded).json()["position"] == "approve"
+    newer = api.post(path, position="reject", by="noor").json()
+    assert api.post(path, position="approve", by="dana", **guarded).json() == newer
+    other = api.post(path, position="approve", by="imre", **guarded)
+    assert other.json()["error"]["type"] == ("invalid_request" if guard == "key" else "conflict")
+    assert [it["by"] for it in api.get(f"{PANEL}/items/{guard}").json()["rulings"]] == ["dana", "noor"]
+
+
+def test_of_people_who_rule_at_once_on_what_they_saw_one_is_heard(api, model):
+    votes(model)
+    version = api.post(PANEL + "/items", id="contested").json()["version"]
+
+    def rule(by):
+        return api.post(PANEL + "/items/contested/rulings", position="approve", by=by, if_version=version).status_code
+
+    with ThreadPoolExecutor(6) as people:
+        assert sorted(people.map(rule, "abcdef")) == [200, *[409] * 5]
+    assert len(api.get(PANEL + "/items/contested").json()["rulings"]) == 1
 
 
 def test_the_queue_is_paged_oldest_first(api, model):

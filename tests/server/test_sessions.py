@@ -163,6 +163,37 @@ def test_a_failed_turn_goes_on_when_asked(api, model, path, route):
     assert (reply["turn"], reply["output"]) == (1, "Now.")
 
 
+def test_a_late_retry_of_a_cancel_spares_the_next_turn(api, model, path, go):
+    key = {"Idempotency-Key": "k"}
+    hold(api, model, path)[0].close()
+    assert api.post(path + "/cancel", key).json() == {"cancelled": True}
+    _, events = hold(api, model, path)
+    assert api.post(path + "/cancel", key).json() == {"cancelled": False}
+    model.reply("Shipped.")
+    go()
+    assert [*events][-1]["output"] == "Shipped."
+
+
+def test_a_retry_of_a_resume_that_failed_makes_no_request(api, model, path):
+    model.fail(403, times=2)
+    api.post(path + "/messages", prompt="Hello")
+    assert [api.post(path + "/resume", {"Idempotency-Key": "k"}).status_code for _ in range(3)] == [502] * 3
+    assert len(model.requests) == 2
+    model.reply("Now.")
+    assert api.post(path + "/resume", {"Idempotency-Key": "another"}).json()["output"] == "Now."
+
+
+def test_a_late_retry_of_an_approval_gets_its_own_turns_answer(api, model, path):
+    model.call("refund", order_id="late", cents=5)
+    [call] = api.post(path + "/messages", prompt="Refund").json()["pending"]
+    approval = {"headers": {"Idempotency-Key": "k"}, "approve": [call["id"]]}
+    for answer in ("Paid.", "Later."):
+        model.reply(answer)
+    first = api.post(path + "/approvals", **approval).json()
+    api.post(path + "/messages", prompt="Next")
+    assert api.post(path + "/approvals", **approval).json() == first and first["output"] == "Paid."
+
+
 def test_a_cut_reply_is_an_error(api, model, path):
     model.reply("Half an ans", stop_reason="max_tokens")
     cut = api.post(path + "/messages", prompt="Hello")

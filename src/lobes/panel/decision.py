@@ -102,6 +102,15 @@ class Decision:
         return self.verdict.audit
 
     @property
+    def version(self) -> str:
+        """Different after each ruling, and for a new item with an erased one's id. `resolve(if_version=)` takes it."""
+        return f"{self.number}.{len(self.rulings)}"
+
+    def ruling_on(self, version: str) -> Ruling | None:
+        """The one that ended that version."""
+        return next((ruling for at, ruling in enumerate(self.rulings) if version == f"{self.number}.{at}"), None)
+
+    @property
     def why(self) -> str:
         if self.rulings:
             ruling = self.rulings[-1]
@@ -110,7 +119,7 @@ class Decision:
 
     def to_json(self) -> Json:
         derived = {name: getattr(self, name) for name in ("id", "status", "position", "automatic", "audit", "why")}
-        return derived | {"item": self.item} | self.trail()
+        return derived | {"version": self.version, "item": self.item} | self.trail()
 
     def trail(self) -> Json:
         """All that is stored beside the item."""

@@ -1,9 +1,10 @@
 """A panel's record in the store. Each function is the work of one transaction."""
 
+from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
-from ..errors import ConfigError, NotFoundError
+from ..errors import ConfigError, ConflictError, NotFoundError
 from ..jsonio import decode, encode
 from ..store import Claim, Tx, panels, revoke
 from .decision import Decision, Progress, Ruling
@@ -54,14 +55,21 @@ def decide(tx: Tx, panel: str, decision: Decision, claim: Claim) -> Decision:
     return decision
 
 
-def rule(tx: Tx, panel: str, id: str, position: str, by: str | None, note: str) -> tuple[Decision, bool]:
+def rule(
+    tx: Tx, panel: str, id: str, position: str, by: str | None, note: str, if_version: str | None = None
+) -> tuple[Decision, bool]:
     """The decision as it now stands, and whether its position is news to the callback."""
     clock = panels.tick(tx, panel)
     before = read(stored := find(tx, panel, id))
     if (allowed := spelled(position, before.positions)) is None:
         raise ConfigError(f"{position!r:.80} is no position of item {id!r}: use one of {list(before.positions)}")
-    if before.rulings and astuple(before.rulings[-1])[:3] == (allowed, by, note):
+    is_stale = if_version not in (None, before.version)
+    # A repeat is the last ruling, or the one that followed the version which its sender saw.
+    earlier = before.ruling_on(str(if_version)) if is_stale else next(reversed(before.rulings), None)
+    if earlier and astuple(earlier)[:3] == (allowed, by, note):
         return before, bool(stored.owed) and panels.set_owed(tx, panel, id, False)
+    if is_stale:
+        raise ConflictError(f"item {id!r} has changed since it was read, and was left as it is: {before.why}")
     after = replace(before, rulings=(*before.rulings, Ruling(allowed, by, note, _now(tx))))
     _count(tx, panel, before, -1)
     _save(tx, panel, after, clock)
@@ -76,10 +84,11 @@ def erase(tx: Tx, panel: str, ids: list[str] | None) -> int:
         return panels.delete_all(tx, panel)
     for id in ids:
         revoke(tx, "panel", panel, id)
-        if (stored := panels.find(tx, panel, id)) is None:
-            raise NotFoundError(f"panel {panel!r} has no item {id!r}, so nothing was erased")
-        if stored.number:
-            _count(tx, panel, read(stored), -1)
+        with suppress(StoreError):  # A damaged item can be erased, though not taken out of the sums.
+            if (stored := panels.find(tx, panel, id)) is None:
+                raise NotFoundError(f"panel {panel!r} has no item {id!r}, so nothing was erased")
+            if stored.number:
+                _count(tx, panel, read(stored), -1)
         panels.delete(tx, panel, id)
     return len(ids)
 

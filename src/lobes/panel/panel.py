@@ -118,12 +118,18 @@ class Panel:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
 
-    async def resolve(self, id: str | int, position: str, *, by: str | None = None, note: str = "") -> Decision:
-        """Record a person's ruling. It overturns whatever stood before, and repeating it changes nothing."""
+    async def resolve(
+        self, id: str | int, position: str, *, by: str | None = None, note: str = "", if_version: str | None = None
+    ) -> Decision:
+        """Record a person's ruling. It overturns whatever stood before, and repeating it changes nothing.
+
+        With `if_version`, the `version` of the decision that the person saw, any other is a `ConflictError`.
+        """
         key, by = item_id(id), None if by is None else check_key(by, "name of the person who rules")
         if not isinstance(note, str):
             raise ConfigError(f"the note must be text, not {type(note).__name__}")
-        decision, news = await self.store.write(lambda tx: ledger.rule(tx, self.name, key, position, by, clean(note)))
+        ruling = position, by, clean(note), if_version
+        decision, news = await self.store.write(lambda tx: ledger.rule(tx, self.name, key, *ruling))
         if news:
             await self._announce(decision)
         return decision

@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from ..agent import Agent, Session
-from ..errors import SessionBusyError
+from ..errors import NotFoundError, SessionBusyError
 from ..jsonio import Json
 from ..workers.roster import Roster
 from . import models
 from .follow import UNDER_WAY, Follower
+from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, page
 from .runner import Runner
 
@@ -21,7 +22,6 @@ EVENTS = "text/event-stream"
 
 Scope = Annotated[str | None, Query(description="The tenant. No scope is a scope of its own.")]
 Wait = Annotated[bool, Query(description="If false, answer 202 as soon as the request is stored.")]
-Key = Annotated[str | None, Header(description="A retry with the same key gets the same turn.")]
 
 _STREAM: Json = {"content": {EVENTS: {}}}
 _REPLIES: dict[str, Any] = {
@@ -45,6 +45,17 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
             await runner.start(agent, session, fresh)
         return session
 
+    async def meant(
+        request: Request, key: str | None, session: Session, body: models.Body | None = None
+    ) -> tuple[int, bool]:
+        """The turn that was the last when this request first came, and whether the session has not changed since."""
+        created = session.created.isoformat()
+        state = await first_seen(roster.store, request, key, f"{created} {session.turns} {session.cursor}", body)
+        first_created, turn, cursor = state.split()
+        if first_created != created:
+            raise NotFoundError("the session that this idempotency key was used on has been erased")
+        return int(turn), cursor == session.cursor
+
     @api.post(SESSION + "/messages", **_REPLIES)
     async def send_message(
         request: Request,
@@ -66,29 +77,42 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
 
     @api.post(SESSION + "/approvals", **_REPLIES)
     async def decide_calls(
-        request: Request, name: str, id: str, decided: models.Approvals, scope: Scope = None, wait: Wait = True
+        request: Request,
+        name: str,
+        id: str,
+        decided: models.Approvals,
+        scope: Scope = None,
+        wait: Wait = True,
+        idempotency_key: Key = None,
     ) -> Response:
         """Approve or deny waiting calls. The turn goes on once none waits."""
         agent = roster.agent(name)
         with runner.room():
+            turn, _ = await meant(request, idempotency_key, await agent.session(id, scope=scope), decided)
             session = await agent.decide(id, scope=scope, approve=decided.approve, deny=decided.deny, by=decided.by)
             await start(agent, session)
-        return await _answer(request, Follower(runner, agent, session, session.turns), wait)
+        return await _answer(request, Follower(runner, agent, session, turn), wait)
 
     @api.post(SESSION + "/resume", **_REPLIES)
-    async def resume_turn(request: Request, name: str, id: str, scope: Scope = None, wait: Wait = True) -> Response:
+    async def resume_turn(
+        request: Request, name: str, id: str, scope: Scope = None, wait: Wait = True, idempotency_key: Key = None
+    ) -> Response:
         """Go on with a turn that failed, from where it stopped."""
         agent = roster.agent(name)
         with runner.room():
-            session = await start(agent, await agent.session(id, scope=scope), retry=True)
-        return await _answer(request, Follower(runner, agent, session, session.turns), wait)
+            turn, unchanged = await meant(request, idempotency_key, session := await agent.session(id, scope=scope))
+            session = await start(agent, session, retry=unchanged)
+        return await _answer(request, Follower(runner, agent, session, turn), wait)
 
     @api.post(SESSION + "/cancel")
-    async def cancel_turn(name: str, id: str, scope: Scope = None) -> models.Cancelled:
+    async def cancel_turn(
+        request: Request, name: str, id: str, scope: Scope = None, idempotency_key: Key = None
+    ) -> models.Cancelled:
         """End the last turn for good, wherever it runs."""
         agent = roster.agent(name)
         session = await agent.session(id, scope=scope)
-        if cancelled := await agent.cancel(id, scope=scope):
+        turn, _ = await meant(request, idempotency_key, session)
+        if cancelled := turn == session.turns and await agent.cancel(id, scope=scope):
             runner.abandon(session)
         return models.Cancelled(cancelled=cancelled)
 

@@ -39,6 +39,7 @@ class NewRuling(Body):
     position: str
     by: str | None = None
     note: str = ""
+    if_version: str | None = Field(None, description="The `version` that the person saw. Any other is a 409.")
 
 
 class Page(BaseModel, Generic[T]):
@@ -216,6 +217,7 @@ class Decision(Billed):
     panel: str
     id: str
     number: int
+    version: str
     at: str
     status: Literal["resolved", "escalated"]
     position: str | None

@@ -3,13 +3,14 @@
 from itertools import accumulate
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from ..jsonio import Json
 from ..panel import Decision, Panel, Trust
 from ..panel.figures import Tally
 from ..workers.roster import Roster
 from . import models
+from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, number_in, page
 from .runner import Runner
 
@@ -34,10 +35,15 @@ def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         return _shown(panel, await panel.get(id), await panel.trust())
 
     @api.post(PANEL + "/items/{id:quoted}/rulings", response_model=models.Decision)
-    async def rule_on_item(name: str, id: str, ruling: models.NewRuling) -> Json:
-        """Record a person's ruling. It overturns whatever stood before."""
-        panel = roster.panel(name)
-        decision = await panel.resolve(id, ruling.position, by=ruling.by, note=ruling.note)
+    async def rule_on_item(
+        request: Request, name: str, id: str, ruling: models.NewRuling, idempotency_key: Key = None
+    ) -> Json:
+        """Record a person's ruling. Without `if_version`, it overturns whatever stood before."""
+        panel, version = roster.panel(name), ruling.if_version
+        if idempotency_key is not None:
+            stands = (await panel.get(id)).version if version is None else version
+            version = await first_seen(roster.store, request, idempotency_key, stands, ruling)
+        decision = await panel.resolve(id, ruling.position, by=ruling.by, note=ruling.note, if_version=version)
         return _shown(panel, decision, await panel.trust())
 
     @api.get(PANEL + "/queue", response_model=models.Queue)

@@ -19,6 +19,7 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     errors.ConfigError: (400, "invalid_request"),
     errors.NotFoundError: (404, "not_found"),
     errors.SessionBusyError: (409, "session_busy"),
+    errors.ConflictError: (409, "conflict"),
     errors.ApprovalRequired: (409, "approval_required"),
     errors.LimitError: (502, "limit"),
     errors.APIError: (502, "api_error"),

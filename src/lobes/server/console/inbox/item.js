@@ -45,7 +45,7 @@ export function itemEntry(decision) {
       if (now.number !== decision.number) return "This item has been replaced.";
       return now.status === "resolved" && `Already settled: ${now.why}`;
     },
-    send: (position, note, by) => api.rule(panel, id, { position, note, by }),
+    send: (position, note, by) => api.rule(panel, id, { position, note, by, if_version: decision.version }),
     done: (position) => `Ruled “${position}” on ${title}`,
   };
 }

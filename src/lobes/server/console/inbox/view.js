@@ -83,10 +83,16 @@ export async function inboxView({ params, signal }) {
   }
 
   function show(entry, afterwards = advance) {
-    const send = async (...decision) => {
-      const why = await settled(entry); // A ruling would overturn a colleague's, unseen.
+    const stillWaits = async () => {
+      const why = await settled(entry);
       if (why) throw Object.assign(new Error(why), { final: true });
-      await entry.send(...decision);
+    };
+    const send = async (...decision) => {
+      await stillWaits(); // The server takes a repeat of a colleague's decision on a call in silence.
+      await entry.send(...decision).catch(async (error) => {
+        if (error.status) await stillWaits();
+        throw error;
+      });
     };
     const body = h("div.scroll", { tabindex: 0, role: "group", "aria-label": entry.title });
     fill(body, h("article.entry", entry.detail()));
