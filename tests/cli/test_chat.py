@@ -1,4 +1,8 @@
+import getpass
 import json
+import os
+import sys
+from pathlib import Path
 
 import pytest
 from support.command import Terminal, data, done, lobes, offered
@@ -78,3 +82,25 @@ def test_a_parked_session_is_taken_up_in_a_chat(api, blair):
     lobes("run", blair, "Refund", "--session", "s")
     ended = lobes("chat", blair, "--session", "s", input="/resume\ny\n")
     assert "unfinished (waiting)" in ended.stderr and (ended.stdout, done(blair)) == ("Refunded.\n", ["7"])
+
+
+def test_a_decision_in_a_chat_is_recorded_with_the_users_name(api, blair):
+    api.call("refund", order="7")
+    api.reply("Noted.")
+    lobes("chat", blair, "--session", "s", input="Refund\ny\n")
+    (step,) = data("sessions", "show", "s")["history"][0]["steps"]
+    assert step["decision"] == {"approved": True, "by": getpass.getuser(), "reason": None}
+
+
+def test_a_chat_keeps_its_mcp_server_until_that_dies_or_the_chat_ends(api, tmp_path):
+    script = Path(__file__).parents[1] / "support" / "mcp_server.py"
+    server = json.dumps({"command": sys.executable, "args": [str(script)], "allow": ["about", "die"]})
+    (tmp_path / "a.md").write_text(f"---\nmcp: [{server}]\n---\n")
+    for name in ("about", "about", "die", "about"):
+        api.call(name)
+        api.reply("Done.")
+    assert lobes("chat", tmp_path / "a.md", input="1\n2\n3\n4\n").exit_code == 0
+    first, second, last = (json.loads(api.requests[at].results[0]["content"][0]["text"])["pid"] for at in (1, 3, 7))
+    assert first == second != last
+    with pytest.raises(ProcessLookupError):
+        os.kill(last, 0)

@@ -1,6 +1,8 @@
 import json
+import os
+import subprocess
 
-from support.command import data, lobes, offered, write_agent
+from support.command import COMMAND, data, lobes, offered, write_agent
 
 from lobes import Episode
 from lobes.cli.settings import home
@@ -101,3 +103,10 @@ def test_a_fact_that_no_agent_would_use_gets_a_note(tmp_path):
     assert "had not heard of" in lobes("memory", "add", "A fact", "--agent", "blari").stderr
     assert "memory: true" in lobes("memory", "add", "A fact", "--agent", write_agent(tmp_path)).stderr
     assert "blair, blari" in lobes("memory", "list").stderr
+
+
+def test_a_table_is_printed_whatever_the_encoding_of_stdout():
+    lobes("memory", "add", "Likes 寿司")
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    listed = subprocess.run([*COMMAND, "memory", "list"], env=env, capture_output=True, check=True)
+    assert "Likes 寿司" in listed.stdout.decode()

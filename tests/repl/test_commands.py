@@ -105,3 +105,18 @@ async def test_a_failed_turn_resumes_on_a_subscription_without_repeating_its_cal
         result = await stream.result()
     assert (result.output, result.session, paid) == ("Paid.", "s", [1])
     assert results(subscription.requests[-1]) == [("paid", False)]
+
+
+def test_a_call_parks_on_a_subscription_and_approving_it_continues_the_turn(subscription, tmp_path):
+    write(tmp_path / "shop.py", TOOLS)
+    file = write(tmp_path / "blair.md", "---\ntools: [shop:refund]\n---\n")
+    subscription.reply([Call("refund", cents=5), Call("refund", cents=6)])
+    subscription.reply("Refunded.")
+    run = lobes("run", file, "Refund me", "--session", "s", "--json")
+    assert run.returncode == 3, run.stderr
+    five, six = (call["id"] for call in json.loads(run.stdout)["pending"])
+    assert lobes("approve", "s", five).returncode == 3
+    done = lobes("deny", "s", six, "--json")
+    assert (json.loads(done.stdout)["output"], subscription.count) == ("Refunded.", 2), done.stderr
+    assert results(subscription.requests[-1]) == [("refunded 5", False), ("A person denied this call.", True)]
+    assert json.loads(lobes("sessions", "show", "s", "--json").stdout)["cost"]["total"] is not None

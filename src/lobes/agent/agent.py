@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
@@ -11,13 +13,13 @@ from typing import Any, Self
 from ..errors import ConfigError
 from ..events import ToolCall
 from ..files import Attachments, Briefs, as_briefs, read_briefs
-from ..loop import Check, History
+from ..loop import Check, History, Verdict
 from ..loop.turn import MAX_TURNS
 from ..result import Result
 from ..schema import Output, T
 from ..store import StoreSpec, check_key, need_store, open_store
 from ..stream import Emit, Stream, blocking_stream
-from ..sync import blocking
+from ..sync import blocking, blocking_iter
 from ..tools import Toolbox, ToolSource
 from ..wire import Claude, ModelLike, as_claude, as_dollars, require_prices
 from ..wire.claude import whole_number
@@ -25,7 +27,7 @@ from .decisions import Approvals, Denials, decisions
 from .memory import Memory
 from .prompt import MEMORY_GUIDE, render
 from .records import Records
-from .run import Message, Run
+from .run import Driver, Message, Run
 from .view import Session
 
 DEFAULT_AGENT_MODEL = "claude-opus-5-5"
@@ -60,10 +62,11 @@ class Agent(Records):
         max_tokens: int | None = None,
         budget: Decimal | float | str | None = None,
         compact_at: int | None = None,
-        approver: Callable[[ToolCall], bool | str | Awaitable[bool | str | None] | None] | None = None,
+        approver: Callable[[ToolCall], Verdict | Awaitable[Verdict]] | None = None,
         defaults: Claude | None = None,
     ) -> None:
-        self._chose_model = model is not None
+        self.switches_model = model is not None
+        """Whether a session that began on another model moves to this one."""
         if defaults and isinstance(model, str):
             model = defaults.using(model)
         self.claude = as_claude((defaults or DEFAULT_AGENT_MODEL) if model is None else model)
@@ -90,6 +93,8 @@ class Agent(Records):
             raise ConfigError(f"approver must be a function of the waiting call, not {type(approver).__name__}")
         self.approver = approver
         self.file: Path | None = None
+        self.driver: Driver | None = None
+        """Runs each turn in place of the loop, as Claude Code does for a subscription."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -200,6 +205,14 @@ class Agent(Records):
         """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
         return render(self._instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
 
+    async def _connected(self) -> AsyncIterator[Self]:
+        """A copy of the agent whose MCP servers stay connected, and keep their state, until the block ends."""
+        agent = copy.copy(self)
+        async with self._toolbox.kept() as agent._toolbox:
+            yield agent
+
+    connected = contextlib.asynccontextmanager(_connected)
+    connected_sync = contextlib.contextmanager(blocking_iter(_connected))
     run_sync = blocking(run)
     stream_sync = blocking_stream(stream)
     submit_sync = blocking(submit)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from ..blocks import text_of
 from ..cost import ZERO, Charge
 from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
-from ..events import ToolCall, Waiting
+from ..events import Waiting
 from ..files import Attachments, Briefs, read_briefs, user_content
 from ..jsonio import Json
 from ..log import Entry, final_reply, last, turns_of, waiting_calls
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from .agent import Agent
 
 T = TypeVar("T")
+
+Driver: TypeAlias = Callable[[Turn[Any], Output[Any], Check[Any] | None], Awaitable[Result[Any]]]
 
 TITLE_CHARS = 80
 
@@ -150,7 +153,7 @@ class Run(Generic[T]):
         agent = self.agent
         async with holding(agent._store, agent._key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
             about = journal.about
-            if not about or (agent._chose_model and about["asked_for"] != agent.claude.name):
+            if not about or (agent.switches_model and about["asked_for"] != agent.claude.name):
                 about |= {"asked_for": agent.claude.name, "model": agent.claude.model.id}
             elif about["model"] != agent.claude.model.id:
                 self.claude = agent.claude.using(about["model"])
@@ -181,7 +184,7 @@ class Run(Generic[T]):
         asked = opening(journal.log or message.seed, None, message.content, goal.instructions, **message.kept)
         entries = [*message.seed, *asked]
         await journal.append(*entries, *await self._briefing([*journal.log, *entries]))
-        return await turn.run()
+        return await self._drive(turn)
 
     async def _finish(self, journal: SessionJournal, number: int, decided: Sequence[Entry] = ()) -> Result[T]:
         log = journal.log
@@ -199,7 +202,7 @@ class Run(Generic[T]):
             entries.append(note(goal.instructions))
         async with journal.running():
             await journal.append(*entries, *await self._briefing([*log, *entries]))
-            return await turn.run()
+            return await self._drive(turn)
 
     async def _answered_before(self, message: Message) -> Result[T] | None:
         """A repeat gets its stored answer without the claim, so also while a later turn runs."""
@@ -239,7 +242,7 @@ class Run(Generic[T]):
             Ask(max_tokens, cache_setup=True, cache_history=True),
             self.toolbox,
             Context(self.deps, self.scope, self.session, ""),
-            self._approve if agent.approver else None,
+            functools.partial(call, agent.approver) if agent.approver else None,
             gates,
             agent.max_turns,
             compacts=True,
@@ -248,10 +251,8 @@ class Run(Generic[T]):
             emit=self.emit,
         )
 
-    async def _approve(self, waiting: ToolCall) -> bool | str | None:
-        assert self.agent.approver
-        answer: bool | str | None = await call(self.agent.approver, waiting)
-        return answer
+    async def _drive(self, turn: Turn[T]) -> Result[T]:
+        return await (self.agent.driver(turn, self.output, self.check) if self.agent.driver else turn.run())
 
     async def _briefing(self, log: Sequence[Entry]) -> list[Entry]:
         """Today's persona, memory and tools, as far as they differ from what the log holds."""

@@ -13,7 +13,7 @@ from ..agent import DEFAULT_AGENT_MODEL, Agent, Session, agent_names_sync
 from ..errors import ConfigError, NotFoundError
 from ..store import Store
 from . import common
-from .settings import claude_for, settings, store_for
+from .settings import claude_for, existing_store, settings, setup_token, store_for
 
 DEFAULT_SCOPE = "local"
 PLAIN_AGENT = "Claude"
@@ -50,12 +50,22 @@ def load(
         return Agent.load(file, **options)
 
 
+def ready(agent: Agent) -> Agent:
+    """On the subscription, if that is the credential. With none, this fails before a message is stored."""
+    if token := setup_token():
+        from .subscription import subscribed
+
+        return subscribed(agent, token)
+    agent.claude.route.transport()
+    return agent
+
+
 def load_to_continue(file: Path | None, store: str | None, model: str | None, max_tokens: int | None) -> Agent:
     """A turn ends on the model that began it, unless a flag names another."""
     if model:
         return load(file, store, model, max_tokens)
     agent = load(file, store, None, max_tokens)
-    agent._chose_model = False
+    agent.switches_model = False
     return agent
 
 
@@ -75,9 +85,7 @@ def is_agent_file(text: str) -> bool:
 
 def named(agent: str | None, store: str | None, may_be_new: bool = False) -> list[Agent]:
     """The agent that `--agent` names, or else all in the store. They can be looked at, and not run."""
-    opened = Store(store_for(store))
-    if store and not may_be_new and opened.path and not opened.path.exists():
-        raise ConfigError(f"there is no store at {opened.name}")
+    opened = Store(store_for(store)) if may_be_new else existing_store(store)
     if agent is None:
         return [Agent(name=name, store=opened) for name in agent_names_sync(opened)]
     return [load(Path(agent), store) if is_agent_file(agent) else Agent(name=agent, store=opened)]

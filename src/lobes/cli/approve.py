@@ -1,6 +1,5 @@
 """`lobes approve` and `lobes deny`."""
 
-import getpass
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -69,7 +68,7 @@ def _decide(
         raise ConfigError("name the calls, or give --all")
     waiting = [call.id for call in found.pending]
     ids = list(calls) or waiting
-    found = keeper.decide_sync(session, scope=scope, by=by or user_name(), **decision(ids))
+    found = keeper.decide_sync(session, scope=scope, by=by or common.user_name(), **decision(ids))
     news = not set(ids).isdisjoint(waiting)
     common.remark("Recorded." if news else "That was already decided.")
     # A repeat must not set off a later turn.
@@ -85,21 +84,11 @@ def _decide(
     return None
 
 
-def user_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a user id that has no name.
-        return None
-
-
 def _runner(keeper: Agent, session: Session, store: str | None, max_tokens: int | None) -> Agent | None:
     try:
         if keeper.file:
-            runner = agents.load_to_continue(keeper.file, store, None, max_tokens)
-        else:
-            runner = agents.owner_of(session, store, None, max_tokens)
-        runner.claude.route.transport()
+            return agents.ready(agents.load_to_continue(keeper.file, store, None, max_tokens))
+        return agents.ready(agents.owner_of(session, store, None, max_tokens))
     except ConfigError as error:
         common.remark(f"Not continued here: {error}")
         return None
-    return runner

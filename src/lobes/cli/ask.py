@@ -1,17 +1,14 @@
 """`lobes ask`."""
 
 import asyncio
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ..atom import Atom
-from ..events import Reset, Text
-from ..result import Result
-from ..stream import Stream
 from . import common
+from .screen import Screen
 from .settings import claude_for
 
 
@@ -45,26 +42,10 @@ def ask(
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
-    # A pipe gets the answer only once it is known to be whole.
-    live = sys.stdout.isatty() and not as_json and schema is None
-    result = asyncio.run(_shown(atom.stream(text, **options)) if live else atom.ask(text, **options))
+    screen = Screen(live=not as_json and schema is None)
+    result = screen.follow(atom.stream(text, **options)) if screen.live else asyncio.run(atom.ask(text, **options))
     try:
         if episode:
             common.write_private(episode, result.episode.dumps())
     finally:
-        common.say_result(result, as_json, typed=schema is not None, shown=live)
-
-
-async def _shown(stream: Stream[Any]) -> Result[Any]:
-    async with stream:
-        mid_line = False
-        try:
-            async for event in stream:
-                if isinstance(event, Text):
-                    common.say(event.text, end="")
-                    mid_line = not event.text.endswith("\n")
-                elif isinstance(event, Reset):
-                    common.remark(f"\n[discard the above: {event.reason}]")
-        finally:
-            common.say("", end="\n" if mid_line else "")
-        return await stream.result()
+        common.say_result(result, as_json, typed=schema is not None, shown=screen.shown)

@@ -16,7 +16,7 @@ from ..stream import Stream
 from . import agents, common
 from .common import remark
 from .main import FAILED
-from .run import runner_for, session_option
+from .run import session_option
 from .screen import Screen, read_line
 
 HELP = """\
@@ -43,7 +43,12 @@ def chat(
 ) -> None:
     """Talk with an agent, and approve its calls as they come. Ctrl-C ends the turn; Ctrl-D or /exit ends the chat."""
     screen = Screen(live=True)
-    talk = _Chat(agents.load(file, store, model, max_tokens, approver=screen.approver), screen, scope)
+    agent = agents.ready(agents.load(file, store, model, max_tokens, approver=screen.approver))
+    with agent.connected_sync() as connected:
+        _converse(_Chat(connected, screen, scope), session)
+
+
+def _converse(talk: "_Chat", session: str | None) -> None:
     at_keyboard = sys.stdin is not None and sys.stdin.isatty()
     if at_keyboard and sys.stdout.isatty():
         _edit_lines()
@@ -66,7 +71,6 @@ class _Chat:
     def __init__(self, agent: Agent, screen: Screen, scope: str | None) -> None:
         self.failed = False
         self._agent, self._screen, self._scope = agent, screen, scope
-        self._runner = runner_for(agent)
 
     def open(self, session: str | None) -> None:
         agents.refuse_anothers(self._agent, session, self._scope)
@@ -90,11 +94,11 @@ class _Chat:
                 self.close()
                 self.open(None)
             case "/resume":
-                self._turn(self._runner.resume_stream(self._session, scope=self._scope))
+                self._turn(self._agent.resume_stream(self._session, scope=self._scope))
             case command if re.fullmatch(r"/[a-z?]+", command):
                 remark(HELP if command in ("/help", "/?") else f"There is no {command}.\n{HELP}")
             case _:
-                self._turn(self._runner.stream(line, session=self._session, scope=self._scope))
+                self._turn(self._agent.stream(line, session=self._session, scope=self._scope))
 
     def _turn(self, stream: Stream[Any]) -> None:
         try:

@@ -1,5 +1,6 @@
 """Input and output that the commands share."""
 
+import getpass
 import json
 import os
 import re
@@ -44,7 +45,8 @@ def inert(text: str) -> str:
 def say(text: str, end: str = "\n") -> None:
     """To stdout. A pipe gets the text exactly, in UTF-8."""
     if sys.stdout.isatty():
-        click.echo(inert(text) + end, nl=False)
+        encoding = sys.stdout.encoding or "utf-8"  # What the terminal cannot show becomes a question mark.
+        click.echo((inert(text) + end).encode(encoding, "replace").decode(encoding), nl=False)
     else:
         click.echo((text + end).encode(errors="replace"), nl=False)
 
@@ -69,7 +71,10 @@ def say_table(columns: Sequence[str], rows: Iterable[Sequence[object]], right: S
     table = Table(*heads, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text("" if cell is None else inert(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000, color_system=None)
+    with console.capture() as drawn:
+        console.print(table)
+    say("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def say_result(result: Result[Any], as_json: bool, typed: bool = False, shown: bool = False) -> None:
@@ -84,6 +89,13 @@ def say_result(result: Result[Any], as_json: bool, typed: bool = False, shown: b
         remark(f"note: {notice}")
     tokens = f"{result.usage.prompt_tokens:,} in, {result.usage.output_tokens:,} out"
     remark(f"{result.cost} · {result.model} · {tokens} · {result.elapsed:.1f} s", dim=True)
+
+
+def user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        return None
 
 
 def read_prompt(prompt: str | None) -> str:

@@ -5,11 +5,9 @@ from decimal import Decimal
 import click
 
 from ..cost import dollars
-from ..errors import ConfigError
-from ..store import Store
 from ..store.report import GROUPS, Spend, costs_sync
 from .common import json_option, remark, say_json, say_table, store_option
-from .settings import store_for
+from .settings import existing_store
 
 _NUMBERS = ("requests", "tokens in", "tokens out", "cost", "cache saved", "batch saved")
 
@@ -22,9 +20,7 @@ _NUMBERS = ("requests", "tokens in", "tokens out", "cost", "cache saved", "batch
 @json_option
 def costs(by: tuple[str, ...], since: str | None, until: str | None, store: str | None, as_json: bool) -> None:
     """Show what the store's agents, panels and jobs have spent, and what caching and batches saved."""
-    opened = Store(store_for(store))
-    if store and opened.path and not opened.path.exists():
-        raise ConfigError(f"there is no store at {opened.name}")
+    opened = existing_store(store)
     report = costs_sync(opened, by=by, since=since, until=until)
     if as_json:
         return say_json(report.to_json())

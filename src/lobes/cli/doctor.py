@@ -91,7 +91,7 @@ def _agent(file: Path) -> Iterator[Row]:
     yield (
         "agent_model",
         agent.claude.name,
-        str(file) if agent._chose_model and (not model or model.is_stored) else source,
+        str(file) if agent.switches_model and (not model or model.is_stored) else source,
     )
 
 

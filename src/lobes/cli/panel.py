@@ -1,6 +1,5 @@
 """`lobes panel`."""
 
-import getpass
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from ..panel import backtest as replaying
 from ..panel.files import read_history, read_items
 from ..panel.panel import MAX_PAGE
 from ..tables import Table
-from .common import FILE, json_option, remark, say, say_json, say_table, store_option
+from .common import FILE, json_option, remark, say, say_json, say_table, store_option, user_name
 from .main import WAITING
 from .settings import claude_for, store_for
 
@@ -95,7 +94,7 @@ def queue(path: Path, store: str | None, as_json: bool, limit: int, after: int) 
 @click.option("--note", default="", metavar="TEXT", help="Why.")
 def resolve(path: Path, id: str, position: str, store: str | None, as_json: bool, by: str | None, note: str) -> None:
     """Rule on an item. This can overturn an automatic decision or an earlier ruling."""
-    _show(_load(path, store).resolve_sync(id, position, by=by or _user(), note=note), as_json)
+    _show(_load(path, store).resolve_sync(id, position, by=by or user_name(), note=note), as_json)
 
 
 @panel.command()
@@ -183,10 +182,3 @@ def _line(text: str) -> str:
 def _notices(*tables: Table) -> None:
     for notice in dict.fromkeys(notice for table in tables for notice in table.notices):
         remark(f"note: {notice}")
-
-
-def _user() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a user id that has no name.
-        return None

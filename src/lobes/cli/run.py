@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -11,7 +10,6 @@ from ..agent import Agent
 from . import agents, common
 from .outcome import finish
 from .screen import Screen
-from .settings import setup_token
 
 session_option = click.option("--session", "-s", metavar="ID", help="Continue this session, or begin it.")
 
@@ -46,30 +44,18 @@ def run(
     file, prompt = _file_and_prompt(words)
     output = common.read_schema(schema)
     screen = Screen(live=not as_json and schema is None)
-    approver = screen.approver if setup_token() else None  # Claude Code cannot park a session.
     if resume:
         if session is None or prompt is not None or attach:
             raise click.UsageError("--resume takes --session, and no prompt or attachment")
-        agent = _resumable(file, session, scope, store, model, max_tokens)
-        agent.approver = approver
-        return finish(agent, screen, runner_for(agent).resume_stream(session, scope=scope, output=output), session)
+        agent = agents.ready(_resumable(file, session, scope, store, model, max_tokens))
+        return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
-    agent = agents.load(file, store, model, max_tokens, approver=approver)
+    agent = agents.load(file, store, model, max_tokens)
     agents.refuse_anothers(agent, session, scope)
-    stream = runner_for(agent).stream(text, session=session, scope=scope, output=output, attach=attach)
+    stream = agents.ready(agent).stream(text, session=session, scope=scope, output=output, attach=attach)
     return finish(agent, screen, stream, session)
-
-
-def runner_for(agent: Agent) -> Any:
-    """The agent, or its stand-in on a subscription. Without credentials, this fails before a message is stored."""
-    if token := setup_token():
-        from .subscription import subscribed
-
-        return subscribed(agent, token)
-    agent.claude.route.transport()
-    return agent
 
 
 def _resumable(

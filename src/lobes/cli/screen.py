@@ -12,9 +12,10 @@ import click
 
 from ..events import Event, Reset, Text, ToolCall, ToolResult, Waiting
 from ..files import decode_text
+from ..loop import Signed
 from ..result import Result
 from ..stream import Emit, Stream, SyncStream
-from .common import inert, remark, say
+from .common import inert, remark, say, user_name
 
 NOTICE_CHARS = 160
 NOBODY = "nobody was there to approve it"
@@ -30,7 +31,7 @@ class Screen:
         """Whether the last reply's text is on the screen."""
         self._mid_line = False
         self._emit: Emit
-        self._answers: dict[int, Future[bool | str]] = {}
+        self._answers: dict[int, Future[Signed]] = {}
         if logging.lastResort:
             logging.lastResort.setFormatter(_Inert())  # A tool's traceback can quote the model.
 
@@ -54,9 +55,9 @@ class Screen:
             self._answers.clear()
             self._end_line()
 
-    async def approver(self, call: ToolCall) -> bool | str:
+    async def approver(self, call: ToolCall) -> Signed:
         await asyncio.sleep(0)  # The events that came before it are relayed first.
-        question, answer = Waiting([call]), Future[bool | str]()
+        question, answer = Waiting([call]), Future[Signed]()
         self._answers[id(question)] = answer
         self._emit(question)
         return await asyncio.wrap_future(answer)
@@ -115,15 +116,16 @@ def read_line(prompt: str) -> str | None:
     return decode_text(line, "the input").removesuffix("\n") if line else None
 
 
-def _ask(call: ToolCall) -> bool | str:
+def _ask(call: ToolCall) -> Signed:
     click.secho(f"Approve this call? {spelled_out(call)}", err=True, bold=True)
     if sys.platform != "win32" and sys.stdin is not None and sys.stdin.isatty():
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     if (answer := read_line("[y]es, [N]o, or why not: ")) is None:
-        return NOBODY
-    return {"y": True, "yes": True, "n": False, "no": False, "": False}.get(answer.strip().lower(), answer.strip())
+        return Signed(NOBODY, None)
+    plain = {"y": True, "yes": True, "n": False, "no": False, "": False}
+    return Signed(plain.get(answer.strip().lower(), answer.strip()), user_name())
 
 
 def _brief(text: str) -> str:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import ConfigError
 from ..files import read_text
@@ -11,6 +11,9 @@ from ..jsonio import Json, decode
 from ..models import DEFAULT_MODEL
 from ..wire import Claude
 from ..wire.route import Route
+
+if TYPE_CHECKING:
+    from ..store import Store
 
 VARIABLES = {
     "api_key": "ANTHROPIC_API_KEY",
@@ -121,3 +124,13 @@ def store_for(store: str | None = None) -> str:
         return str(home() / os.path.expanduser(spec)) if found.is_stored and ":" not in spec else spec
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     return str(home() / "lobes.db")
+
+
+def existing_store(store: str | None) -> "Store":
+    """For a command that only looks, to which a mistyped --store must not seem empty."""
+    from ..store import Store
+
+    opened = Store(store_for(store))
+    if store and opened.path and not opened.path.exists():
+        raise ConfigError(f"there is no store at {opened.name}")
+    return opened

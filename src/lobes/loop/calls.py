@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..blocks import text_of
 from ..errors import ApprovalRequired, ToolError
@@ -16,8 +16,17 @@ from .journal import Journal
 
 MAX_SIDE_BY_SIDE = 16
 
-Approver: TypeAlias = Callable[[ToolCall], Awaitable[bool | str | None]]
+
+class Signed(NamedTuple):
+    """An approver's answer, with who gave it."""
+
+    answer: bool | str
+    by: str | None
+
+
+Verdict: TypeAlias = bool | str | Signed | None
 """`True` approves; `False`, or a reason, denies; `None` leaves the call waiting."""
+Approver: TypeAlias = Callable[[ToolCall], Awaitable[Verdict]]
 
 
 @dataclass(slots=True)
@@ -115,11 +124,12 @@ class Calls:
         known = [steps.get("waiting") for steps in history.values()]
         if fresh := [plan for plan in plans if isinstance(plan, Entry) and not any(plan is old for old in known)]:
             await self._journal.append(*fresh)
-        answer = await self._approver(as_event(waiting)) if self._approver else None
+        verdict = await self._approver(as_event(waiting)) if self._approver else None
+        answer, by = verdict if isinstance(verdict, Signed) else (verdict, None)
         if answer is None:
             raise ApprovalRequired([as_event(entry) for entry in waiting_calls(self._journal.log)])
-        reason = {"reason": clean(answer)} if isinstance(answer, str) else {}
-        await self._journal.append(Entry("decision", id=waiting.data["id"], approved=answer is True, **reason))
+        said = {key: clean(text) for key, text in (("by", by), ("reason", answer)) if isinstance(text, str)}
+        await self._journal.append(Entry("decision", id=waiting.data["id"], approved=answer is True, **said))
 
     async def _run(self, group: list[_Ready]) -> None:
         """Run these side by side, and empty the list."""

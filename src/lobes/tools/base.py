@@ -90,6 +90,11 @@ class Tool(ABC):
         self.definition: Json = clean({"name": self.wire_name, **described, "input_schema": schema})
         self.digest = hashlib.sha256(encode(self.definition)).hexdigest()
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the connection that it needs has broken."""
+        return False
+
     @abstractmethod
     def parse(self, args: Json) -> Any:
         """The validated arguments. Raises `ToolError` for bad ones."""

@@ -67,9 +67,14 @@ class Connection:
         self.scope = anyio.CancelScope()
         self._listed: asyncio.Future[list[types.Tool]] = asyncio.get_running_loop().create_future()
         self._client: Client | None = None
+        self._broke = False
         self._failure = "it was stopped"
         self._remark = ""  # What the server said beside the protocol: its stderr, or an HTTP status.
         self.task = asyncio.create_task(self._hold())
+
+    @property
+    def is_lost(self) -> bool:
+        return self._broke or self._client is None
 
     async def tools(self) -> list[Tool]:
         server = self.server
@@ -136,6 +141,7 @@ class Connection:
             why = self._describe(error)
             if isinstance(error, MCPError) and error.code not in _INCONCLUSIVE:
                 return Outcome.failure(why)
+            self._broke |= getattr(error, "code", None) != types.INTERNAL_ERROR
             logger.error("tool %s of the MCP server %s gave no result: %s", name, self.server.label, why)
             return Outcome.uncertain(f"The server gave no result ({why[:STDERR_SHOWN]}).")
         return Outcome(content_of_parts(_parts(result)), is_error=result.is_error)
@@ -156,6 +162,10 @@ class RemoteTool(Tool):
         super().__init__(name, description.strip(), schema, approval=approval, timeout=server.timeout)
         self._connection = connection
         self._remote_name = listed.name
+
+    @property
+    def is_lost(self) -> bool:
+        return self._connection.is_lost
 
     def parse(self, args: Json) -> Any:
         """The schema is the server's, and so is the checking."""

@@ -1,5 +1,6 @@
 """A set of tools, as the model sees it."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -47,6 +48,16 @@ class Toolbox:
         async with connect(self._servers) as tools:
             yield Toolbox([*self._entries.values(), *tools])
 
+    @contextlib.asynccontextmanager
+    async def kept(self) -> AsyncIterator["Toolbox"]:
+        """The same tools, but what `open` connects stays connected until this block ends."""
+        async with contextlib.AsyncExitStack() as connections:
+            kept = _Kept(self, connections)
+            try:
+                yield kept
+            finally:
+                kept.is_over = True
+
     def get(self, wire_name: str) -> Tool | None:
         entry = self._entries.get(wire_name)
         return entry if isinstance(entry, Tool) else None
@@ -56,6 +67,24 @@ class Toolbox:
 
     def __repr__(self) -> str:
         return f"<Toolbox {[*self._entries, *self._servers]}>"
+
+
+class _Kept(Toolbox):
+    def __init__(self, plain: Toolbox, connections: contextlib.AsyncExitStack) -> None:
+        super().__init__([*plain._entries.values(), *plain._servers])
+        self.is_over = False
+        self._connections, self._connecting = connections, asyncio.Lock()
+        self._opened: Toolbox | None = None
+
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Toolbox]:
+        if self.is_over:
+            raise ConfigError("the block that kept the MCP servers connected has ended: use the original agent")
+        async with self._connecting:
+            if self._opened is None or any(tool.is_lost for tool in self._opened):
+                await self._connections.aclose()
+                self._opened = await self._connections.enter_async_context(super()._connected())
+        yield self._opened
 
 
 def _entry(source: Tool | Callable[..., Any] | Json) -> tuple[str, Tool | Json]:
