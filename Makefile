@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = .venv/bin/python -m pytest
 
-.PHONY: demo test test-slow test-cluster test-local-model test-live lint bench pins
+.PHONY: demo test test-slow test-cluster test-local-model test-live lint fuzz bench pins
 
 demo: .venv-demo/ready
 	.venv-demo/bin/lobes demo
@@ -29,6 +29,9 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+fuzz: .venv-fuzz/ready
+	.venv-fuzz/bin/python -m fuzz $(ARGS)
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
@@ -38,6 +41,7 @@ pins:
 	.venv-pins/bin/pip list --format freeze --exclude lobes --exclude pip --exclude setuptools > constraints.txt
 
 .venv/ready: EXTRAS = [dev]
+.venv-fuzz/ready: EXTRAS = [fuzz]
 .venv-bench/ready: EXTRAS = [bench]
 %/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*

@@ -104,7 +104,7 @@ def _steps(entries: Sequence[Entry], names: dict[str, str]) -> list[Json]:
                     steps.append(calls[call["id"]])
         elif entry.kind == "compaction":
             steps.append({"type": "compaction"})
-        elif entry.data.get("id") in calls:
+        elif "id" in entry.data and entry.data["id"] in calls:
             calls[entry.data["id"]] |= _progress(entry, calls[entry.data["id"]])
     return steps
 

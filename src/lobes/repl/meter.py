@@ -1,26 +1,41 @@
-"""Pricing what one Claude Code process used."""
+"""Pricing and tracing the requests of one Claude Code process."""
 
 from dataclasses import replace
+from typing import Any
 
 from ..cost import Charge, Cost, Usage, totals
 from ..jsonio import Json
+from ..log import drop_odd_fields
 from ..models import find
 from ..models.pricing import Terms, charges_for, unfinished
 from ..wire import Claude
+from ..wire.tracing import end_span, start_span
 
 
 class Meter:
-    def __init__(self, claude: Claude) -> None:
+    def __init__(self, claude: Claude, max_tokens: int) -> None:
         self._claude = claude
+        self._max_tokens = max_tokens
+        self._span: Any = None
         self._seen: list[Charge] = []
         self.in_flight = False
         """Whether a request may be under way that nothing has been heard of."""
         self.unseen_requests = 0
         """Made for compaction, whose usage shows only in the totals at the end."""
 
-    def reply(self, message: Json, is_whole: bool) -> list[Charge]:
+    def requesting(self) -> None:
+        self.in_flight = True
+        self._span = self._span or start_span(self._claude.model.id, self._max_tokens)
+
+    def failed(self, error: BaseException) -> None:
+        """The request in hand was not answered, and costs nothing."""
+        self.in_flight = False
+        self._trace({}, [], error)
+
+    def reply(self, message: Json, is_whole: bool, error: BaseException | None = None) -> list[Charge]:
+        drop_odd_fields(message)
         charges = self._charge(message.get("model") or self._claude.model.id, message.get("usage"))
-        return charges if is_whole else [unfinished(charge) for charge in charges]
+        return self._trace(message, charges if is_whole else [unfinished(charge) for charge in charges], error)
 
     def remainder(self, by_model: Json) -> list[Charge]:
         """What Claude Code's running totals hold beyond what is charged already."""
@@ -41,14 +56,22 @@ class Meter:
                 split = {"cache_creation": {"ephemeral_1h_input_tokens": max(0, hour)}}
                 [charge] = self._charge(model, rest | split)
                 charges.append(replace(charge, usage=replace(charge.usage, requests=self.unseen_requests)))
+                self.requesting()
+                self._trace({"model": model}, charges[-1:], None)
         self.unseen_requests, self.in_flight = 0, False
         return charges
 
-    def unknown(self) -> list[Charge]:
+    def unknown(self, error: BaseException | None) -> list[Charge]:
         """For a process that ended before it gave its totals."""
         usage, cost = Usage(requests=self.unseen_requests), Cost(complete=False)
         is_unknown = self.unseen_requests or self.in_flight
-        return [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else []
+        return self._trace({}, [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else [], error)
+
+    def _trace(self, message: Json, charges: list[Charge], error: BaseException | None) -> list[Charge]:
+        span, self._span = self._span, None
+        if span:
+            end_span(span, message, charges, error)
+        return charges
 
     def _charge(self, model: str, usage: Json | None) -> list[Charge]:
         price = next((member.price for member in self._claude.chain if _same_model(member.model.id, model)), None)
@@ -59,3 +82,8 @@ class Meter:
 
 def _same_model(one: str, other: str) -> bool:
     return (find(one).slug or one) == (find(other).slug or other)
+
+
+def cost_by_model(charges: list[Charge]) -> dict[str, Cost]:
+    models = dict.fromkeys(charge.model for charge in charges)
+    return {model: totals(charge for charge in charges if charge.model == model)[1] for model in models}

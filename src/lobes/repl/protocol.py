@@ -1,10 +1,12 @@
 """The messages that Claude Code is sent, and what its failures mean."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ..errors import APIError, ConfigError, LobesError
 from ..jsonio import Json
-from ..log import Entry
+from ..log import BLOCK, Entry
+from ..outline import COUNT, check, tagged
 from ..tools import Toolbox
 from ..wire.failures import explain_not_found, failure, scrubbed
 from .launch import Launch
@@ -13,6 +15,51 @@ _SERVER = "lobes"
 _GATE_SECONDS = 2_000_000  # Python tools and approvals run while it waits, so only the call's own deadline applies.
 _MAX_RESULT_CHARACTERS = 500_000  # The most that it allows. Results are already cut to less.
 _MAX_REASON = 1000
+
+
+def _content(value: object) -> Any:
+    return str if isinstance(value, str) else [_block]
+
+
+def _block(value: Any) -> Any:
+    is_result = isinstance(value, dict) and value.get("type") == "tool_result"
+    return {"tool_use_id": str, "content??": _content} if is_result else BLOCK
+
+
+_MCP: Json = {
+    "initialize": {"params": {"protocolVersion": str}},
+    "tools/call": {"params": {"_meta": {"claudecode/toolUseId": str}}},
+}
+_REQUESTS: Json = {
+    "mcp_message": {"message": lambda it: tagged("method", _MCP) if isinstance(it, dict) and "method" in it else dict},
+    "hook_callback": {"tool_use_id": str, "input": {"tool_name": str, "tool_input": dict}},
+}
+_NEWS: Json = {
+    "init": {"tools": [str]},
+    "compact_boundary": {"compact_metadata": {"preserved_segment??": {"head_uuid": str}}},
+}
+_TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_USAGE = {f"{name}?": COUNT for name in (*_TOTALS, "cacheCreationEphemeral1hInputTokens")}
+_MESSAGE = tagged(
+    "type",
+    {
+        "stream_event": {"event": {"type": str, "delta?": {"partial_json?": str}}},
+        "assistant": {"uuid?": str},
+        "user": {"message": {"content": _content}},
+        "control_request": {"request_id": str, "request": tagged("subtype", _REQUESTS)},
+        "control_response": {"response": {"response??": dict}},
+        "result": {"result??": str, "errors??": [str], "api_error_status??": COUNT, "modelUsage??": dict},
+    },
+)
+
+
+def check_received(message: Json) -> None:
+    try:
+        check(message, tagged("subtype", _NEWS) if message.get("type") == "system" else _MESSAGE, "a message")
+        if message["type"] == "result":
+            check(list((message.get("modelUsage") or {}).values()), [_USAGE], "its modelUsage")
+    except ValueError as error:
+        raise APIError(f"Claude Code sent what lobes cannot read: {error}") from None
 
 
 def initialize(briefs: str, schema: Json | None, toolbox: Toolbox) -> Json:
@@ -50,7 +97,9 @@ def serve_tools(message: Json, toolbox: Toolbox, log: list[Entry]) -> Json:
             result = {"tools": [_listed(tool.definition) for tool in toolbox]}
         case "tools/call":
             call_id = params["_meta"]["claudecode/toolUseId"]
-            entry = next(it for it in reversed(log) if it.kind == "result" and it.data["id"] == call_id)
+            entry = next((it for it in reversed(log) if it.kind == "result" and it.data["id"] == call_id), None)
+            if entry is None:
+                raise APIError("Claude Code asked for the result of a call that did not pass its gate")
             result = {"content": [_as_mcp(block) for block in entry.content], "isError": "is_error" in entry.data}
     return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), "result": result}}
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from ..blocks import THINKING, text_block, text_of
-from ..cost import Charge, dollars, totals
+from ..cost import dollars, totals
 from ..episode import answer_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
 from ..events import Event, Partial, Reset, ToolCall, ToolResult
@@ -31,7 +31,7 @@ from .answer import Answer
 from .gate import Gate
 from .launch import FINISHING, Launch
 from .listener import Listener
-from .meter import Meter
+from .meter import Meter, cost_by_model
 from .process import Process, supervised
 
 T = TypeVar("T")
@@ -69,16 +69,18 @@ class Run(Generic[T]):
         self._give_notices()
         try:
             await self._within_deadline()
-        except LobesError as error:
-            error.usage, error.cost = totals(self.journal.charges)
-            error.session = self.context.session
+        except Exception as error:
             if changed := await self._gate.changed():
-                error.add_note(f"changed before the error: {', '.join(changed)}")
+                error.add_note(f"changed before the error: {', '.join(map(repr, changed))}")
+            if isinstance(error, LobesError):
+                error.usage, error.cost = totals(self.journal.charges)
+                error.session, error.changed = self.context.session, changed
             raise
         changed = await self._gate.changed()
         series, (usage, cost) = history.series_of(self.journal.log, self._session_id), totals(self.journal.charges)
+        by_model = cost_by_model(self.journal.charges)
         told = time.perf_counter() - started, tuple(dict.fromkeys(self.notices)), self.context.session
-        return Result(self._outputs[0], series[-1], usage, cost, self._model, *told, series, changed)
+        return Result(self._outputs[0], series[-1], usage, cost, self._model, *told, series, changed, by_model)
 
     def _give_notices(self) -> None:
         if self.launch.account.billing == "subscription":
@@ -100,11 +102,12 @@ class Run(Generic[T]):
 
     async def _attempt(self) -> None:
         self._check_limits()
-        self._meter = Meter(self.launch.claude)
+        self._meter = Meter(self.launch.claude, self.launch.max_tokens)
         self._listener: Listener | None = None
         self._held: list[Json] = []
         self._places: dict[str, int] = {}
         self._keep: int | None = None
+        error: BaseException | None = None
         try:
             async with supervised() as self._process:
                 await self._start(self._process)
@@ -112,13 +115,16 @@ class Run(Generic[T]):
                     pass
             return
         except _Broken as broken:
-            self._breaks += 1
+            error, self._breaks = APIError(str(broken), retryable=True), self._breaks + 1
             if self._breaks > self.launch.claude.max_retries:
-                raise APIError(str(broken), retryable=True) from None
+                raise error from None
             self._emit(Reset(str(broken)))
+        except BaseException as ending:
+            error = ending
+            raise
         finally:
-            cut: list[Charge] = self._meter.reply(self._listener.message, is_whole=False) if self._listener else []
-            if charges := [*cut, *self._meter.unknown()]:
+            cut = self._meter.reply(self._listener.message, is_whole=False, error=error) if self._listener else []
+            if charges := [*cut, *self._meter.unknown(error)]:
                 await self.journal.append(charges=charges)
         await asyncio.sleep(wait_before_retry(self._breaks, {}))
 
@@ -139,6 +145,7 @@ class Run(Generic[T]):
         """Whether the turn is over. Messages of other kinds than these only inform."""
         if message is None:
             raise self._ended()
+        protocol.check_received(message)
         match message.get("type"):
             case "stream_event":
                 await self._hear(message["event"])
@@ -174,11 +181,11 @@ class Run(Generic[T]):
             (self._process.scratch / "past.jsonl").unlink(missing_ok=True)
             self._gate.check_offer(message["tools"])
         elif subtype == "api_retry":
-            self._meter.in_flight = False
+            self._meter.failed(APIError("Claude Code tries again", type=str(message.get("error_status") or "")))
             if message.get("error_status") == 401 and self.launch.account.credential:  # A sign-in may yet refresh.
                 raise failure(401, {}, {"type": "authentication_error", "message": "the key or token was refused"})
         elif subtype == "status" and message.get("status") == "requesting":
-            self._meter.in_flight = True
+            self._meter.requesting()
         elif subtype == "status" and message.get("status") == "compacting":
             self._meter.unseen_requests = self._meter.unseen_requests or 1
         elif subtype == "compact_boundary":
@@ -187,6 +194,7 @@ class Run(Generic[T]):
 
     async def _hear(self, event: Json) -> None:
         if event["type"] == "message_start" and not self._listener:
+            self._meter.requesting()  # A retry is not announced.
             self._listener = Listener(self.emit, self.goal.partial)
         if (listener := self._listener) is None:
             return

@@ -38,9 +38,7 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
             body = {"message": body[: 4 * _MAX_MESSAGE].decode(errors="replace")}
     outer = body if isinstance(body, dict) else {}
     error = outer["error"] if isinstance(outer.get("error"), dict) else outer
-    kind = error["type"] if isinstance(error.get("type"), str) else None
-    details = error.get("details")
-    code = details.get("error_code") if isinstance(details, dict) else None
+    kind, code = _text_in(error, "type"), _text_in(error.get("details"), "error_code")
     message = " ".join(str(error.get("message") or outer.get("error") or "no reason given").split())
     if status < 300:
         status = _STATUS_OF_TYPE.get(kind or "", 500)
@@ -52,10 +50,14 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
         f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
         status=status,
         retryable=retryable and code not in SPEND_CAPS,
-        request_id=request_id(headers) or outer.get("request_id"),
+        request_id=request_id(headers) or _text_in(outer, "request_id"),
         type=kind,
         code=code,
     )
+
+
+def _text_in(data: Any, name: str) -> str | None:
+    return data[name] if isinstance(data, dict) and isinstance(data.get(name), str) else None
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:

@@ -12,7 +12,7 @@ from ..cost import Charge
 from ..errors import APIError
 from ..events import Event, Reset
 from ..jsonio import Json, encode
-from ..log import Entry, odd_fields
+from ..log import Entry, drop_odd_fields
 from ..models import find
 from ..models.pricing import Terms, charges_for, unfinished, worst_case
 from .claude import Claude
@@ -124,7 +124,7 @@ class Sender:
                 return await self._gated(attempt, claude, transport, gates[1:])
             finally:
                 await gates[0].leave(attempt)
-        span = start_span(attempt, transport.platform)
+        span = start_span(attempt.request.model.id, attempt.request.max_tokens, transport.platform)
         try:
             await _post(attempt, claude, transport)
         except BaseException as error:
@@ -134,7 +134,7 @@ class Sender:
             attempt.charges = _charges(attempt)
             self.charges += attempt.charges
             if span:
-                end_span(span, attempt)
+                end_span(span, attempt.reception.message, attempt.charges, attempt.error)
         return None
 
 
@@ -192,14 +192,8 @@ def _charges(attempt: Attempt) -> list[Charge]:
     message: Json = reception.message
     if not message and getattr(attempt.error, "status", None):  # An error in place of a message is not billed.
         return []
-    for name in odd_fields(message):
-        del message[name]
-    model = message.get("model") or attempt.request.model.id
-    try:
-        charges = charges_for(model, message.get("usage"), attempt.terms)
-    except (TypeError, AttributeError):
-        del message["usage"]  # Later requests would measure the history by it.
-        charges = charges_for(model, None, attempt.terms)
+    drop_odd_fields(message)
+    charges = charges_for(message.get("model") or attempt.request.model.id, message.get("usage"), attempt.terms)
     if not reception.counted:
         charges[-1] = unfinished(charges[-1])
     if not all(charge.cost.complete for charge in charges):

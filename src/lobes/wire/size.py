@@ -49,6 +49,9 @@ def _media(content: Any) -> Iterator[Any]:
 
 
 def _pages(encoded: str) -> int:
-    pdf = base64.b64decode(encoded)
+    try:
+        pdf = base64.b64decode(encoded)
+    except ValueError:  # From an imported history. The API will say what is wrong with it.
+        return 1
     # A PDF may compress its list of pages, and then only its size tells.
     return len(_PDF_PAGE.findall(pdf)) or 1 + len(pdf) // _SMALLEST_PDF_PAGE_BYTES

@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that lobes has of its own: `make fuzz`."""
