@@ -104,7 +104,7 @@ async def holding(store: Store, key: Key, by_force: bool = False) -> AsyncIterat
 
         def work(tx: Tx) -> tuple[Head | None, list[bytes], dict[int, list[Charge]]]:
             head = sessions.take(tx, key, claim, by_force)
-            return (head, sessions.entries(tx, head.id), spend.session_charges(tx, *key)) if head else (None, [], {})
+            return (head, sessions.entries(tx, head), spend.session_charges(tx, *key)) if head else (None, [], {})
 
         head, stored, charges = await store.write(work)
         journal = SessionJournal(key, claim, head, read_log(key, stored))

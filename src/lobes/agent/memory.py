@@ -57,9 +57,9 @@ class Memory:
         where, id = self._where(scope), whole_number("a fact's id", id)
 
         def work(tx: Tx) -> builtins.list[str]:
-            if (fact := memory.get(tx, *where, id)) is None:
+            if (seen := memory.delete(tx, *where, id)) is None:
                 raise NotFoundError(f"agent {self._agent!r} has no fact {id} in scope {scope!r}")
-            return memory.delete(tx, *where, fact)
+            return seen
 
         sessions = await self._store.write(work)
         await self._store.purge()
@@ -98,7 +98,7 @@ class Memory:
                     raise ToolError(f"There is no fact {id}.")
                 if fact.author != "model":
                     raise ToolError(f"Fact {id} is your owner's, and only they can delete it.")
-                memory.delete(tx, *where, fact)
+                memory.delete(tx, *where, id)
                 return []
 
             await self._act(where, drop)

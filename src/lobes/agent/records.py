@@ -186,7 +186,7 @@ class Records:
         def work(tx: Tx) -> tuple[Head, bool, dict[int, list[Charge]], list[bytes]]:
             if (head := sessions.find(tx, key)) is None:
                 raise no_session(key)
-            return head, *self._state(tx, head), sessions.entries(tx, head.id) if with_log else []
+            return head, *self._state(tx, head), sessions.entries(tx, head) if with_log else []
 
         head, claimed, charges, stored = await self._store.read(work)
         return Snapshot(summary(self.name, head, claimed, charges), read_log(key, stored), charges)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
-from ..errors import ConfigError, ConflictError, NotFoundError
+from ..errors import ConfigError, ConflictError, NotFoundError, StoreError
 from ..jsonio import decode, encode
 from ..store import Claim, Tx, panels, revoke
 from .decision import Decision, Progress, Ruling

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
+from ..errors import StoreError
+from .seal import sealed, unsealed
 from .tx import Row, Tx
 
 Author: TypeAlias = Literal["owner", "model"]
@@ -46,7 +48,8 @@ def add(tx: Tx, agent: str, scope: str, author: Author, text: str) -> Fact:
     if twin and (fact := get(tx, agent, scope, twin)):
         return fact
     insert = "INSERT INTO facts (agent, scope, author, created, body) VALUES (?, ?, ?, ?, ?) RETURNING id"
-    fact = _fact((tx.value(insert, agent, scope, author, tx.now, text.encode()), text.encode(), author, tx.now))
+    body = sealed(text.encode())
+    fact = _fact((tx.value(insert, agent, scope, author, tx.now, body), body, author, tx.now))
     tx.many("INSERT INTO fact_terms VALUES (?, ?, ?, ?)", _index_rows(agent, scope, fact))
     return fact
 
@@ -74,12 +77,17 @@ def search(tx: Tx, agent: str, scope: str, query: str, limit: int) -> list[Fact]
     return [fact for id in best if (fact := get(tx, agent, scope, id))]
 
 
-def delete(tx: Tx, agent: str, scope: str, fact: Fact) -> list[str]:
-    """Returns the sessions that saw it."""
+def delete(tx: Tx, agent: str, scope: str, id: int) -> list[str] | None:
+    """Returns the sessions that saw it, or `None` if there is no such fact."""
     tx.lock("memory", agent, scope)
-    tx.run("DELETE FROM facts WHERE id = ?", fact.id)
-    tx.many(f"DELETE FROM fact_terms WHERE {_IN_SCOPE} AND term = ? AND fact = ?", _index_rows(agent, scope, fact))
-    seen = tx.all(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND fact = ? RETURNING session", agent, scope, fact.id)
+    try:
+        if (fact := get(tx, agent, scope, id)) is None:
+            return None
+        tx.many(f"DELETE FROM fact_terms WHERE {_IN_SCOPE} AND term = ? AND fact = ?", _index_rows(agent, scope, fact))
+    except StoreError:  # Its text is damaged, so its terms have to be searched for.
+        tx.run(f"DELETE FROM fact_terms WHERE {_IN_SCOPE} AND fact = ?", agent, scope, id)
+    tx.run("DELETE FROM facts WHERE id = ?", id)
+    seen = tx.all(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND fact = ? RETURNING session", agent, scope, id)
     return sorted(session for (session,) in seen)
 
 
@@ -100,7 +108,7 @@ def erase_scope(tx: Tx, agent: str, scope: str) -> None:
 
 def _fact(row: Row) -> Fact:
     id, body, author, created = row
-    return Fact(id, body.decode(), author, datetime.fromtimestamp(created / 1000, UTC))
+    return Fact(id, unsealed(body, f"fact {id}").decode(), author, datetime.fromtimestamp(created / 1000, UTC))
 
 
 def _index_rows(agent: str, scope: str, fact: Fact) -> list[Row]:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .seal import sealed, unsealed
 from .tx import Row, Tx
 
 _COUNTS = ("decided", "automatic", "waiting", "overturned", "audited", "audited_wrong", "weight", "weight_wrong")
-_ITEMS = "SELECT state, number, owed, trail, item FROM panel_items WHERE panel = ?"
-_SUMMARIES = "SELECT state, number, summary FROM panel_items WHERE panel = ?"
+_ITEMS = "SELECT id, state, number, owed, trail, item FROM panel_items WHERE panel = ?"
+_SUMMARIES = "SELECT id, state, number, summary FROM panel_items WHERE panel = ?"
 
 
 class Stored(NamedTuple):
@@ -47,25 +48,30 @@ def _epoch() -> int:
 
 def find(tx: Tx, panel: str, id: str) -> Stored | None:
     row = tx.one(_ITEMS + " AND id = ?", panel, id)
-    return Stored(*row) if row else None
+    return _stored(*row) if row else None
 
 
 def page(tx: Tx, panel: str, state: str, after: int, limit: int) -> list[Stored]:
     query = _ITEMS + " AND state = ? AND number > ? ORDER BY number LIMIT ?"
-    return [Stored(*row) for row in tx.all(query, panel, state, after, limit)]
+    return [_stored(*row) for row in tx.all(query, panel, state, after, limit)]
+
+
+def _stored(id: str, state: str, number: int, owed: int, trail: bytes, item: bytes) -> Stored:
+    return Stored(state, number, owed, unsealed(trail, f"item {id!r}"), unsealed(item, f"item {id!r}"))
 
 
 def begin(tx: Tx, panel: str, id: str, item: bytes, trail: bytes) -> None:
-    tx.run("INSERT INTO panel_items VALUES (?, ?, 'reviewing', 0, 0, 0, ?, ?, ?)", panel, id, b"", trail, item)
+    insert = "INSERT INTO panel_items VALUES (?, ?, 'reviewing', 0, 0, 0, ?, ?, ?)"
+    tx.run(insert, panel, id, b"", sealed(trail), sealed(item))
 
 
 def save_trail(tx: Tx, panel: str, id: str, trail: bytes) -> None:
-    tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", trail, panel, id)
+    tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", sealed(trail), panel, id)
 
 
 def save(tx: Tx, panel: str, id: str, state: str, number: int, changed: int, summary: bytes, trail: bytes) -> None:
     update = "UPDATE panel_items SET state = ?, number = ?, changed = ?, owed = 0, summary = ?, trail = ?"
-    tx.run(update + " WHERE panel = ? AND id = ?", state, number, changed, summary, trail, panel, id)
+    tx.run(update + " WHERE panel = ? AND id = ?", state, number, changed, sealed(summary), sealed(trail), panel, id)
 
 
 def set_owed(tx: Tx, panel: str, id: str, owed: bool) -> bool:
@@ -86,12 +92,16 @@ def delete_all(tx: Tx, panel: str) -> int:
 
 def changed_since(tx: Tx, panel: str, clock: int) -> list[Row]:
     """(state, number, summary), as the next one."""
-    return tx.all(_SUMMARIES + " AND changed > ?", panel, clock)
+    return _summaries(tx.all(_SUMMARIES + " AND changed > ?", panel, clock))
 
 
 def latest(tx: Tx, panel: str, ruled: int, decided: int) -> list[Row]:
     rulings = tx.all(_SUMMARIES + " AND state = 'ruled' ORDER BY number DESC LIMIT ?", panel, ruled)
-    return rulings + tx.all(_SUMMARIES + " AND number > 0 ORDER BY number DESC LIMIT ?", panel, decided)
+    return _summaries(rulings + tx.all(_SUMMARIES + " AND number > 0 ORDER BY number DESC LIMIT ?", panel, decided))
+
+
+def _summaries(rows: list[Row]) -> list[Row]:
+    return [(state, number, unsealed(summary, f"item {id!r}")) for id, state, number, summary in rows]
 
 
 def add_trust(tx: Tx, panel: str, category: str, changes: Iterable[tuple[str, str, int, int]]) -> None:

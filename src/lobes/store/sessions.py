@@ -6,7 +6,8 @@ from typing import NamedTuple
 from . import memory, spend
 from .claims import Claim, is_held, revoke
 from .engine import Store
-from .tx import Tx
+from .seal import sealed, unsealed
+from .tx import Row, Tx
 
 STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped", "cancelled")
 UNFINISHED = ("queued", "running")
@@ -42,7 +43,11 @@ def is_claimed(tx: Tx, key: Key) -> bool:
 
 def find(tx: Tx, key: Key) -> Head | None:
     row = tx.one(f"{_SELECT} WHERE {_NAMED}", *key)
-    return Head(*row) if row else None
+    return _head(row) if row else None
+
+
+def _head(row: Row) -> Head:
+    return Head(*row)._replace(about=unsealed(row[-1], f"session {row[2]!r}"))
 
 
 def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
@@ -52,11 +57,12 @@ def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
         revoke(tx, "session", *key)
     claim.take(tx)
     row = tx.locked(f"{_SELECT} WHERE {_NAMED}", *key)
-    return Head(*row) if row else None
+    return _head(row) if row else None
 
 
-def entries(tx: Tx, session: int) -> list[bytes]:
-    return [entry for (entry,) in tx.all("SELECT entry FROM entries WHERE session = ? ORDER BY seq", session)]
+def entries(tx: Tx, head: Head) -> list[bytes]:
+    rows, what = tx.all("SELECT entry FROM entries WHERE session = ? ORDER BY seq", head.id), f"session {head.name!r}"
+    return [unsealed(entry, what, seq) for seq, (entry,) in enumerate(rows)]
 
 
 def last_entry(tx: Tx, session: int) -> int:
@@ -64,7 +70,8 @@ def last_entry(tx: Tx, session: int) -> int:
 
 
 def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
-    tx.many("INSERT INTO entries VALUES (?, ?, ?)", [(session, seq, it) for seq, it in enumerate(encoded, first)])
+    rows = [(session, seq, sealed(entry, seq)) for seq, entry in enumerate(encoded, first)]
+    tx.many("INSERT INTO entries VALUES (?, ?, ?)", rows)
 
 
 def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
@@ -74,7 +81,7 @@ def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
         "ON CONFLICT (agent, scope, name) DO UPDATE "
         "SET status = excluded.status, updated = excluded.updated, about = excluded.about RETURNING id"
     )
-    return int(tx.value(upsert, *key, status, tx.now, tx.now, about))
+    return int(tx.value(upsert, *key, status, tx.now, tx.now, sealed(about)))
 
 
 def exists(tx: Tx, session: int) -> bool:
@@ -103,7 +110,7 @@ def unattended(tx: Tx, agent: str, before: tuple[int, int], limit: int) -> list[
 
 def _page(tx: Tx, agent: str, column: str, value: str, before: tuple[int, int], limit: int) -> list[Head]:
     query = f"{_SELECT} WHERE agent = ? AND {column} = ? AND (updated, id) < (?, ?) ORDER BY updated DESC, id DESC"
-    return [Head(*row) for row in tx.all(query + " LIMIT ?", agent, value, *before, limit)]
+    return [_head(row) for row in tx.all(query + " LIMIT ?", agent, value, *before, limit)]
 
 
 def agents(tx: Tx) -> list[str]:

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..cost import ZERO, Charge, Cost, Usage
+from .seal import sealed, unsealed
 from .tx import Tx
 
 EXACT = Context(prec=MAX_PREC)
@@ -35,8 +36,8 @@ def record(tx: Tx, account: Account, charges: Iterable[Charge]) -> None:
         key = (*account, day, model if model.isprintable() else ascii(model))
         # This needs no lock: a write that loses the race for the row deletes nothing, and adds a row of its own.
         before = tx.all(f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? RETURNING figures", *key)
-        summed = add([*rows, *(parse(text) for (text,) in before)])
-        tx.run("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *key, " ".join(map(str, summed)))
+        summed = " ".join(map(str, add([*rows, *(parse(text) for (text,) in before)])))
+        tx.run("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *key, sealed(summed.encode()))
 
 
 def charges(tx: Tx, account: Account) -> list[Charge]:
@@ -99,8 +100,8 @@ def charge_of(model: str, numbers: Sequence[Decimal]) -> Charge:
     return Charge(model, Usage(*map(int, numbers[:7])), cost, *rest)
 
 
-def parse(text: str) -> list[Decimal]:
-    return list(map(Decimal, text.split()))
+def parse(stored: bytes) -> list[Decimal]:
+    return list(map(Decimal, unsealed(stored, "a record of spend").decode().split()))
 
 
 def add(rows: Iterable[Sequence[Decimal | int]]) -> list[Decimal]:

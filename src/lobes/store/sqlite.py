@@ -118,6 +118,8 @@ class SQLiteDriver(Driver):
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def explain(self, error: Exception) -> str:
+        if "decode to UTF-8" in str(error):  # Its text would quote the value.
+            return f"the store {self.name} is damaged: a name in it is no longer text"
         return f"the store {self.name} {_CAUSES.get(_code(error), 'failed')}: {error}"
 
 

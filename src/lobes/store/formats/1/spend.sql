@@ -8,6 +8,6 @@ CREATE TABLE spend (
     turn INTEGER NOT NULL,
     day TEXT NOT NULL,
     model TEXT NOT NULL,
-    figures TEXT NOT NULL  -- Counts and exact decimals, in the order of `spend.figures`.
+    figures BLOB NOT NULL  -- Counts and exact decimals, in the order of `spend.figures`.
 );
 CREATE INDEX spend_by_account ON spend (job, panel, agent, scope, session, turn);
