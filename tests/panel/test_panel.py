@@ -29,6 +29,16 @@ async def test_items_go_to_the_capable_or_else_to_all(store):
         assert "".join(vote.reviewer for vote in decision.votes) == asked
 
 
+async def test_a_category_in_another_letter_case_cannot_pass_a_veto_or_split_trust(store):
+    guard = Says("guard", Vote("reject", escalate=True), capabilities=["Café"])
+    panel = unanimous(store, [Says("a", capabilities=["café"]), guard, Says("c")])
+    for id, category in enumerate(("café", "CAFÉ", "cafe\u0301")):
+        decision = await panel.process({"id": id, "category": category})
+        assert ([vote.reviewer for vote in decision.votes], decision.vetoed) == (["a", "guard"], True)
+        await panel.resolve(id, "approve")
+    assert (await panel.trust("Café"))["a"].ruled == 3
+
+
 async def test_reviewers_run_side_by_side_each_on_its_own_copy(store):
     barrier = asyncio.Barrier(3)
 

@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import ConfigError
 from ..files import read_text
 from ..jsonio import Json, decode
+from ..store import check_key
 from ..tables import Record, Table, folded
 from ..wire import Claude
 from .calibrated import Calibrated
@@ -131,12 +132,15 @@ def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, st
         categories[item] = categories.get(item) or record.text(category or "").strip()
     if not (answered := [item for item in cast if item in answers]):
         raise ConfigError(f"no item in {votes.path} has an answer in {truth.path}")
-    if not {vote.position for row in cast.values() for vote in row.values() if vote} & set(answers.values()):
+    voted, right = {it.position for row in cast.values() for it in row.values() if it}, set(answers.values())
+    if not voted & right:
         raise ConfigError(f"{votes.path} and {truth.path} have no position in common: spell them alike")
     if len({who for row in cast.values() for who in row}) > MAX_REVIEWERS:
         raise ConfigError(f"{votes.path} has more than the {MAX_REVIEWERS} voters that a panel can seat")
     if len(answered) < len(cast):
         votes.notices.append(f"{len(cast) - len(answered):,} items have no answer in {truth.path}, and are left out")
+    for table, lone, fate in ((votes, voted - right, "is never the answer"), (truth, right - voted, "has no vote")):
+        table.notices.extend(f"{table.path}: {it!r} {fate}; check its spelling" for it in sorted(lone)[:3])
     positions = check_positions(spellings.values())
     return [Ballot(item, positions, cast[item], positions, categories[item]) for item in answered], answers
 
@@ -144,14 +148,17 @@ def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, st
 def _positions_in(table: Table, spellings: dict[str, str]) -> Iterator[tuple[Record, str, str]]:
     item, position = table.column("item"), table.column("position")
     for record in table:
-        if not (id := record.text(item).strip()):
-            raise ConfigError(f"{table.where(record.line)}: the item is blank")
-        text = record.text(position).strip()
-        yield record, id, text and spellings.setdefault(folded(text), text)
+        id, text = record.text(item).strip(), record.text(position).strip()
+        with blaming(table.where(record.line)):
+            if not id:
+                raise ConfigError("the item is blank")
+            text = text and spellings.setdefault(folded(text), check_key(text, "position"))
+        yield record, id, text
 
 
 def _share(text: str) -> float:
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        number = float(text.removesuffix("%").replace(",", "."))  # A share has no thousands to separate.
+        return number / 100 if text.endswith("%") else number
     except ValueError:
         raise ConfigError(f"the confidence must be a number from 0 to 1, not {text!r:.40}") from None

@@ -1,6 +1,7 @@
 """Items and positions, checked."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,15 +32,16 @@ def check_positions(positions: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-def spelled(position: object, positions: Sequence[str]) -> str | None:
-    """The allowed position that this is, whatever its letter case."""
-    if not isinstance(position, str):
+def spelled(name: object, known: Sequence[str]) -> str | None:
+    """The known position or category that this is, whatever its letter case."""
+    if not isinstance(name, str):
         return None
-    return next((allowed for allowed in positions if _plain(allowed) == _plain(position)), None)
+    plain = _plain(name)
+    return next((it for it in known if _plain(it) == plain), None)
 
 
 def _plain(name: str) -> str:
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def item_id(id: object) -> str:
@@ -54,7 +56,7 @@ class Item:
     encoded: bytes
 
     @classmethod
-    def of(cls, item: Mapping[str, Any], positions: tuple[str, ...]) -> "Item":
+    def of(cls, item: Mapping[str, Any], positions: tuple[str, ...], categories: Sequence[str] = ()) -> "Item":
         if not isinstance(item, Mapping):
             raise ConfigError(f"an item is a JSON object with an id, not {type(item).__name__}")
         if item.get("id") is None:
@@ -67,7 +69,8 @@ class Item:
         except (TypeError, ValueError, RecursionError) as error:
             raise ConfigError(f"item {id!r} is not JSON data: {error}") from None
         category = "" if category in (None, "") else check_key(category, f"category of item {id!r}")
-        return cls(id, category, positions if own is None else check_positions(own), encoded)
+        positions = positions if own is None else check_positions(own)
+        return cls(id, spelled(category, categories) or category, positions, encoded)
 
     def data(self) -> Json:
         """A copy, so that no reviewer can change what another sees."""

@@ -20,7 +20,7 @@ from .calibrated import Calibrated
 from .decision import Decision, Progress, Review
 from .figures import Report, Tally, Trust
 from .hearing import Hearing
-from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names
+from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
 from .recall import Recall
 from .seats import Seat, Voter
 from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
@@ -63,6 +63,7 @@ class Panel:
         if not all(callback is None or callable(callback) for callback in (on_escalate, on_resolve)):
             raise ConfigError("on_escalate and on_resolve must be functions of a decision")
         self.on_escalate, self.on_resolve = on_escalate, on_resolve
+        self._categories = tuple(dict.fromkeys(it for seat in self.reviewers for it in seat.capabilities))
         self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions, self.auto)
 
     @classmethod
@@ -85,7 +86,7 @@ class Panel:
 
     async def process(self, item: Mapping[str, Any], *, record: bool = True) -> Decision:
         """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing."""
-        checked = Item.of(item, self.positions)
+        checked = Item.of(item, self.positions, self._categories)
         if not record:
             return await self._hear(self._hearing(checked, Progress(), None))
         async with Claim(self.store, "panel", self.name, checked.id, what=f"item {checked.id!r}") as claim:
@@ -148,7 +149,7 @@ class Panel:
 
     async def trust(self, category: str | None = None) -> dict[str, Trust]:
         """Each reviewer's record, in all categories or in one."""
-        key = category and check_key(category, "category")
+        key = category and (spelled(category, self._categories) or check_key(category, "category"))
         records: dict[tuple[str, str], dict[str, Trust]] = {}
         for reviewer, version, kind, *counts in await self.store.read(lambda tx: panels.trust(tx, self.name, key)):
             records.setdefault((reviewer, version), {})[kind] = Trust(*counts)
@@ -185,7 +186,7 @@ class Panel:
                 await asyncio.sleep(POLL_SECONDS)
 
     def _hearing(self, item: Item, progress: Progress, claim: Claim | None) -> Hearing:
-        seats = [seat for seat in self.reviewers if item.category in seat.capabilities] or self.reviewers
+        seats = [seat for seat in self.reviewers if spelled(item.category, seat.capabilities)] or self.reviewers
         return Hearing(self.name, item, seats, progress, claim)
 
     async def _decide(self, item: Item, progress: Progress, claim: Claim) -> Decision:
