@@ -57,7 +57,7 @@ _INCIDENTAL: dict[str, Outline] = {
     "input_transformations": [dict],
 }
 _ENTRIES: dict[str, dict[str, Any]] = {
-    "setup": {"system": str, "tools": [{"name?": str}], "appended??": [BLOCK]},
+    "setup": {"system": str, "tools": [{"name?": str}], "appended??": [BLOCK], "deleted?": [COUNT]},
     "user": {"content": [BLOCK], "briefs?": str},
     "note": {"content": [BLOCK]},
     "reply": {"message": {"content": [BLOCK]} | {f"{name}??": outline for name, outline in _INCIDENTAL.items()}},
@@ -68,6 +68,7 @@ _ENTRIES: dict[str, dict[str, Any]] = {
     "result": {"id": str, "content": [BLOCK]},
     "compaction": {"keep": COUNT},
     "rejected": {},
+    "withheld": {"entry": COUNT, "block": COUNT, "mark": str},
     "mode": {"name": str},
 }
 _ENTRY = tagged("kind", _ENTRIES, {"id?": str, "facts?": [COUNT]})
