@@ -147,3 +147,8 @@ async def test_deleting_a_fact_that_newer_ones_pushed_out_is_announced_once(clau
     for _ in range(2):
         result = await agent.run("Hi", session="s", scope="ann")
         assert claude.requests[-1].system.count(f"no longer use them: [{old.id}]") == 1 and not result.notices
+
+
+async def test_a_query_must_be_text(agent):
+    with pytest.raises(lobes.ConfigError, match="query must be text"):
+        await agent.memory.list(scope="ann", query=7)

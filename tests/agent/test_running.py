@@ -167,6 +167,14 @@ async def test_a_real_mcp_server_needs_approval_unless_allowed(claude, store):
     assert added["content"][0]["text"] == "5" and picture["content"][1]["type"] == "image"
 
 
+async def test_connected_servers_serve_only_inside_their_block_and_their_loop():
+    async with lobes.Agent(tools=[lobes.MCP(command="never-started")]).connected() as agent:
+        with pytest.raises(lobes.ConfigError, match="connected_sync"):
+            agent.run_sync("Hi")
+    with pytest.raises(lobes.ConfigError, match="has ended"):
+        await agent.run("Hi")
+
+
 async def test_max_turns_leaves_the_session_resumable(claude, shop, store):
     agent = shop.agent(store=store, max_turns=2)
     for cents in range(3):

@@ -205,7 +205,7 @@ class Agent(Records):
         """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
         return render(self._instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
 
-    async def _connected(self) -> AsyncIterator[Self]:
+    async def _connected(self) -> AsyncIterator[Agent]:
         """A copy of the agent whose MCP servers stay connected, and keep their state, until the block ends."""
         agent = copy.copy(self)
         async with self._toolbox.kept() as agent._toolbox:

@@ -42,6 +42,8 @@ class Memory:
     ) -> builtins.list[Fact]:
         """Newest first, from below the id `before`; or, with `query`, the best matches."""
         where, limit = self._where(scope), page_size(limit)
+        if not isinstance(query, str | None):
+            raise ConfigError(f"query must be text, not {type(query).__name__}")
         if query is not None:
             return await self._store.read(lambda tx: memory.search(tx, *where, query, limit))
         below = MAX_ID if before is None else min(MAX_ID, whole_number("before", before))

@@ -75,11 +75,14 @@ class _Kept(Toolbox):
         self.is_over = False
         self._connections, self._connecting = connections, asyncio.Lock()
         self._opened: Toolbox | None = None
+        self._loop = asyncio.get_running_loop()
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[Toolbox]:
         if self.is_over:
             raise ConfigError("the block that kept the MCP servers connected has ended: use the original agent")
+        if asyncio.get_running_loop() is not self._loop:
+            raise ConfigError("MCP servers stay in one event loop: use _sync methods with connected_sync, and only so")
         async with self._connecting:
             if self._opened is None or any(tool.is_lost for tool in self._opened):
                 await self._connections.aclose()
