@@ -105,6 +105,13 @@ def test_commas_in_a_list_with_one_heading_are_text(tmp_path):
     assert read(path, ["text"]) == [("Hello, world; bye",), ("a, b",)]
 
 
+def test_a_column_with_neither_name_nor_value_is_left_out(tmp_path):
+    (path := tmp_path / "in.csv").write_text(",,text,,id\n,,a,,1\n,7,b, ,2\n")
+    table = Table(path, needs=["text"])
+    assert table.columns == ["column 2", "text", "id"]
+    assert [list(record.cells.values()) for record in table] == [["", "a", "1"], ["7", "b", "2"]]
+
+
 def test_a_long_cell_is_read(tmp_path):
     assert read(saved(tmp_path, "id,text\n1," + "x" * 500_000)) == [("1", "x" * 500_000)]
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
-MAX_CELL_CHARACTERS = 32_000_000
+MAX_ROW_CHARACTERS = 32_000_000
 
 _Row = tuple[int, list[str]]
 _JSON = json.JSONDecoder(parse_float=Number, parse_constant=Number)
@@ -74,13 +75,16 @@ class Table:
             self.columns = list({name: None for record in self for name in record.cells})
         else:
             self._header = self._find_header()
-            self.columns = [name.strip() or f"column {at}" for at, name in enumerate(self._header.names, 1)]
+            self._names = [name.strip() or f"column {at}" for at, name in enumerate(self._header.names, 1)]
+            self.columns = self._names
         if not self.columns:
             raise ConfigError(f"{path} is empty")
         for name in needs:
             self.column(name)
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
             raise ConfigError(f"{self.where(self._header.line)}: two columns are named {repeated[0]!r}; rename one")
+        if self._kind not in JSON_LINES:
+            self._drop_margins()
 
     def find(self, name: str) -> str | None:
         """The file's spelling of a column, whatever its letter case and spaces."""
@@ -108,7 +112,7 @@ class Table:
 
     def _objects(self) -> Iterator[Record]:
         with self._reading(), self._open(newline=None) as file:
-            for line, text in enumerate(file, 1):
+            for line, text in enumerate(self._lines(file), 1):
                 if text.isspace():
                     continue
                 try:
@@ -123,8 +127,17 @@ class Table:
                     raise ConfigError(f"{self.where(line)}: each line must be one JSON object ({why})") from None
                 yield Record(line, cells)
 
-    def _records(self) -> Iterator[Record]:
-        header, width = self._header, len(self.columns)
+    def _drop_margins(self) -> None:
+        """A column with neither a name nor a value is layout."""
+        named = zip(self._names, self._header.names, strict=True)
+        margins = {name for name, written in named if not written.strip() and folded(name) not in self._needs}
+        with closing(self._records()) as records:
+            while margins and (record := next(records, None)):
+                margins = {name for name in margins if not record.cells[name].strip()}
+        self.columns = [name for name in self._names if name not in margins]
+
+    def _records(self) -> Generator[Record, None, None]:
+        header, width, margins = self._header, len(self._names), set(self._names) - set(self.columns)
         spaced = width > 1 and all(name.startswith(" ") for name in header.names[1:])
         for line, cells in self._rows(header.delimiter, spaced=spaced):
             if line <= header.line or not "".join(cells).strip():
@@ -138,7 +151,8 @@ class Table:
                 raise ConfigError(
                     f"{self.where(line)}: the row has {len(cells)} cells, and the header has {width}; {fix}"
                 )
-            yield Record(line, dict(zip(self.columns, cells, strict=False)))
+            named = zip(self._names, cells, strict=False)
+            yield Record(line, {name: cell for name, cell in named if name not in margins})
 
     def _find_header(self) -> _Header:
         """The first row that has the most needed columns, under the delimiter that splits it furthest."""
@@ -180,20 +194,32 @@ class Table:
 
                 yield from sheet_rows(self.path, self._sheet, self._needs)
                 return
-            csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+            csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
             with self._open(newline="") as file:
-                reader = csv.reader(file, delimiter=delimiter, skipinitialspace=spaced, strict=strict)
+                reader = csv.reader(self._lines(file), delimiter=delimiter, skipinitialspace=spaced, strict=strict)
                 line = 1
                 try:
                     for cells in reader:
                         yield line, cells
                         line = reader.line_num + 1
                 except csv.Error as error:
+                    if strict and "field limit" in str(error):
+                        raise self._too_long(line, "the cell", ": is its closing quote missing?") from None
                     if strict:
                         raise ConfigError(
                             f"{self.where(line)}: a cell that opens with a quote must end with one, "
                             f"and a quote inside it is doubled ({error})"
                         ) from None
+
+    def _lines(self, file: Any) -> Iterator[str]:
+        """A file with no line ends is refused without being read whole."""
+        for line, text in enumerate(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""), 1):
+            if len(text) > MAX_ROW_CHARACTERS:
+                raise self._too_long(line, "the line")
+            yield text
+
+    def _too_long(self, line: int, what: str, hint: str = "") -> ConfigError:
+        return ConfigError(f"{self.where(line)}: {what} is over the limit of {MAX_ROW_CHARACTERS:,} characters{hint}")
 
     def _open(self, newline: str | None) -> Any:
         encoding = self._encoding
