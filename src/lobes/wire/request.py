@@ -93,10 +93,12 @@ def build_request(
             if index >= 0:
                 messages[index] = messages[index][:-3] + mark + b"]}"
     parts = [encode(head)[:-1]]
-    for name, items in ((b"tools", tools), (b"system", system), (b"messages", messages)):
+    for opener, items in ((b'"tools":[', tools), (b'"system":[', system), (b'"messages":[', messages)):
         if items:
-            parts += (b',"', name, b'":[', b",".join(items), b"]")
-    body = b"".join((*parts, b"}"))
+            parts += (opener + items[0], *items[1:])
+            parts[-1] += b"]"
+    parts[-1] += b"}"
+    body = b",".join(parts)  # One join, so that a long history is copied once.
     if len(body) > MAX_REQUEST_BYTES:
         raise RequestTooLarge(
             f"the request is {len(body) >> 20} MiB, over the API's limit of {MAX_REQUEST_BYTES >> 20} MiB"
