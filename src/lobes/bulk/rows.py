@@ -1,6 +1,6 @@
 """What goes into a bulk run, and what comes out."""
 
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeAlias
@@ -22,6 +22,8 @@ class Prompt:
 
 
 Prompts: TypeAlias = Iterable[str | Prompt] | AsyncIterable[str | Prompt]
+NOT_PROMPTS = (str, bytes, Mapping)
+"""Iterable, but each letter or key would be paid for as a prompt."""
 
 
 @dataclass(frozen=True, slots=True)
