@@ -57,16 +57,15 @@ def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
 
 
 class Player(Sender):
-    """A sender that is also its own first gate. With `gates=None` it raises `Unanswered` where the tape ends."""
+    """A sender, and its own first gate if it has a tape. With `gates=None` it raises `Unanswered` where that ends."""
 
     def __init__(self, claude: Claude, tape: bytes, gates: Sequence[Gate] | None, records: bool) -> None:
-        super().__init__(claude, (self, *(gates or ())))
+        super().__init__(claude, (self, *(gates or ())) if tape or records or gates is None else gates)
         self.tape = tape
         self.spent: list[Charge] = []
         """The charges that are new."""
         self._ahead = tape.splitlines()
         self._live = gates is not None
-        self._records = records
 
     async def send(self, log: Sequence[Entry], ask: Ask, emit: Callable[[Event], None] | None = None) -> Attempt:
         rounds = RATE_LIMITED_ROUNDS if self._live else 1
@@ -96,8 +95,6 @@ class Player(Sender):
         raise _Played
 
     async def leave(self, attempt: Attempt) -> None:
-        if not self._records:
-            return
         self.spent += attempt.charges
         error = attempt.error
         if error is None and attempt.reception.message:

@@ -71,6 +71,7 @@ async def costs(
                 group[:] = [spend.add(group)]
         sums = {key: spend.add(groups[key]) for key in sorted(groups)}
         rows = [_spend(names, key, numbers) for key, numbers in sums.items()]
+        rows = [row for row in rows if (row.usage, row.cost) != (NO_USAGE, NO_COST)]  # Reserved, and never reported.
         return CostReport(names, rows, _spend((), (), spend.add(sums.values())) if sums else Spend({}))
 
     return await need_store(open_store(store), "a report of costs").read(work)

@@ -106,4 +106,4 @@ def parse(stored: bytes) -> list[Decimal]:
 
 def add(rows: Iterable[Sequence[Decimal | int]]) -> list[Decimal]:
     with localcontext(EXACT):
-        return [sum(column, ZERO) for column in zip(*rows, strict=True)]
+        return [Decimal(sum(column)) for column in zip(*rows, strict=True)]
