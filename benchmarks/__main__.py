@@ -19,6 +19,7 @@ SECTIONS = (
     "bulk",
     "bulk_memory",
     "panel",
+    "repl",
     "serve",
 )
 

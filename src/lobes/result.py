@@ -1,6 +1,6 @@
 """`Result`: a whole, validated answer and its bill."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic
 
 from typing_extensions import TypeVar
@@ -30,9 +30,12 @@ class Result(Generic[T_co]):
     """From a Repl: one episode for each context window."""
     changed: tuple[str, ...] = ()
     """From `Repl.act`: the files that changed, relative to `cwd`."""
+    cost_by_model: dict[str, Cost] = field(default_factory=dict, hash=False)
+    """From a Repl: the parts of `cost`, by model id."""
 
     def to_json(self) -> Json:
         """All but the history."""
+        by_model = {model: cost.to_json() for model, cost in self.cost_by_model.items()}
         return {
             "output": decode(encode(self.output)),
             "model": self.model,
@@ -41,5 +44,5 @@ class Result(Generic[T_co]):
             "elapsed": round(self.elapsed, 3),
             "notices": list(self.notices),
             **({} if self.session is None else {"session": self.session}),
-            **({} if self.series is None else {"changed": list(self.changed)}),
+            **({} if self.series is None else {"changed": list(self.changed), "cost_by_model": by_model}),
         }

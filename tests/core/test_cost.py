@@ -4,9 +4,6 @@ from decimal import Decimal
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support.wire import streamed
 
 import lobes
@@ -156,14 +153,6 @@ async def test_a_budget_waits_for_attempts_in_flight_and_refuses_what_can_never_
     budget.settle(Decimal(5), spent(1))
     with pytest.raises(lobes.LimitError, match=r"\$8.00 left"):
         await never
-
-
-@pytest.fixture
-def spans(monkeypatch):
-    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # The public setter works once in a process.
-    return exporter.get_finished_spans
 
 
 def test_each_request_has_one_span_without_content(api, spans):

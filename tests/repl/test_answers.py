@@ -169,6 +169,33 @@ async def test_a_fallback_is_priced_as_itself(claude, repo):
     assert "fallback" in result.notices[0]
 
 
+async def test_cost_is_split_by_the_model_that_answered(claude, repo):
+    haiku = SLUGS["claude/haiku"].id
+    claude.reply(Call("Read", file_path="app.py"), model=haiku)
+    claude.reply("Hi")
+    result = await lobes.Repl(cwd=repo).ask("Hi")
+    assert list(result.cost_by_model) == [haiku, result.model]
+    assert result.cost_by_model[result.model].total == claude.requests[1].cost
+    assert result.cost_by_model[haiku] + result.cost_by_model[result.model] == result.cost
+    assert result.to_json()["cost_by_model"][haiku] == result.cost_by_model[haiku].to_json()
+
+
+async def test_each_request_has_one_span_without_content(claude, repo, spans):
+    claude.fail(529, "private error", retry_after=0)
+    claude.call("Glob", pattern="private")
+    claude.reply("private answer", delay=0.1)
+    claude.fail(403)
+    await lobes.Repl(cwd=repo).ask("private question")
+    with pytest.raises(lobes.APIError):
+        await lobes.Repl(cwd=repo).ask("private question")
+    ended = [(it.status.is_ok, it.attributes.get("gen_ai.response.finish_reasons")) for it in spans()]
+    assert ended == [(False, None), (True, ("tool_use",)), (True, ("end_turn",)), (False, None)]
+    answered = spans()[2]
+    assert answered.attributes["lobes.cost.usd"] == float(claude.requests[2].cost)
+    assert answered.end_time - answered.start_time > 0.05e9  # It began before the reply did.
+    assert not any("private" in span.to_json() for span in spans())
+
+
 async def test_events_come_in_order(claude, repo):
     claude.reply(["Looking.", Call("Read", file_path="app.py")])
     claude.reply(["one step", "and then another step", "and a third"], pace=0.02)

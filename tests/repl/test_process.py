@@ -5,11 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import version
 
 import pytest
 from support.repls import disk, processes_in, until, write
 
 import lobes
+from lobes.repl import process
 from lobes.testing import Simulator
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -113,3 +116,14 @@ async def test_neither_way_to_pay_stands_in_for_the_other(api, repo, home, monke
     with pytest.raises(lobes.ConfigError, match="not signed in"):
         await lobes.Repl(cwd=repo, billing="subscription").ask("Hi")
     assert not api.requests
+
+
+async def test_only_the_claude_code_that_these_tests_run_on_is_installed_or_started(claude, repo, request, monkeypatch):
+    project = tomllib.loads((request.config.rootpath / "pyproject.toml").read_text())["project"]
+    assert project["optional-dependencies"]["code"] == [f"claude-agent-sdk=={version('claude-agent-sdk')}"]
+    assert subprocess.check_output([process.find_binary(), "--version"], text=True).split()[0] == (
+        process.CLAUDE_CODE_VERSION
+    )
+    monkeypatch.setattr(process, "CLAUDE_CODE_VERSION", "2.1.35")
+    with pytest.raises(lobes.ConfigError, match=r"tested only on Claude Code 2\.1\.35,"):
+        await lobes.Repl(cwd=repo).ask("Hi")

@@ -203,8 +203,23 @@ async def test_the_shell_refuses_a_folder_that_the_sandbox_cannot_hold(claude, r
 async def test_an_error_names_the_files_changed_before_it(claude, repo):
     claude.call("Write", file_path="half.txt", content="x")
     claude.reply("No.", stop_reason="refusal", times=None)
-    with pytest.raises(lobes.RefusedError, match=r"changed before the error: half\.txt"):
+    with pytest.raises(lobes.RefusedError, match=r"changed before the error: 'half\.txt'") as refused:
         await lobes.Repl(cwd=repo).act("Write two files")
+    assert refused.value.changed == ("half.txt",)
+
+
+async def test_a_path_is_judged_and_listed_as_claude_code_reads_it(claude, repo, tmp_path):
+    """It trims a path, and resolves `~` and `..` by their spelling."""
+    (repo / "a" / "b").mkdir(parents=True)
+    (repo / "link").symlink_to("a/b")
+    os.link(write(tmp_path / "outside.txt", "KEPT"), repo / "hard.txt")
+    names = (".envrc ", "\ufeff.husky/pre-commit", "~/tilde", f" {tmp_path}/new", " spaced ", "link/../up", "hard.txt")
+    claude.call("Read", file_path="hard.txt")
+    claude.reply([Call("Write", file_path=name, content="x") for name in names])
+    claude.reply("Done.")
+    before = disk(tmp_path)
+    assert (await lobes.Repl(cwd=repo).act("Write")).changed == ("hard.txt", "spaced", "up")
+    assert disk(tmp_path) == before | {f"repo/{name}": b"x" for name in ("hard.txt", "spaced", "up")}
 
 
 async def test_what_runs_later_is_not_written_under_a_links_other_name(claude, repo, sandbox):

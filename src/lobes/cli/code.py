@@ -90,8 +90,7 @@ def _work(
     try:
         result = screen.follow(repl.stream(text, act=acts, output=output, on=on, briefs=told, attach=attach))
     except LobesError as error:
-        for note in getattr(error, "__notes__", ()):
-            common.remark(note)
+        _list(error.changed)
         raise
     try:
         if episode:
@@ -99,5 +98,11 @@ def _work(
     finally:
         common.say_result(result, as_json, typed=schema is not None, shown=screen.shown)
         if acts and not as_json:
-            names = (name if name.isprintable() else ascii(name) for name in result.changed)
-            common.remark("\n".join(f"changed: {name}" for name in names) or "no file changed")
+            _list(result.changed)
+            if not result.changed:
+                common.remark("no file changed")
+
+
+def _list(changed: tuple[str, ...]) -> None:
+    for name in changed:
+        common.remark(f"changed: {name if name.isprintable() else ascii(name)}")

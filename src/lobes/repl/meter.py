@@ -61,11 +61,13 @@ class Meter:
         self.unseen_requests, self.in_flight = 0, False
         return charges
 
-    def unknown(self, error: BaseException | None) -> list[Charge]:
-        """For a process that ended before it gave its totals."""
+    def close(self, cut: Json | None, error: BaseException | None) -> list[Charge]:
+        """What is left to charge once the process has ended: a reply that was `cut` off, and requests unheard of."""
+        charges = [] if cut is None else self.reply(cut, is_whole=False, error=error)
         usage, cost = Usage(requests=self.unseen_requests), Cost(complete=False)
         is_unknown = self.unseen_requests or self.in_flight
-        return self._trace({}, [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else [], error)
+        unknown = [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else []
+        return charges + self._trace({}, unknown, error)
 
     def _trace(self, message: Json, charges: list[Charge], error: BaseException | None) -> list[Charge]:
         span, self._span = self._span, None

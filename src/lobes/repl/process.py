@@ -17,6 +17,8 @@ from ..errors import APIError, ConfigError
 from ..extras import require
 from ..jsonio import Json, decode, encode
 
+CLAUDE_CODE_VERSION = "2.1.358"
+"""The one that the tests run on. To move on, change it with the pin in pyproject.toml, and run tests/repl."""
 MAX_LINE_BYTES = 256 * 2**20
 GRACE_SECONDS = 2
 
@@ -39,6 +41,13 @@ def find_binary() -> Path:
     binary = Path(spec.origin).parent / "_bundled" / "claude"
     if not binary.is_file():
         raise ConfigError("this claude-agent-sdk has no Claude Code inside: install it from a wheel")
+    # An installer can override the pin, and what `ask` and `act` promise rests on this version's flags and formats.
+    stamp = binary.parents[1] / "_cli_version.py"
+    if not (stamp.is_file() and f'"{CLAUDE_CODE_VERSION}"'.encode() in stamp.read_bytes()):
+        raise ConfigError(
+            f"a Repl is tested only on Claude Code {CLAUDE_CODE_VERSION}, and this claude-agent-sdk has another: "
+            "install lobes with its `code` extra again"
+        )
     return binary.resolve()
 
 

@@ -123,8 +123,7 @@ class Run(Generic[T]):
             error = ending
             raise
         finally:
-            cut = self._meter.reply(self._listener.message, is_whole=False, error=error) if self._listener else []
-            if charges := [*cut, *self._meter.unknown(error)]:
+            if charges := self._meter.close(self._listener.message if self._listener else None, error):
                 await self.journal.append(charges=charges)
         await asyncio.sleep(wait_before_retry(self._breaks, {}))
 

@@ -41,8 +41,8 @@ def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         """Record a person's ruling. Without `if_version`, it overturns whatever stood before."""
         panel, version = roster.panel(name), ruling.if_version
         if idempotency_key is not None:
-            stands = (await panel.get(id)).version if version is None else version
-            version = await first_seen(roster.store, request, idempotency_key, stands, ruling)
+            stood = await first_seen(roster.store, request, idempotency_key, (await panel.get(id)).version, ruling)
+            version = stood if version is None else version
         decision = await panel.resolve(id, ruling.position, by=ruling.by, note=ruling.note, if_version=version)
         return _shown(panel, decision, await panel.trust())
 

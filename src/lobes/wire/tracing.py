@@ -1,37 +1,34 @@
 """One OpenTelemetry GenAI span for each request, without content."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
-from ..cost import totals
-
-if TYPE_CHECKING:
-    from .sender import Attempt
+from ..cost import Charge, totals
+from ..jsonio import Json
 
 _PROVIDERS = {"bedrock": "aws.bedrock", "mantle": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 
 
-def start_span(attempt: "Attempt", platform: str) -> Any:
+def start_span(model: str, max_tokens: int, platform: str = "anthropic") -> Any:
     # A program that has not imported OpenTelemetry has no tracer, so the import would be time lost.
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return None
-    request = attempt.request
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(platform, "anthropic"),
-        "gen_ai.request.model": request.model.id,
-        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.model": model,
+        "gen_ai.request.max_tokens": max_tokens,
     }
     tracer = trace.get_tracer("lobes")
-    return tracer.start_span(f"chat {request.model.id}", kind=trace.SpanKind.CLIENT, attributes=attributes)
+    return tracer.start_span(f"chat {model}", kind=trace.SpanKind.CLIENT, attributes=attributes)
 
 
-def end_span(span: Any, attempt: "Attempt") -> None:
+def end_span(span: Any, message: Json, charges: Iterable[Charge], error: BaseException | None) -> None:
     from opentelemetry.trace import StatusCode
 
-    usage, cost = totals(attempt.charges)
-    message, error = attempt.reception.message, attempt.error
+    usage, cost = totals(charges)
     attributes = {
         "gen_ai.response.id": message.get("id"),
         "gen_ai.response.model": message.get("model"),
