@@ -21,7 +21,10 @@ from .submissions import Submissions, custom_id, log, new_id
 T = TypeVar("T")
 
 MAX_BATCH_REQUESTS = 100_000
-MAX_BATCH_BYTES = 255_000_000
+MAX_BATCH_BYTES = 64_000_000
+"""A quarter of what the API takes: a body is built in memory, and a broken upload leaves its rows in doubt."""
+READ_AT_ONCE = 8
+"""Rows. Those that are read ahead wait in memory, with their attachments, while a batch is uploaded."""
 
 
 @dataclass
@@ -61,6 +64,15 @@ class _Spool:
         return (pickle.load(self._file) for _ in range(self._count))
 
 
+@contextlib.asynccontextmanager
+async def spooled(prompts: Prompts) -> AsyncIterator[_Spool]:
+    with tempfile.TemporaryFile() as file:
+        spool = _Spool(file)
+        async for prompt in each(prompts):
+            spool.add(prompt)
+        yield spool
+
+
 class Batched(Generic[T]):
     def __init__(self, run: Run[T], job: Job, budget: Decimal | None) -> None:
         self._run, self._job, self._budget = run, job, budget
@@ -84,22 +96,18 @@ class Batched(Generic[T]):
 
     @contextlib.asynccontextmanager
     async def _begun(self, prompts: Prompts) -> AsyncIterator[_Spool]:
-        with tempfile.TemporaryFile() as file:
-            spool = _Spool(file)
-            async for prompt in each(prompts):
-                spool.add(prompt)
-            async with self._job.held():
-                await self._submissions.look()
-                if budget := await self._ledger():
-                    needed = (await estimate(self._run, spool, batch=True)).at_most or ZERO
-                    if needed > (left := budget.limit - budget.spent - budget.reserved):
-                        log.warning(
-                            "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so "
-                            "they go in several waves of up to 24 hours each; a lower max_tokens avoids that",
-                            dollars(needed),
-                            dollars(max(ZERO, left)),
-                        )
-                yield spool
+        async with spooled(prompts) as spool, self._job.held():
+            await self._submissions.look()
+            if budget := await self._ledger():
+                needed = (await estimate(self._run, spool, batch=True)).at_most or ZERO
+                if needed > (left := budget.limit - budget.spent - budget.reserved):
+                    log.warning(
+                        "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so "
+                        "they go in several waves of up to 24 hours each; a lower max_tokens avoids that",
+                        dollars(needed),
+                        dollars(max(ZERO, left)),
+                    )
+            yield spool
 
     async def _ledger(self) -> Budget | None:
         if self._budget is None:

@@ -1,7 +1,6 @@
 """`Bulk`: the options of a run, checked, and the ways to carry it out."""
 
 import contextlib
-import os
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -11,13 +10,14 @@ from ..wire import Claude, as_dollars, require_prices
 from ..wire.claude import whole_number
 from .estimate import estimate
 from .question import Question
-from .rows import CONCURRENCY, Estimate, Prompts, Row
+from .rows import CONCURRENCY, NOT_PROMPTS, Estimate, Prompts, Row
 from .run import Run
 
 if TYPE_CHECKING:
     from ..store import StoreSpec
     from .batches import Batched
     from .job import Job
+    from .sharded import Dispatch
 
 T = TypeVar("T")
 
@@ -46,6 +46,13 @@ class Bulk(Generic[T]):
             return self._batched().rows(_checked(prompts))
         return Run(self._question, self._job, self._concurrency).live(_checked(prompts), self._budget)
 
+    def on_workers(self, prompts: Prompts, dispatch: "Dispatch") -> AsyncGenerator[Row[T], None]:
+        """For a job whose output is text or a JSON Schema, with no `check`: code cannot be stored."""
+        from .sharded import Sharded
+
+        assert self._job
+        return Sharded(self._question, self._job, self._budget, self._concurrency, dispatch).rows(_checked(prompts))
+
     async def submit(self, prompts: Prompts) -> int:
         return await self._batched().submit(_checked(prompts))
 
@@ -55,16 +62,16 @@ class Bulk(Generic[T]):
 
     async def stored(self, prompts: Prompts, otherwise: Exception) -> AsyncGenerator[Row[T], None]:
         """The rows as the job has them now. Those that it lacks get `otherwise` for an error."""
-        async with contextlib.aclosing(Run(self._question, self._job).over(prompts)) as rows:
+        async with contextlib.aclosing(Run(self._question.needing_no_key(), self._job).over(prompts)) as rows:
             async for row in rows:
                 yield row if isinstance(row, Row) else Row(row.key, error=otherwise)
 
     def _batched(self) -> "Batched[T]":
         if self._job is None:
             raise ConfigError('a batch outlives the call, so it needs a name: pass job="..."')
-        from .batches import Batched
+        from .batches import READ_AT_ONCE, Batched
 
-        return Batched(Run(self._question, self._job), self._job, self._budget)
+        return Batched(Run(self._question, self._job, READ_AT_ONCE), self._job, self._budget)
 
 
 def job_named(name: str, store: "StoreSpec") -> "Job":
@@ -82,6 +89,6 @@ async def cancel(claude: Claude, job: "Job") -> None:
 
 
 def _checked(prompts: Prompts) -> Prompts:
-    if isinstance(prompts, str | bytes | os.PathLike) or not isinstance(prompts, Iterable | AsyncIterable):
+    if isinstance(prompts, NOT_PROMPTS) or not isinstance(prompts, Iterable | AsyncIterable):
         raise ConfigError(f"map takes an iterable of prompts, such as a list, not {type(prompts).__name__}")
     return prompts

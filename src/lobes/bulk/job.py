@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from ..cost import Charge
 from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..store import Claim, ClaimLostError, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, spend
+from ..store import Claim, ClaimLostError, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, shards, spend
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -23,8 +23,8 @@ class Job:
         self.name = check_key(name, "job name")
         self.store = need_store(open_store(store), "a job")
         self.claim = Claim(self.store, "job", self.name, what=f"the job {self.name!r}")
-        self._finds = _Grouped(self._find_all)
-        self._saves = _Grouped(self._save_all)
+        self._finds = Grouped(self._find_all)
+        self._saves = Grouped(self._save_all)
 
     @contextlib.asynccontextmanager
     async def held(self, *, seize: bool = False) -> AsyncIterator[None]:
@@ -34,6 +34,7 @@ class Job:
             if seize:
                 revoke(tx, "job", self.name)
             self.claim.take(tx)
+            shards.clear(tx, self.name)
             jobs.forget_failures(tx, self.name)
 
         async with self.claim:
@@ -71,11 +72,15 @@ class Job:
     async def submissions(self) -> list[jobs.Submission]:
         return await self.store.read(lambda tx: jobs.submissions(tx, self.name))
 
+    async def require_no_batches(self) -> None:
+        if await self.submissions():
+            raise ConfigError(f"the job {self.name!r} has batches under way: go on with it as a batch, or cancel it")
+
     async def erase(self) -> None:
         def erase(tx: Tx) -> None:
             if jobs.submissions(tx, self.name):
                 raise ConfigError(f"the job {self.name!r} has batches under way, which are billed: cancel it first")
-            if not revoke(tx, "job", self.name) + jobs.erase(tx, self.name):
+            if not shards.clear(tx, self.name) + revoke(tx, "job", self.name) + jobs.erase(tx, self.name):
                 raise NotFoundError(f"there is no job {self.name!r} in {self.store.name}")
 
         await self.store.write(erase)
@@ -92,7 +97,7 @@ class Job:
             raise
 
 
-class _Grouped(Generic[A, R]):
+class Grouped(Generic[A, R]):
     """Items that come while the store is busy share its next transaction."""
 
     def __init__(self, work: Callable[[list[A]], Awaitable[R]]) -> None:

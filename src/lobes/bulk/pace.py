@@ -60,6 +60,7 @@ class _Bucket:
 class _Lane:
     """One model's limits."""
 
+    share: float
     waiting: deque[tuple[Attempt, int, asyncio.Future[None]]] = field(default_factory=deque)
     timer: asyncio.TimerHandle | None = None
     buckets: dict[str, _Bucket] = field(default_factory=dict)
@@ -125,8 +126,9 @@ class _Lane:
             remaining = limit and headers.get(f"anthropic-ratelimit-{name}-remaining")
             if limit and remaining and (limit + remaining).isdecimal() and int(limit):
                 bucket = self.buckets.setdefault(name, _Bucket(0, now))
-                bucket.rate, bucket.size = int(limit) / 60, max(bucket.size, int(remaining) + amount)
-                bucket.correct(int(remaining), expected.get(name), sent)
+                ours = int(remaining) * self.share
+                bucket.rate, bucket.size = int(limit) * self.share / 60, max(bucket.size, ours + amount)
+                bucket.correct(ours, expected.get(name), sent)
         if getattr(attempt.error, "status", None) == 429:
             if sent >= self.paused_until:  # The others of the same burst tell nothing new.
                 self.refusals += 1
@@ -147,7 +149,9 @@ class _Lane:
 class Pace:
     """The first attempt goes alone: it writes the shared briefs to the cache, and its headers give the limits."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
+        """Each shard of a job keeps to its `share` of the limits."""
+        self._share = share
         self._lanes: dict[str, _Lane] = {}
         self.halted: Exception | None = None
 
@@ -161,7 +165,7 @@ class Pace:
 
     async def enter(self, attempt: Attempt) -> None:
         model = attempt.request.model.id
-        lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane())
+        lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane(self._share))
         guess = likely_tokens(attempt.transcript) if lane.buckets or not lane.replies else 0
         try:
             if not self.halted and (lane.waiting or lane.admit(attempt, guess)):

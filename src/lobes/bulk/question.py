@@ -45,6 +45,16 @@ class Question(Generic[T]):
         schema = None if shape.is_text else shape.prompted.schema
         self._shared = hashlib.sha256(encode((settings, system, schema, native)))
 
+    @property
+    def fingerprint(self) -> str:
+        """The same for questions that share their answers."""
+        return self._shared.hexdigest()
+
+    @property
+    def schema(self) -> Json | None:
+        """If the output was given as one."""
+        return self._output if isinstance(self._output, dict) else None
+
     def needing_no_key(self) -> Self:
         """For a pass that sends nothing."""
         with contextlib.suppress(ConfigError):

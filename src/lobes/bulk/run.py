@@ -10,6 +10,7 @@ from ..cost import ZERO
 from ..errors import APIError, ConfigError, LimitError, LobesError
 from ..jsonio import Json
 from ..wire import Attempt, Budget, Gate
+from .keeper import Keeper
 from .ordered import in_order
 from .pace import Halted, Pace
 from .question import Question
@@ -41,26 +42,27 @@ class Run(Generic[T]):
         concurrency: int = CONCURRENCY,
         *,
         forgets_failures: bool = False,
+        share: float = 1,
     ) -> None:
         self.question = question
         self.job = job
         self._concurrency = concurrency
         self._forgets_failures = forgets_failures
-        self._pace = Pace()
+        self._pace = Pace(share)
         self._gates: Sequence[Gate] | None = None
-        self._reports = False
+        self._reports = self._reserves = False
         self._asking: dict[bytes, asyncio.Event | None] = {}
         """The rows in hand. Each has an event if an equal row waits for it."""
         self._outages = 0
 
-    async def live(self, prompts: Prompts, budget: Decimal | None) -> AsyncGenerator[Row[T], None]:
+    async def live(self, prompts: Prompts, budget: Decimal | None, *gates: Gate) -> AsyncGenerator[Row[T], None]:
         self.question.claude.route.transport()  # A fault in the settings is not a row's.
         job = self.job
         async with job.held() if job else contextlib.nullcontext():
-            if job and await job.submissions():
-                raise ConfigError(f"the job {job.name!r} has batches under way: go on with it as a batch, or cancel it")
+            if job:
+                await job.require_no_batches()
             budgets = () if budget is None else (Budget(budget, await job.spent() if job else ZERO),)
-            self._gates = (*budgets, self._pace)
+            self._gates, self._reserves = (*budgets, *gates, self._pace), bool(budgets)
             async with contextlib.aclosing(self.over(prompts, reports=True)) as rows:
                 async for row in rows:
                     assert isinstance(row, Row)
@@ -102,14 +104,17 @@ class Run(Generic[T]):
             if has_failed and self._forgets_failures:
                 tape = b""
             player, failed = Player(self.question.claude, tape, self._gates, records=True), False
+            keeper = Keeper(job, digest, player)
+            if self._reserves:
+                player.gates = (*player.gates, keeper)
             try:
                 row = await self._played(key, content, player)
                 # Any other error is a fault in the caller's `check`, and the answer may pass once that is mended.
                 failed = self._reports and isinstance(row.error, LobesError)
                 return row
             finally:
-                if failed or player.spent or player.tape is not tape:
-                    await job.save(digest, player.tape, player.spent, failed)
+                if failed or player.spent or keeper.reserved or player.tape is not tape:
+                    await keeper.save(failed=failed)
         finally:
             if awaited := self._asking.pop(digest):
                 awaited.set()

@@ -26,6 +26,9 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 model_option = click.option("--model", "-m", metavar="MODEL", help="A slug or a model id; see `lobes models`.")
 max_tokens_option = click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Cap on each reply.")
+temporal_option = click.option(
+    "--temporal", metavar="ADDRESS", help="Hand the work to `lobes worker`, through this Temporal server."
+)
 store_option = click.option("--store", metavar="PATH|URL", help="A SQLite file or a postgresql:// URL.")
 schema_option = click.option("--schema", type=FILE, help="A JSON Schema that the answer must match.")
 brief_option = click.option(

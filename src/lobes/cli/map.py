@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import logging
 import sys
@@ -23,7 +24,7 @@ from ..files import read_briefs
 from ..store import jobs, spend
 from ..tables import check_writable, write_table
 from . import common
-from .settings import claude_for, store_for
+from .settings import claude_for, shared_store, store_for
 
 MAX_SHOWN_ERRORS = 5
 
@@ -47,6 +48,7 @@ MAX_SHOWN_ERRORS = 5
 @click.option("--force", is_flag=True, help="Replace an --out that this job did not write.")
 @click.option("--job", "name", metavar="NAME", help="What answers are stored under; by default, the path of --out.")
 @common.store_option
+@common.temporal_option
 @click.option("--encoding", metavar="NAME", help="Of INPUT, if it is not UTF-8: cp1252, utf-16, ...")
 @click.option("--sheet", metavar="NAME", help="The sheet of an xlsx INPUT.")
 @common.json_option
@@ -56,8 +58,12 @@ def map(input: Path, prompt: str, out: Path, name: str | None, as_json: bool, **
         raise click.UsageError("give only one of --dry-run, --no-wait, --cancel and --erase")
     if flags["no_wait"] and not flags["batch"]:
         raise click.UsageError("--no-wait needs --batch")
+    temporal = flags["temporal"]
+    if temporal is not None and flags["batch"]:
+        raise click.UsageError("a --batch is run by the API, and needs no --temporal")
     claude = claude_for(flags["model"], flags["max_tokens"])
-    job = Job(str(out.resolve()) if name is None else name, store_for(flags["store"]))
+    store = store_for(flags["store"]) if temporal is None else shared_store(flags["store"])
+    job = Job(str(out.resolve()) if name is None else name, store)
     if flags["cancels"] or flags["erase"]:
         asyncio.run(job.erase() if flags["erase"] else cancel(claude, job))
         common.remark("the job is erased" if flags["erase"] else "the job is stopped; its answers so far are kept")
@@ -77,7 +83,7 @@ def map(input: Path, prompt: str, out: Path, name: str | None, as_json: bool, **
             common.remark(f"{waiting:,} requests are under way: run the same command again to collect them")
             if as_json:
                 common.say_json({"job": job.name, "waiting": waiting})
-        elif asyncio.run(_run(bulk, sheet, output, job, as_json)):
+        elif asyncio.run(_run(bulk, sheet, output, job, as_json, temporal)):
             raise SystemExit(1)
 
 
@@ -118,10 +124,16 @@ class _Output:
                 await job.store.write(lambda tx: jobs.add_output(tx, job.name, digest))
 
 
-async def _run(bulk: Bulk[Any], sheet: Sheet, output: _Output, job: Job, as_json: bool) -> int:
+async def _run(bulk: Bulk[Any], sheet: Sheet, output: _Output, job: Job, as_json: bool, temporal: str | None) -> int:
     """Returns how many rows failed."""
+    if temporal is None:
+        rows = bulk.rows(sheet.prompts())
+    else:
+        from ..workers.temporal import Temporal
+
+        rows = bulk.on_workers(sheet.prompts(), functools.partial((await Temporal.connect(temporal)).run, "shard"))
     try:
-        await output.write(bulk.rows(sheet.prompts()))
+        await output.write(rows)
     except LimitError as error:
         common.remark(f"lobes: {error}")
         await output.write(bulk.stored(sheet.prompts(), LimitError("not asked: over the budget", limit=error.limit)))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,12 +15,20 @@ from ..agent import DEFAULT_AGENT_MODEL
 from ..errors import ConfigError
 from ..store import Store
 from ..workers.roster import Roster
-from .common import remark, say, store_option
-from .settings import claude_for, home, store_for
+from .common import remark, say, store_option, temporal_option
+from .settings import claude_for, home, shared_store, store_for
 
 PORT = 8420
 MAX_RUNNING = 1000
 DRAIN_SECONDS = 25
+
+drain_option = click.option(
+    "--drain",
+    type=click.IntRange(min=0),
+    default=DRAIN_SECONDS,
+    metavar="SECONDS",
+    help=f"How long work may go on after SIGTERM. Default: {DRAIN_SECONDS}.",
+)
 
 
 @click.command()
@@ -36,13 +44,8 @@ DRAIN_SECONDS = 25
     metavar="N",
     help=f"Turns and items at a time. Default: {MAX_RUNNING}.",
 )
-@click.option(
-    "--drain",
-    type=click.IntRange(min=0),
-    default=DRAIN_SECONDS,
-    metavar="SECONDS",
-    help=f"How long work may go on after SIGTERM. Default: {DRAIN_SECONDS}.",
-)
+@drain_option
+@temporal_option
 @store_option
 def serve(
     folder: Path,
@@ -52,6 +55,7 @@ def serve(
     hosts: Sequence[str],
     max_running: int,
     drain: int,
+    temporal: str | None,
     store: str | None,
 ) -> None:
     """Serve the agents (.md) and panels (.toml) in DIR over HTTP, with a console for people.
@@ -64,13 +68,18 @@ def serve(
         if not name or set(name) & set("*/ ,"):
             raise ConfigError(f"--allow-host takes one name, such as lobes.example.com, not {name!r}")
     with listener_on(host, port, expose) as listener:
-        for_panels = claude_for()
-        for_panels.route.transport()  # A missing or unusable credential is reported now, not to the first client.
-        with contextlib.redirect_stdout(sys.stderr):  # Importing tools may print.
-            roster = Roster.load(folder, Store(store_for(store)), claude_for(default=DEFAULT_AGENT_MODEL), for_panels)
-        for path in roster.skipped:
-            remark(f"note: {path.name} is not served: an agent has front matter, and a panel has reviewers")
-        run(roster, listener, hosts, max_running, drain)
+        if temporal is None:
+            claude_for().route.transport()  # A missing or unusable credential is reported now, not to the first client.
+        roster = roster_of(folder, Store(store_for(store) if temporal is None else shared_store(store)))
+        run(roster, listener, hosts, max_running, drain, temporal)
+
+
+def roster_of(folder: Path, store: Store) -> Roster:
+    with contextlib.redirect_stdout(sys.stderr):  # Importing tools may print.
+        roster = Roster.load(folder, store, claude_for(default=DEFAULT_AGENT_MODEL), claude_for())
+    for path in roster.skipped:
+        remark(f"note: {path.name} is not served: an agent has front matter, and a panel has reviewers")
+    return roster
 
 
 def listener_on(host: str, port: int, exposed: bool = False) -> socket.socket:
@@ -86,6 +95,8 @@ def run(
     hosts: Sequence[str] = (),
     max_running: int = MAX_RUNNING,
     drain: int = DRAIN_SECONDS,
+    temporal: str | None = None,
+    browse: Callable[[str], None] | None = None,
 ) -> None:
     """The address goes to stdout once requests are taken. The token is shown only on a terminal."""
     from ..server.hosting import host, token_from
@@ -102,7 +113,20 @@ def run(
                 remark(f"{kind}: {', '.join(names)}")
         remark(f"The token is in {source}.")
         if sys.stderr.isatty():
-            remark(f"Console: {url}/#token={quote(token, safe='')}")
+            link = f"{url}/#token={quote(token, safe='')}"
+            remark(f"Console: {link}")
+            if browse:
+                browse(link)
         say(url)
 
-    asyncio.run(host(roster, LocalRunner(roster, max_running), listener, token, [name, *hosts], drain, ready))
+    async def main() -> None:
+        if temporal is None:
+            runner = LocalRunner(roster, max_running)
+        else:
+            from ..server.remote import TemporalRunner
+            from ..workers.temporal import Temporal
+
+            runner = TemporalRunner(roster, max_running, await Temporal.connect(temporal))
+        await host(roster, runner, listener, token, [name, *hosts], drain, ready)
+
+    asyncio.run(main())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .. import extras
 from ..errors import ConfigError
 from ..files import read_text
 from ..jsonio import Json, decode
@@ -134,3 +135,11 @@ def existing_store(store: str | None) -> "Store":
     if store and opened.path and not opened.path.exists():
         raise ConfigError(f"there is no store at {opened.name}")
     return opened
+
+
+def shared_store(store: str | None = None) -> str:
+    """Likewise, for a command that was given --temporal."""
+    extras.require("temporal", "temporalio")
+    if (spec := store_for(store)) == ":memory:":
+        raise ConfigError("with --temporal, other processes must reach the store, and :memory: is private")
+    return spec

@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypeAlias
 
-from ..errors import ConfigError, SessionBusyError
-from ..jsonio import clean
+from ..errors import ConfigError, NotFoundError, SessionBusyError
+from ..jsonio import clean, decode
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels
 from ..sync import blocking, blocking_iter
 from ..tools.calling import call
@@ -89,12 +89,28 @@ class Panel:
         checked = Item.of(item, self.positions, self._categories)
         if not record:
             return await self._hear(self._hearing(checked, Progress(), None))
-        async with Claim(self.store, "panel", self.name, checked.id, what=f"item {checked.id!r}") as claim:
+        async with self._claim(checked) as claim:
             found, news = await self._begin(checked, claim)
             decision = found if isinstance(found, Decision) else await self._decide(checked, found, claim)
         if news or decision is not found:
             await self._announce(decision)
         return decision
+
+    async def submit(self, item: Mapping[str, Any]) -> str:
+        """Store an item, for `resume` in any process. Returns its id."""
+        checked = Item.of(item, self.positions)
+        async with self._claim(checked) as claim:
+            found, news = await self._begin(checked, claim)
+        if news and isinstance(found, Decision):
+            await self._announce(found)
+        return checked.id
+
+    async def resume(self, id: str | int) -> Decision:
+        """`process` an item that is stored, as after `submit` or a crash."""
+        key = item_id(id)
+        if (stored := await self.store.read(lambda tx: panels.find(tx, self.name, key))) is None:
+            raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
+        return await self.process(decode(stored.item))
 
     async def map(
         self, items: Iterable[Mapping[str, Any]], *, concurrency: int = 8, record: bool = True
@@ -170,6 +186,8 @@ class Panel:
         return erased
 
     process_sync = blocking(process)
+    submit_sync = blocking(submit)
+    resume_sync = blocking(resume)
     map_sync = blocking_iter(map)
     resolve_sync = blocking(resolve)
     get_sync = blocking(get)
@@ -177,6 +195,9 @@ class Panel:
     trust_sync = blocking(trust)
     report_sync = blocking(report)
     erase_sync = blocking(erase)
+
+    def _claim(self, item: Item) -> Claim:
+        return Claim(self.store, "panel", self.name, item.id, what=f"item {item.id!r}")
 
     async def _begin(self, item: Item, claim: Claim) -> tuple[Decision | Progress, bool]:
         while True:

@@ -108,7 +108,7 @@ class LocalRunner:
 
     async def process(self, panel: Panel, item: Json) -> Decision:
         with self.room():
-            task = self._spawn(panel.process(item))
+            task = self._spawn(self._decide(panel, item))
         await asyncio.wait([task])
         if task.cancelled():
             raise shutting_down()
@@ -143,6 +143,9 @@ class LocalRunner:
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Its caller may have left.
         return task
+
+    async def _decide(self, panel: Panel, item: Json) -> Decision:
+        return await panel.process(item)
 
     def _forget(self, run: _Run) -> None:
         if self._runs.get(_key(run.session)) is run:

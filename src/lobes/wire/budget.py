@@ -30,15 +30,20 @@ class Budget:
 
     async def reserve(self, amount: Decimal) -> None:
         try:
-            while self.spent + self.reserved + amount > self.limit:
-                if self.spent + amount > self.limit:
-                    raise self.exhausted(amount)
+            while not self.take(amount):
                 self._waiting.append(turn := asyncio.get_running_loop().create_future())
                 await turn
-            self.reserved += amount
         finally:
             if self.spent + self.reserved + amount <= self.limit or not self.reserved:
                 self._wake_next()
+
+    def take(self, amount: Decimal) -> bool:
+        """Reserve it if it fits now. Raises if it never can."""
+        if self.spent + amount > self.limit:
+            raise self.exhausted(amount)
+        if fits := self.spent + self.reserved + amount <= self.limit:
+            self.reserved += amount
+        return fits
 
     def settle(self, reserved: Decimal, charges: Iterable[Charge]) -> None:
         self.reserved -= reserved

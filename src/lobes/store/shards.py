@@ -1,0 +1,91 @@
+"""A job's run on workers: each shard's plan, the prompts that it has yet to ask, and its part of the budget."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+from .claims import Claim, is_held, revoke
+from .engine import Store
+from .seal import sealed, unsealed
+from .tx import Tx
+
+_SHARD = "job = ? AND shard = ?"
+
+
+class Tab(NamedTuple):
+    shard: int
+    spent: Decimal
+    reserved: Decimal
+
+
+def claim_on(store: Store, job: str, shard: int) -> Claim:
+    """Its name is under the job's, so that revoking that ends it too."""
+    return Claim(store, "job", job, "shard", str(shard), what=f"the job {job!r}")
+
+
+def is_claimed(tx: Tx, job: str, shard: int) -> bool:
+    return is_held(tx, "job", job, "shard", str(shard))
+
+
+def add_prompts(tx: Tx, job: str, prompts: Iterable[tuple[int, bytes, bytes]]) -> None:
+    """Each is (shard, digest, content)."""
+    rows = [(job, shard, digest, sealed(content)) for shard, digest, content in prompts]
+    tx.many("INSERT INTO job_prompts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+
+def prompts(tx: Tx, job: str, shard: int, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    query = f"SELECT digest, content FROM job_prompts WHERE {_SHARD} AND digest > ? ORDER BY digest LIMIT ?"
+    return [(digest, unsealed(it, "a prompt")) for digest, it in tx.all(query, job, shard, after, limit)]
+
+
+def drop_prompts(tx: Tx, job: str, shard: int, up_to: bytes) -> None:
+    tx.run(f"DELETE FROM job_prompts WHERE {_SHARD} AND digest <= ?", job, shard, up_to)
+
+
+def count_prompts(tx: Tx, job: str) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM job_prompts WHERE job = ?", job))
+
+
+def begin(tx: Tx, job: str, run: str, plans: Iterable[tuple[int, bytes]]) -> None:
+    rows = [(job, shard, run, sealed(b""), sealed(plan)) for shard, plan in plans]
+    tx.many("INSERT INTO job_shards VALUES (?, ?, ?, '0', '0', ?, ?)", rows)
+
+
+def take(tx: Tx, job: str, run: str, shard: int, claim: Claim) -> bytes | None:
+    """The shard's plan, with its claim, unless the run is over. What its last holder had in flight counts as spent."""
+    tx.lock("shards", job)
+    row = tx.one(f"SELECT spent, reserved, plan FROM job_shards WHERE {_SHARD} AND run = ?", job, shard, run)
+    if row is None:
+        return None
+    claim.take(tx)
+    set_tab(tx, job, Tab(shard, Decimal(row[0]) + Decimal(row[1]), Decimal(0)))
+    return unsealed(row[2], "a shard's plan")
+
+
+def tabs(tx: Tx, job: str, claim: Claim) -> list[Tab]:
+    """Checks the claim. No other write changes them until this one ends."""
+    tx.lock("shards", job)
+    claim.check(tx)
+    rows = tx.all("SELECT shard, spent, reserved FROM job_shards WHERE job = ?", job)
+    return [Tab(shard, Decimal(spent), Decimal(reserved)) for shard, spent, reserved in rows]
+
+
+def set_tab(tx: Tx, job: str, tab: Tab) -> None:
+    update = f"UPDATE job_shards SET spent = ?, reserved = ? WHERE {_SHARD}"
+    tx.run(update, str(tab.spent), str(tab.reserved), job, tab.shard)
+
+
+def fail(tx: Tx, job: str, shard: int, failure: bytes) -> None:
+    tx.run(f"UPDATE job_shards SET failure = ? WHERE {_SHARD}", sealed(failure), job, shard)
+
+
+def failure(tx: Tx, job: str, shard: int) -> bytes:
+    stored = tx.value(f"SELECT failure FROM job_shards WHERE {_SHARD}", job, shard)
+    return b"" if stored is None else unsealed(stored, "a shard's failure")
+
+
+def clear(tx: Tx, job: str) -> int:
+    """End the run that the workers have, if any: its shards commit nothing more."""
+    tx.lock("shards", job)
+    revoke(tx, "job", job, "shard")
+    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in ("job_shards", "job_prompts"))
