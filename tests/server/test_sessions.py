@@ -92,6 +92,18 @@ def test_scopes_keep_sessions_apart(api, model, path):
     assert unscoped.status_code == 400 and "scope" in unscoped.json()["error"]["message"]
 
 
+@pytest.mark.parametrize(("query", "cause"), [("scop=a", "no parameter 'scop'"), ("scope=a&scope=b", "more than once")])
+def test_a_scope_that_is_misspelled_or_given_twice_reaches_no_session(api, model, path, query, cause):
+    refused = api.post(f"{path}/messages?{query}", prompt="Private")
+    assert refused.status_code == 400 and cause in refused.json()["error"]["message"]
+    assert [api.get(path, scope=scope).status_code for scope in (None, "a", "b")] == [404] * 3
+
+
+def test_a_body_that_is_not_utf_8_is_named(api, model, path):
+    sent = api.request("POST", path + "/messages", {"Content-Type": "application/json"}, data=b'{"prompt": "caf\xe9"}')
+    assert (sent.status_code, sent.json()["error"]["message"]) == (400, "the body must be UTF-8")
+
+
 def test_a_turn_outlives_its_client_which_can_attach_again(api, model, path, go):
     response, _ = hold(api, model, path)
     response.close()

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
@@ -22,7 +22,7 @@ from .agents import agent_routes, in_all_scopes
 from .guard import DATA, HEALTH, Guard
 from .panels import panel_routes, queue_of
 from .problems import Problem, problem_of
-from .routing import MAX_PAGE, PAGE, Cursor, Limit, counted_page
+from .routing import MAX_PAGE, PAGE, Cursor, Limit, check_query, counted_page
 from .runner import Runner
 
 CONSOLE = Path(__file__).with_name("console")
@@ -43,7 +43,7 @@ def application(roster: Roster, runner: Runner, token: str, hosts: Iterable[str]
         exception_handlers=dict.fromkeys((Problem, LobesError, HTTPException, RequestValidationError), _refuse),
         telemetry={"logs": False, "operation_spans": False},  # Those logs would hold what requests say.
     )
-    api = APIRouter(prefix=DATA)
+    api = APIRouter(prefix=DATA, dependencies=[Depends(check_query)])
     agent_routes(api, roster, runner)
     panel_routes(api, roster, runner)
 

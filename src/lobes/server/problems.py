@@ -56,6 +56,8 @@ def problem_of(error: BaseException) -> Problem:
         complaints = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()[:10])
         return Problem(400, "invalid_request", "; ".join(complaints))
     if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, UnicodeDecodeError):
+            return Problem(400, "invalid_request", "the body must be UTF-8")
         type = _HTTP_TYPES.get(error.status_code, "invalid_request")
         return Problem(error.status_code, type, error.detail, dict(error.headers or {}))
     for kind, (status, type) in _KINDS.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
 
-from fastapi import Query
+from fastapi import Query, Request
 from starlette.convertors import Convertor, register_url_convertor
 
 from ..errors import ConfigError
@@ -32,6 +32,16 @@ class _Quoted(Convertor[str]):
 
 
 register_url_convertor("quoted", _Quoted())
+
+
+async def check_query(request: Request) -> None:
+    """A misspelled or repeated `scope` would otherwise put a tenant's message into another's session."""
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        if name not in known:
+            raise ConfigError(f"this route has no parameter {name!r:.80}: it takes {', '.join(known) or 'none'}")
+        if name != "by" and len(request.query_params.getlist(name)) > 1:
+            raise ConfigError(f"the parameter {name} is given more than once")
 
 
 def page(rows: Sequence[T], limit: int, show: Callable[[T], Json], cursor: Callable[[T], Any]) -> Json:
