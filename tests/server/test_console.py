@@ -1,11 +1,15 @@
 """The console in a real Chromium, against a real server."""
 
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.serving import AGENT, PANEL, serving, session_path, shop, until
+from support.serving import AGENT, PANEL, TOKEN, serving, session_path, shop, until
 
 from lobes.testing import Call
 
@@ -338,3 +342,24 @@ def test_the_demo_fills_every_chart_with_the_servers_figures(page):
         page.get_by_role("link", name="Spend").click()
         expect(page.locator("rect.main")).to_have_count(len(server.get("/v1/costs").json()["data"]))
         page.goto("about:blank")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for xdg-open")
+def test_on_a_terminal_the_demo_opens_a_browser_without_the_token_on_its_command_line(browser, tmp_path):
+    (opener := tmp_path / "xdg-open").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/opened\n')
+    opener.chmod(0o755)
+    env = os.environ | {"PATH": str(tmp_path), "DISPLAY": ":none", "LOBES_TOKEN": TOKEN}
+    (opened := tmp_path / "opened").touch()
+    screen, terminal = os.openpty()
+    with subprocess.Popen([sys.executable, "-m", "lobes", "demo", "--serve"], env=env, stderr=terminal) as demo:
+        try:
+            file = Path(until(opened.read_text, 60).strip())
+            assert TOKEN not in str(file) and file.parent.stat().st_mode & 0o077 == 0
+            with browser.new_page() as page:
+                page.goto(file.as_uri(), wait_until="commit")
+                expect(page.locator(".row").first).to_be_visible()
+        finally:
+            demo.terminate()
+    os.close(screen), os.close(terminal)
+    assert not file.exists()

@@ -2,11 +2,18 @@
 
 import asyncio
 import contextlib
+import html
+import os
 import random
 import re
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
+
+import click
 
 from ...agent import Agent
 from ...errors import ApprovalRequired, ToolError
@@ -86,7 +93,15 @@ def serve_example(port: int) -> None:
         roster = _roster(store)
         asyncio.run(_make_history(roster, store))
         pace = 0.03
-        run(roster, listener, drain=1)
+        with tempfile.TemporaryDirectory(prefix="lobes-demo-") as folder:
+            run(roster, listener, drain=1, browse=lambda link: _browse(link, Path(folder, "console.html")))
+
+
+def _browse(link: str, page: Path) -> None:
+    """By way of a page in an owner-only folder: the link holds the token, and anyone can read a command line."""
+    if sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">', encoding="utf-8")
+        click.launch(str(page))
 
 
 def _roster(store: Store) -> Roster:
