@@ -21,6 +21,7 @@ SECTIONS = (
     "panel",
     "repl",
     "serve",
+    "workers",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

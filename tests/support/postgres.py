@@ -41,7 +41,8 @@ class Postgres:
             self.port = probe.getsockname()[1]
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="lobes-postgres-"))
+        # Root's own TMPDIR may be closed to the server's user.
+        self.folder = Path(tempfile.mkdtemp(prefix="lobes-postgres-", dir="/tmp" if self.user else None))
         self.data = self.folder / "data"
         (self.folder / "password").write_text(PASSWORD)
         if self.user:

@@ -1,7 +1,9 @@
 """Sessions and a job on three workers, while workers are killed and frozen and PostgreSQL crashes."""
 
+import math
 import os
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,9 +34,7 @@ def pay(order: str) -> str:
 '''
 
 
-def respond(request):
-    if not request.tools:
-        return Reply(request.prompt.upper(), delay=0.5)
+def take_turn(request):
     order = request["messages"][0]["content"][0]["text"]
     steps = [Call("look_up", order_id=order), Call("pay", order=order), f"Done with {order}."]
     if order.endswith("5"):
@@ -48,7 +48,13 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
     (folder / "teller.md").write_text(AGENT)
     (folder / "bank.py").write_text(BANK)
     (folder / "started.txt").touch()
-    model.reply(respond, times=None)
+    quota = 0
+
+    def answer_row(request):
+        """Past the quota, so slowly that the job meets every fault."""
+        return Reply(request.prompt.upper(), delay=0.3 if model.count < quota else 5)
+
+    model.reply(lambda request: take_turn(request) if request.tools else answer_row(request), times=None)
     for worker in [cluster.worker() for _ in range(3)]:
         worker.ready()
     server = cluster.server()
@@ -68,6 +74,8 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
 
     def wave(number):
         """Sends a quarter of the sessions. Gives the worker that is in the middle of the last one's writing call."""
+        nonlocal quota
+        quota += 900
         *orders, held = range(number * SESSIONS // 4, (number + 1) * SESSIONS // 4)
         (folder / f"hold-{held}").touch()
         until(lambda: model.count > 300, PATIENCE)
@@ -75,6 +83,7 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
             list(threads.map(send, [*orders, held]))
         pid = until(lambda: dict(started()).get(held), PATIENCE)
         stored.update(records())
+        assert job.process.poll() is None, job.output
         return pid, held
 
     def kill(pid, _):
@@ -84,7 +93,6 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
     kill(*wave(0))
 
     _, held = wave(1)
-    assert job.process.poll() is None
     postgres.restart("immediate")
     (folder / f"hold-{held}").unlink()
 
@@ -95,8 +103,10 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
     os.kill(frozen, signal.SIGCONT)
 
     kill(*wave(3))
+    quota = math.inf
 
     def all_done():
+        time.sleep(0.5)
         listed = server.get("/v1/sessions", limit=SESSIONS).json()["data"]
         assert [it["error"] for it in listed if it["status"] in ("failed", "cancelled")] == []
         for session in listed:

@@ -15,12 +15,19 @@ class TemporalRunner(LocalRunner):
     def __init__(self, roster: Roster, max_running: int, temporal: Temporal) -> None:
         super().__init__(roster, max_running)
         self._temporal = temporal
+        self._missed = False
 
     async def start(self, agent: Agent, session: Session, fresh: bool = False) -> None:
         try:
             await self._temporal.start("turn", agent.name, session.scope, session.id, session.turns, session.cursor)
         except HandOverError as error:
             logger.error("%s", error)
+            self._missed = True
+
+    async def _sweep(self, seen: dict[str, int] | None) -> dict[str, int]:
+        """It backs off only from turns that Temporal has taken."""
+        missed, self._missed = self._missed, False
+        return await super()._sweep(None if missed else seen)
 
     async def _decide(self, panel: Panel, item: Json) -> Decision:
         id = await panel.submit(item)
