@@ -1,6 +1,7 @@
 """Working on many items at once, and giving the outcomes in order."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -24,41 +25,58 @@ async def in_order(
     items: Iterable[A] | AsyncIterable[A], work: Callable[[int, A], Coroutine[Any, Any, R]], concurrency: int
 ) -> AsyncGenerator[R, None]:
     """After an error nothing more starts, and what has started may finish. Closing the generator cancels it."""
-    outcomes: asyncio.Queue[asyncio.Task[Any]] = asyncio.Queue()
-    running: set[asyncio.Task[R]] = set()
+    outcomes: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
+    ready: deque[tuple[int, A, asyncio.Future[R]]] = deque()
+    workers: set[asyncio.Task[None]] = set()
     room, failed = asyncio.Event(), False
 
-    def finished(task: asyncio.Task[R]) -> None:
+    # A worker takes its next item in the same step that frees its last. With a task for each item, hundreds end and
+    # then hundreds begin, which keeps the garbage collector busy.
+    async def serve() -> None:
         nonlocal failed
-        running.discard(task)
-        failed |= task.cancelled() or task.exception() is not None
-        room.set()
+        while ready and not failed:
+            position, item, outcome = ready.popleft()
+            room.set()
+            try:
+                outcome.set_result(await work(position, item))
+            except Exception as error:
+                failed = True
+                if not outcome.cancelled():
+                    outcome.set_exception(error)
+                    outcome.exception()  # Only the first is raised, and asyncio would log the others.
+            except BaseException:
+                failed = True
+                outcome.cancel()
+                raise
+        workers.discard(asyncio.current_task())
 
     async def feed() -> None:
-        position = 0
+        position, loop = 0, asyncio.get_running_loop()
         async for item in each(items):
-            running.add(task := asyncio.create_task(work(position, item)))
-            task.add_done_callback(finished)
-            outcomes.put_nowait(task)
+            ready.append((position, item, outcome := loop.create_future()))
+            outcomes.put_nowait(outcome)
             position += 1
-            while failed or len(running) >= concurrency or outcomes.qsize() >= concurrency * LOOK_AHEAD:
+            if len(workers) < concurrency:
+                workers.add(loop.create_task(serve()))
+            while failed or len(ready) >= concurrency or outcomes.qsize() >= concurrency * LOOK_AHEAD:
                 room.clear()
                 await room.wait()
 
     feeder = asyncio.create_task(feed())
     feeder.add_done_callback(outcomes.put_nowait)
     try:
-        while (task := await outcomes.get()) is not feeder:
+        while (pending := await outcomes.get()) is not feeder:
             room.set()
             try:
-                outcome = await task
+                outcome = await pending
             except Exception:
                 feeder.cancel()
-                await asyncio.gather(*running, return_exceptions=True)
+                await asyncio.gather(*workers, return_exceptions=True)
                 raise
             yield outcome
         feeder.result()
     finally:
-        for task in (feeder, *running):
+        ready.clear()
+        for task in (feeder, *workers):
             task.cancel()
-        await asyncio.gather(feeder, *running, return_exceptions=True)
+        await asyncio.gather(feeder, *workers, return_exceptions=True)
