@@ -78,6 +78,7 @@ def test_another_encoding_is_named_never_guessed(tmp_path, encoding):
         ("in.csv", "id,text\n1,a\nb\n", "line 3: the row has 1 cells"),
         ("in.csv", 'id,text\n1,"a\n2,b\n3,c\n', "line 2: a cell that opens with a quote"),
         ("in.csv", 'id,text\n1,"a\n2,"b"\n', "line 2: a cell that opens with a quote"),
+        ("in.tsv", 'id\ttext\n1\t"Great\n2\tb\n3\tit is 5"\n', "line 2: a quote here opens a cell that takes in"),
         ("in.csv", "id,text,text\n1,a,b\n", "two columns are named 'text'"),
         ("in.csv", "id,Text,TEXT\n1,a,b\n", "could be the column 'Text' or 'TEXT'"),
         ("in.csv", "id;body\n1;a\n", "no column 'text'; its columns are 'id', 'body'"),

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError
-from ..jsonio import clean
+from ..jsonio import MAX_NESTING, clean, is_deeper
 from .cells import JSON_LINES, MAX_HEADER_ROW, Number, as_text, folded
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
@@ -119,6 +119,8 @@ class Table:
                     cells = _JSON.decode(text)
                     if not isinstance(cells, dict):
                         raise ValueError("it is another kind of value")
+                    if len(text) > 2 * MAX_NESTING and is_deeper(cells):
+                        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
                     cells = clean(cells) if "\\ud" in text or "\\uD" in text else cells
                 except (ValueError, RecursionError) as error:
                     if "\0" in text:
@@ -150,6 +152,11 @@ class Table:
                     fix = f"give each row every cell, and put quotes around one that holds {header.delimiter!r}"
                 raise ConfigError(
                     f"{self.where(line)}: the row has {len(cells)} cells, and the header has {width}; {fix}"
+                )
+            if header.delimiter == "\t" and _spans_rows(cells):
+                raise ConfigError(
+                    f"{self.where(line)}: a quote here opens a cell that takes in the rows below it; "
+                    "delete the quote, or save the file as .csv"
                 )
             named = zip(self._names, cells, strict=False)
             yield Record(line, {name: cell for name, cell in named if name not in margins})
@@ -206,9 +213,10 @@ class Table:
                     if strict and "field limit" in str(error):
                         raise self._too_long(line, "the cell", ": is its closing quote missing?") from None
                     if strict:
+                        cause = str(error).replace(f"'{NO_DELIMITER}'", "a line break")
                         raise ConfigError(
                             f"{self.where(line)}: a cell that opens with a quote must end with one, "
-                            f"and a quote inside it is doubled ({error})"
+                            f"and a quote inside it is doubled ({cause})"
                         ) from None
 
     def _lines(self, file: Any) -> Iterator[str]:
@@ -244,6 +252,12 @@ class Table:
             f"{self.path} is not {self._encoding} text: save it as UTF-8, or name its encoding with --encoding "
             "(Excel on Windows often writes cp1252 or utf-16)"
         )
+
+
+def _spans_rows(cells: list[str]) -> bool:
+    """Many programs write TSV without quoting, and then two stray quotes would make one row of several."""
+    lines = "\t".join(cells).split("\n")
+    return len(lines) > 1 and len(cells) > 1 and all(line.count("\t") == len(cells) - 1 for line in lines)
 
 
 def _filled(cells: list[str]) -> int:
