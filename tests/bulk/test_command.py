@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -149,6 +150,47 @@ def test_sigkill_loses_only_the_rows_in_flight(api, store):
     assert written()[1:] == expected
     assert 300 <= api.count <= 300 + len(kills) * concurrency
     assert not list(Path().glob(".*.part"))
+
+
+def test_requests_lost_to_sigkill_count_against_the_budget(api, store):
+    fill(4)
+    api.reply("ok")
+    api.fail("stall", times=3)
+    command = [*MAP, "--store", store, "--max-tokens", "1000", "--budget"]  # A request can cost just over a cent.
+    killed([*COMMAND, *command, "0.04"], lambda: api.count == 4)
+    api.reply("ok", times=None)
+    assert "over the budget" in lobes(*command, "0.04").stderr
+    assert api.count == 4
+    assert lobes(*command, "1").exit_code == 0
+    assert Decimal(json.loads(lobes("costs", "--store", store, "--json").stdout)["total"]["cost"]["total"]) == api.bill
+
+
+KILLED_WHILE_CREATING = """
+import os, sys
+from lobes.bulk.api import BatchApi
+from lobes.cli.main import main
+
+async def create(*args, create=BatchApi.create):
+    if sys.argv[1] == "after":
+        await create(*args)
+    os.kill(os.getpid(), 9)
+
+BatchApi.create = create
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_sigkill_between_a_submissions_intent_and_its_id(api, store, moment):
+    expected, command = fill(5), [*MAP, "--store", store, "--batch"]
+    echo(api)
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_CREATING, moment, *command]).returncode == -9
+    if moment == "before":
+        stopped = lobes(*command)
+        assert (stopped.exit_code, "not sent again" in stopped.stderr, api.batches) == (1, True, [])
+        assert lobes(*command, "--cancel").exit_code == 0
+    assert lobes(*command).exit_code == 0
+    assert (written()[1:], len(api.batches), api.count) == (expected, 1, 5)
 
 
 def test_ctrl_c_keeps_what_has_landed_and_writes_no_output(api):

@@ -89,6 +89,15 @@ async def test_the_budget_covers_the_job_across_reruns(api, store, batch):
     assert api.count == 20
 
 
+async def test_what_a_budget_reserves_is_given_back(api, store):
+    api.fail(529, retry_after=0)
+    api.fail(400, when="bad")
+    api.reply("not a number", when="1")
+    api.reply(7, times=None)
+    assert await run(store, ["1", "bad", "3"], output=int, budget=5) == [7, lobes.APIError, 7]
+    assert await open_store(store).read(lambda tx: spend.spent(tx, spend.Account(job="j"))) == api.bill
+
+
 async def test_a_job_can_be_run_again_straight_after_a_break(api, store):
     echo(api)
     async for _ in atom.map(list("abcdef"), job="j", store=store):
@@ -108,6 +117,11 @@ async def test_a_job_has_one_runner_and_cancel_stops_it(api, store, monkeypatch)
     with pytest.raises(lobes.SessionBusyError, match="cancelled"):
         await first
     assert await open_store(store).read(lambda tx: spend.spent(tx, spend.Account(job="j"))) == api.bill
+
+
+async def test_cancelling_a_misspelt_job_is_an_error(api, store):
+    with pytest.raises(lobes.NotFoundError, match="no job 'jj'"):
+        await atom.cancel("jj", store=store)
 
 
 async def test_an_erased_job_leaves_no_answer(api, store):

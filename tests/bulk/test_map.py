@@ -2,7 +2,7 @@ import asyncio
 import itertools
 import sqlite3
 import time
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from decimal import Decimal
 
 import pytest
@@ -140,7 +140,23 @@ def test_the_sync_twin_reads_its_input_on_the_callers_thread(claude):
     echo(claude)
     cursor = sqlite3.connect(":memory:").execute("VALUES ('a'), ('b'), ('c')")
     assert outputs(atom.map_sync(text for (text,) in cursor)) == ["A", "B", "C"]
+
+    class Query:
+        def __iter__(self):
+            return (text for (text,) in cursor.execute("VALUES ('d')"))
+
+    assert outputs(atom.map_sync(Query())) == ["D"]
     cursor.connection.close()
+
+
+def test_the_sync_twin_keeps_the_order_and_reads_only_so_far_ahead(claude):
+    echo(claude)
+    numbers = itertools.count()
+    with closing(atom.map_sync(map(str, numbers), concurrency=2)) as rows:
+        assert outputs(itertools.islice(rows, 100)) == list(map(str, range(100)))
+        time.sleep(0.2)
+        next(rows)
+    assert next(numbers) <= 101 + 2 * 8 + 100
 
 
 def test_an_input_that_fails_does_so_after_the_rows_before_it(claude):
@@ -155,6 +171,7 @@ def test_an_input_that_fails_does_so_after_the_rows_before_it(claude):
     ("prompts", "options", "message"),
     [
         ("text", {}, "iterable of prompts"),
+        ({"t1": "text"}, {}, "not dict"),
         (["a"], {"batch": True}, "needs a name"),
         (["a"], {"job": "j"}, "needs a store"),
         (["a"], {"store": ":memory:"}, "name of a job"),

@@ -31,8 +31,8 @@ class Job:
         """With `seize`, a run that has the job is stopped."""
 
         def take(tx: Tx) -> None:
-            if seize:
-                revoke(tx, "job", self.name)
+            if seize and not shards.clear(tx, self.name) + revoke(tx, "job", self.name) + jobs.exists(tx, self.name):
+                raise self._unknown()
             self.claim.take(tx)
             shards.clear(tx, self.name)
             jobs.forget_failures(tx, self.name)
@@ -81,10 +81,13 @@ class Job:
             if jobs.submissions(tx, self.name):
                 raise ConfigError(f"the job {self.name!r} has batches under way, which are billed: cancel it first")
             if not shards.clear(tx, self.name) + revoke(tx, "job", self.name) + jobs.erase(tx, self.name):
-                raise NotFoundError(f"there is no job {self.name!r} in {self.store.name}")
+                raise self._unknown()
 
         await self.store.write(erase)
         await self.store.purge()
+
+    def _unknown(self) -> NotFoundError:
+        return NotFoundError(f"there is no job {self.name!r} in {self.store.name}")
 
     async def _find_all(self, digests: list[bytes]) -> dict[bytes, jobs.Kept]:
         return await self.store.read(lambda tx: jobs.find(tx, self.name, digests))

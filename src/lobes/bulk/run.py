@@ -62,7 +62,7 @@ class Run(Generic[T]):
             if job:
                 await job.require_no_batches()
             budgets = () if budget is None else (Budget(budget, await job.spent() if job else ZERO),)
-            self._gates, self._reserves = (*budgets, *gates, self._pace), bool(budgets)
+            self._gates, self._reserves = (*budgets, *gates, self._pace), bool(budgets or gates)
             async with contextlib.aclosing(self.over(prompts, reports=True)) as rows:
                 async for row in rows:
                     assert isinstance(row, Row)

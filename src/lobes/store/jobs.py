@@ -14,6 +14,8 @@ from .tx import Tx
 MAX_DIGESTS = 500
 """In one statement."""
 
+_TABLES = ("job_rows", "job_submissions", "job_outputs")
+
 
 class Kept(NamedTuple):
     tape: bytes = b""
@@ -68,7 +70,7 @@ def save(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
 
 def charge_late(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
     """For rows that landed after their run was stopped. The name of an erased job does not come back."""
-    name = job if tx.one("SELECT 1 FROM job_rows WHERE job = ? LIMIT 1", job) else ""
+    name = job if exists(tx, job) else ""
     spend.record(tx, spend.Account(job=name), [charge for row in rows for charge in row.charges])
 
 
@@ -117,8 +119,11 @@ def is_output(tx: Tx, job: str, digest: bytes) -> bool:
     return tx.one("SELECT 1 FROM job_outputs WHERE job = ? AND digest = ?", job, digest) is not None
 
 
+def exists(tx: Tx, job: str) -> bool:
+    return any(tx.one(f"SELECT 1 FROM {table} WHERE job = ? LIMIT 1", job) for table in _TABLES)
+
+
 def erase(tx: Tx, job: str) -> bool:
     """Whether there was anything to erase."""
     spend.forget_job(tx, job)
-    tables = ("job_rows", "job_submissions", "job_outputs")
-    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in tables) > 0
+    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in _TABLES) > 0
