@@ -110,7 +110,7 @@ class Episode:
                     briefs.append(text_of(blocks, "\n\n"))
                 else:
                     log += _entries(role, blocks)
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise ConfigError(f"message {number}: {error}") from None
         setup = [Entry("setup", system="\n\n".join(briefs), tools=[])] if briefs else []
         return cls((*setup, *_paired(log)))

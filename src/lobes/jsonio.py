@@ -7,6 +7,9 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 Json: TypeAlias = dict[str, Any]
 
+MAX_NESTING = 150
+"""For data from outside. `decode` stops at 200 levels, and a record wraps the data in some of its own."""
+
 
 def clean(value: Any) -> Any:
     """A deep copy of JSON data in which each lone surrogate is U+FFFD. The API refuses a history that holds one."""
@@ -34,6 +37,16 @@ def decode(data: bytes | str) -> Any:
         if "surrogate" not in str(error) and "hex escape" not in str(error):
             raise
     try:
-        return clean(json.loads(data))
+        return from_json(json.dumps(clean(json.loads(data))), allow_inf_nan=False)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def is_deeper(value: Any, levels: int = MAX_NESTING) -> bool:
+    """Whether an object or a list, itself the first level, goes past so many."""
+    level = [value]
+    for _ in range(levels):
+        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := list({id(item): item for item in inner if isinstance(item, dict | list)}.values())):
+            return False
+    return True

@@ -28,7 +28,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Self
 
-from .jsonio import Json, decode, encode
+from .jsonio import MAX_NESTING, Json, decode, encode, is_deeper
 from .outline import COUNT, Outline, check, misfit, tagged
 
 _SOURCED = {"source": {"type?": str, "data?": str}}
@@ -121,6 +121,8 @@ class Entry:
 def check_blocks(blocks: Any) -> None:
     """Raises `ValueError` unless each block has the fields that lobes reads."""
     check(blocks, [BLOCK], "a content block")
+    if any(block["type"] != "text" and is_deeper(block) for block in blocks):
+        raise ValueError(f"a content block is nested more than {MAX_NESTING} levels deep")
 
 
 def drop_odd_fields(message: Json) -> None:

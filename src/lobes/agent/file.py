@@ -132,7 +132,7 @@ class _File:
     def blaming(self, node: yaml.Node) -> Iterator[None]:
         try:
             yield
-        except ConfigError as error:
+        except (ConfigError, ValueError) as error:
             raise self._error(node, str(error)) from error.__cause__
 
     def _error(self, node: yaml.Node, text: str) -> ConfigError:
@@ -145,7 +145,7 @@ class _File:
         except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             raise ConfigError(f"{self.path}{line}: the front matter is not valid YAML: {error.problem}") from None
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except Exception as error:  # A value that does not fit its tag, as in `!!bool x`, fails in many ways.
             raise ConfigError(f"{self.path}: the front matter is not valid YAML: {error}") from None
 
 

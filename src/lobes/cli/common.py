@@ -1,5 +1,6 @@
 """Input and output that the commands share."""
 
+import codecs
 import getpass
 import json
 import os
@@ -139,9 +140,9 @@ def read_episode(path: Path | None) -> Episode | None:
         return None
     if not ((folder := path.resolve().parent).is_dir() and os.access(folder, os.W_OK)):
         raise ConfigError(f"cannot save {path}: the folder {folder} is missing or read-only")
-    text = decode_text(read_bytes(path, MAX_EPISODE_BYTES), str(path)) if path.exists() else ""
+    data = read_bytes(path, MAX_EPISODE_BYTES).removeprefix(codecs.BOM_UTF8) if path.exists() else b""
     try:
-        return Episode.loads(text) if text.strip() else None
+        return Episode.loads(data) if data.strip() else None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -156,5 +157,7 @@ def write_private(path: Path, text: str) -> None:
             file.flush()
             os.fsync(handle)
         os.replace(draft, path)
+    except OSError as error:
+        raise OSError(f"cannot save {path}: {error.strerror}") from None
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -66,7 +66,7 @@ def _tool_changes(old: list[Json], new: list[Json]) -> list[Json] | None:
     added = [tool for tool in new if tool not in old]
     names = {tool.get("name") for tool in new}
     removed = [tool for tool in old if tool.get("name") not in names]
-    if any("input_schema" not in tool for tool in added + removed):
+    if any(not tool.keys() >= {"name", "input_schema"} for tool in added + removed):
         return None
     return [
         *({"type": "tool_removal", "tool": {"type": "tool_reference", "name": tool["name"]}} for tool in removed),

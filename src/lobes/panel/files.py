@@ -37,7 +37,7 @@ _KINDS = {str: "text in quotes", list: "a list", dict: "a table", int: "a whole 
 def blaming(where: str) -> Iterator[None]:
     try:
         yield
-    except (ConfigError, tomllib.TOMLDecodeError) as error:
+    except (ConfigError, ValueError) as error:
         raise ConfigError(f"{where}: {error}") from None
 
 

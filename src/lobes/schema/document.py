@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ..errors import ConfigError
-from ..jsonio import Json, encode
+from ..jsonio import Json, encode, is_deeper
 
 MAX_DEPTH = 64
 """How deep a schema may nest, in levels of JSON. Recursion through `$ref` adds none."""
@@ -145,12 +145,8 @@ def walk(schema: Any) -> Iterator[Json]:
 
 
 def check_depth(schema: Json) -> None:
-    level: list[Any] = [schema]
-    for _ in range(MAX_DEPTH):
-        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
-        if not (level := list({id(item): item for item in inner if isinstance(item, dict | list)}.values())):
-            return
-    raise ConfigError(f"the schema is nested more than {MAX_DEPTH} levels deep")
+    if is_deeper(schema, MAX_DEPTH):
+        raise ConfigError(f"the schema is nested more than {MAX_DEPTH} levels deep")
 
 
 def is_simple(pattern: str) -> bool:

@@ -34,7 +34,10 @@ _followed: ContextVar[dict[tuple[int, int], list[tuple[Path, str]]]] = ContextVa
 def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
     check_depth(schema)
     draft = _checked_draft(schema)
-    document = Document(_Respeller(schema, draft).run())
+    respelled = _Respeller(schema, draft).run()
+    if draft is not Draft202012Validator:  # An older draft leaves unchecked some keywords that the translations read.
+        _check(respelled, Draft202012Validator, "")
+    document = Document(respelled)
     if not document.root.keys() & draft.VALIDATORS.keys() and schema.keys() - {"title", "description", "$schema"}:
         raise ConfigError(f"the output is no JSON Schema: none of {list(schema)[:5]} is a rule, such as 'type'")
     # An empty registry fetches nothing. With `$schema` left in, a reference to the root would undo the extension.
@@ -52,6 +55,8 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
         token = _followed.set({})
         try:
             causes = _causes(validator.iter_errors(value))
+        except OverflowError as error:  # From the check of a format, such as "regex".
+            causes = [((), str(error))]
         finally:
             _followed.reset(token)
         if causes:

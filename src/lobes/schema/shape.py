@@ -87,7 +87,7 @@ def shape_of(output: Output[T]) -> Shape[T]:
             raise ValueError(f"it is {given!r:.80}")
         shape = Shape(decode(key) if isinstance(key, bytes) else given)
         shape._loaded  # noqa: B018
-    except (ValueError, RecursionError) as error:
+    except (ValueError, OverflowError, RecursionError) as error:
         if isinstance(given, dict):
             check_depth(given)
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error

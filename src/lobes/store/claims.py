@@ -15,6 +15,7 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Self
@@ -29,6 +30,7 @@ BEAT_SECONDS = 1.0
 RENEWALS_PER_STATEMENT = 500
 
 _JOINT, _PAST_JOINT = "\x1f", "\x20"  # No key holds a control character.
+_forsaken: deque[int] = deque(maxlen=1000)
 
 
 class ClaimLostError(SessionBusyError):
@@ -56,7 +58,7 @@ class Claim:
         while not tx.run(insert, *mine):
             if is_held(tx, self.name):
                 raise SessionBusyError(f"{self.what} is in use by another writer: try again when it has finished")
-            other = tx.locked("SELECT expires, machine, pid FROM claims WHERE name = ?", self.name)
+            other = tx.locked("SELECT token, expires, machine, pid FROM claims WHERE name = ?", self.name)
             if other and not _is_live(tx, *other):
                 tx.run("DELETE FROM claims WHERE name = ?", self.name)
         tx.on_commit(self._taken)
@@ -79,8 +81,10 @@ class Claim:
     async def __aexit__(self, *_: object) -> None:
         if self.held:
             self._dropped()
-            with contextlib.suppress(StoreError):  # It lapses by itself.
+            try:
                 await self.store.write(self._delete, shield=True)
+            except StoreError:  # It lapses by itself, and this process need not wait for that.
+                _forsaken.append(self.token)
 
     @contextlib.asynccontextmanager
     async def interrupting(self) -> AsyncIterator[None]:
@@ -128,7 +132,7 @@ class Claim:
 
 
 def is_held(tx: Tx, *name: str) -> bool:
-    holder = tx.one("SELECT expires, machine, pid FROM claims WHERE name = ?", _JOINT.join(name))
+    holder = tx.one("SELECT token, expires, machine, pid FROM claims WHERE name = ?", _JOINT.join(name))
     return holder is not None and _is_live(tx, *holder)
 
 
@@ -142,8 +146,8 @@ def _expiry(tx: Tx) -> int:
     return tx.now + int(LEASE_SECONDS * 1000)
 
 
-def _is_live(tx: Tx, expires: int, machine: str, pid: int) -> bool:
-    if expires <= tx.now:
+def _is_live(tx: Tx, token: int, expires: int, machine: str, pid: int) -> bool:
+    if expires <= tx.now or token in _forsaken:
         return False
     if machine and machine == _machine():
         try:

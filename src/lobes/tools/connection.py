@@ -180,12 +180,13 @@ class RemoteTool(Tool):
 async def _list_tools(client: Client) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
-    while len(tools) <= MAX_TOOLS:
+    while True:
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
+        if len(tools) > MAX_TOOLS:
+            raise LobesError(f"it lists more than {MAX_TOOLS:,} tools")
         if not (cursor := page.next_cursor):
             return tools
-    raise LobesError(f"it lists more than {MAX_TOOLS:,} tools")
 
 
 def _parts(result: types.CallToolResult) -> Iterator[str | bytes]:

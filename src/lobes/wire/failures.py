@@ -107,10 +107,12 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             try:
                 asked = float(value) * scale
             except ValueError:
-                from email.utils import mktime_tz, parsedate_tz
+                from email.utils import parsedate_to_datetime
 
-                date = parsedate_tz(value)
-                asked = mktime_tz(date) - time.time() if date else -1
+                try:
+                    asked = parsedate_to_datetime(value).timestamp() - time.time()
+                except (ValueError, OverflowError):
+                    continue
             if asked >= 0:
                 return asked
     return None
