@@ -196,6 +196,11 @@ async def test_each_request_has_one_span_without_content(claude, repo, spans):
     assert not any("private" in span.to_json() for span in spans())
 
 
+async def test_ask_does_not_drop_a_server_tool_in_silence(claude, repo):
+    with pytest.raises(lobes.ConfigError, match="server tool web_search_20250305"):
+        await lobes.Repl(cwd=repo, tools=[{"type": "web_search_20250305", "name": "web_search"}]).ask("Hi")
+
+
 async def test_events_come_in_order(claude, repo):
     claude.reply(["Looking.", Call("Read", file_path="app.py")])
     claude.reply(["one step", "and then another step", "and a third"], pace=0.02)

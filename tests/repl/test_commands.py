@@ -43,6 +43,13 @@ def test_code_asks_and_then_acts_on_the_same_episode(claude, repo, tmp_path):
     assert "Be terse" in claude.requests[-1].system
 
 
+def test_a_failed_act_still_lists_what_it_changed(claude, repo):
+    claude.call("Write", file_path="half.txt", content="x")
+    claude.fail(403)
+    acted = lobes("code", "act", "Do it", "--cwd", repo)
+    assert (acted.returncode, acted.stdout, "changed: half.txt\n" in acted.stderr) == (1, "", True)
+
+
 def test_without_the_extra_the_install_command_is_given(claude, repo):
     hidden = "import sys; sys.modules['claude_agent_sdk'] = None"
     asked = lobes("code", "ask", "Hi", "--cwd", repo, before=hidden)

@@ -149,7 +149,9 @@ class Repl:
 
     def _offered(self, toolbox: Toolbox, acts: bool) -> Toolbox:
         if not acts:
-            toolbox = Toolbox(tool for tool in toolbox if tool.read_only)
+            # Server tools stay, for the gate to refuse by name.
+            servers = [it for it in toolbox.definitions if not toolbox.get(it.get("name", ""))]
+            toolbox = Toolbox([*(tool for tool in toolbox if tool.read_only), *servers])
         for tool in toolbox:
             if tool.may_need_approval and self._approver is None:
                 raise ConfigError(f"tool {tool.name} needs approval, and a Repl cannot wait: pass approver=")
