@@ -132,9 +132,11 @@ def test_a_session_begun_on_one_server_goes_on_at_another(claude, folder, store)
 
             (folder / "go").unlink()
             events = hold(one, claude)
-            assert two.post(PATH + "/cancel").json() == {"cancelled": True}
+            assert two.post(PATH + "/cancel", {"Idempotency-Key": "k"}).json() == {"cancelled": True}
             assert [*events][-1]["error"]["type"] == "cancelled"
             assert claude.count == 5 and one.get(PATH).json() == two.get(PATH).json()
+            hold(two, claude).close()
+            assert one.post(PATH + "/cancel", {"Idempotency-Key": "k"}).json() == {"cancelled": False}
 
 
 @pytest.mark.cluster
