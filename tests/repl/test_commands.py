@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.command import Terminal
 from support.repls import results, said, write
 
 from lobes import Agent, APIError
@@ -127,3 +128,14 @@ def test_a_call_parks_on_a_subscription_and_approving_it_continues_the_turn(subs
     assert (json.loads(done.stdout)["output"], subscription.count) == ("Refunded.", 2), done.stderr
     assert results(subscription.requests[-1]) == [("refunded 5", False), ("A person denied this call.", True)]
     assert json.loads(lobes("sessions", "show", "s", "--json").stdout)["cost"]["total"] is not None
+
+
+def test_run_on_a_subscription_asks_a_person_at_the_keyboard(subscription, tmp_path):
+    write(tmp_path / "shop.py", TOOLS)
+    file = write(tmp_path / "blair.md", "---\ntools: [shop:refund]\n---\n")
+    subscription.call("refund", cents=5)
+    subscription.reply("Refunded.")
+    with Terminal("run", file, "Refund me") as terminal:
+        terminal.type("y\n", after="pprove")
+        assert terminal.exit_code() == 0
+    assert results(subscription.requests[-1]) == [("refunded 5", False)]

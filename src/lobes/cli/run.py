@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from ..agent import Agent
 from . import agents, common
 from .outcome import finish
 from .screen import Screen
+from .settings import setup_token
 
 session_option = click.option("--session", "-s", metavar="ID", help="Continue this session, or begin it.")
 
@@ -47,15 +49,22 @@ def run(
     if resume:
         if session is None or prompt is not None or attach:
             raise click.UsageError("--resume takes --session, and no prompt or attachment")
-        agent = agents.ready(_resumable(file, session, scope, store, model, max_tokens))
+        agent = _ready(_resumable(file, session, scope, store, model, max_tokens), screen)
         return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
     agent = agents.load(file, store, model, max_tokens)
     agents.refuse_anothers(agent, session, scope)
-    stream = agents.ready(agent).stream(text, session=session, scope=scope, output=output, attach=attach)
+    stream = _ready(agent, screen).stream(text, session=session, scope=scope, output=output, attach=attach)
     return finish(agent, screen, stream, session)
+
+
+def _ready(agent: Agent, screen: Screen) -> Agent:
+    """Parking a call on a subscription stops Claude Code, so a person who is at the keyboard is asked on the spot."""
+    if setup_token() and sys.stdin is not None and sys.stdin.isatty():
+        agent.approver = screen.approver
+    return agents.ready(agent)
 
 
 def _resumable(
