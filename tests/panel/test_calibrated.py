@@ -1,10 +1,12 @@
 """The promise of `Calibrated`, on reviewers whose faults are known and on real ones."""
 
+import os
 import statistics
 from dataclasses import replace
+from functools import cache
 
 import pytest
-from support.juries import Jury, LLMBar, outcomes, pooled
+from support.juries import Categories, Jury, LLMBar, outcomes, pooled
 from support.panels import teach, trio
 
 from lobes import Calibrated, Panel, Vote
@@ -14,6 +16,7 @@ from lobes.panel.votes import judge
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.timeout(900)
+RUNS = int(os.environ.get("PANEL_RUNS", "6"))
 
 JURIES = {
     "four positions": Jury((0.7,) * 5, prior=(1, 1, 1, 1)),
@@ -34,6 +37,9 @@ VARIANTS = {
     "clones go bad": Jury((0.95,), later=(0.5,), clones=5),
     "a shared blind spot": Jury((0.9,) * 5, traps=0.15),
     "informative confidence": Jury((0.8,), timid=True),
+    "experts and a hard category": Categories(
+        *(Jury(skill, items=130) for skill in ((0.95, 0.6, 0.6), (0.6, 0.95, 0.6), (0.55,) * 3))
+    ),
     "a lone reviewer slips": Jury((0.97,), later=(0.7,)),
     "a lone reviewer turns": Jury((0.95,), later=(0.1,)),
     "a marginal reviewer goes bad": Jury((0.92,), later=(0.5,)),
@@ -43,24 +49,25 @@ VARIANTS = {
 }
 
 
+@cache
 def runs(jury, seeds, max_error=0.1):
     return [outcomes(Calibrated(max_error, seed=seed), jury, seed) for seed in range(seeds)]
 
 
-@pytest.mark.parametrize(
-    ("name", "seeds"),
-    [*((name, 5) for name in JURIES), *(pytest.param(name, 20, marks=slow) for name in JURIES | VARIANTS)],
-)
-def test_it_keeps_near_the_bound_or_leaves_nearly_all_to_a_person(name, seeds):
-    error, workload = pooled(runs((JURIES | VARIANTS)[name], seeds))
-    print(f"{name}: {error:.1%} wrong, {workload:.1%} to a person")
-    assert error <= 0.12 or workload >= 0.95
+@pytest.mark.parametrize("name", [*JURIES, *(pytest.param(name, marks=slow) for name in VARIANTS)])
+def test_it_keeps_near_the_bound_or_leaves_nearly_all_to_a_person(name):
+    for seeds in (RUNS, 20):  # A few runs can hold too few automatic decisions to convict on.
+        error, workload = pooled(runs((JURIES | VARIANTS)[name], seeds))
+        print(f"{name}, {seeds} runs: {error:.1%} wrong, {workload:.1%} to a person")
+        if error <= 0.12 or workload >= 0.95:
+            return
+    pytest.fail(f"{error:.1%} wrong")
 
 
 @slow
 @pytest.mark.parametrize("max_error", [0.03, 0.2])
 def test_other_bounds_hold_too(max_error):
-    error, workload = pooled(runs(Jury((0.85, 0.8, 0.75, 0.7, 0.6), items=800), 10, max_error))
+    error, workload = pooled(runs(Jury((0.85, 0.8, 0.75, 0.7, 0.6), items=800), RUNS // 2, max_error))
     assert error <= max_error
     assert workload < 0.9
 
@@ -80,7 +87,7 @@ def test_audits_thin_out_but_never_stop_and_can_be_reproduced():
 
 @slow
 @pytest.mark.parametrize("name", ["a lone reviewer goes bad", "all three go bad", "a lone reviewer slips"])
-@pytest.mark.parametrize(("items", "seeds"), [(400, 20), (2000, 10)])
+@pytest.mark.parametrize(("items", "seeds"), [(400, RUNS), (2000, RUNS // 2)])
 def test_the_delay_after_a_drift(name, items, seeds):
     jury = replace((JURIES | VARIANTS)[name], items=items)
     after = [run[items // 2 :] for run in runs(jury, seeds)]

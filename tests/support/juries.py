@@ -2,13 +2,13 @@
 
 import csv
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lobes.panel.backtest import replay
 from lobes.panel.votes import Ballot, Vote
 
 
-@dataclass
+@dataclass(frozen=True)
 class Jury:
     """One reviewer for each accuracy in `skill`, which becomes `later` halfway."""
 
@@ -36,6 +36,21 @@ class Jury:
                     votes[f"r{seat}.{copy}"] = vote if rng.random() < self.turnout else None
             ballots.append(Ballot(f"i{index}", positions, votes, positions))
         return ballots, truth
+
+
+class Categories:
+    """The same seats, as another jury in each category."""
+
+    def __init__(self, *juries):
+        self.juries = juries
+
+    def sit(self, seed):
+        ballots, truth = [], {}
+        for at, jury in enumerate(self.juries):
+            own, answers = jury.sit(f"{seed}/{at}")
+            ballots += (replace(it, id=f"{at}/{it.id}", category=str(at)) for it in own)
+            truth |= {f"{at}/{id}": answer for id, answer in answers.items()}
+        return random.Random(seed).sample(ballots, len(ballots)), truth
 
 
 class LLMBar:
