@@ -76,6 +76,16 @@ def test_each_row_gets_its_own_attachment(api):
     assert [row[2:] for row in written()[1:]] == [["first", ""], ["", "cannot read b.txt: No such file or directory"]]
 
 
+@pytest.mark.parametrize("cell", ["../in.csv", "a\0b.txt", "x" * 5000, "."], ids=["above", "nul", "long", "folder"])
+def test_a_cell_that_names_no_file_in_the_folder_is_its_rows_error(api, cell):
+    Path("scans").mkdir()
+    Path("scans/a.txt").write_text("a")
+    Path("in.csv").write_text(f"text\n{cell}\na.txt\n")
+    api.reply("ok")
+    assert lobes(*MAP, "--attach", "scans/{text}").exit_code == 1
+    assert [(answer, bool(error)) for _, answer, error in written()[1:]] == [("", True), ("ok", False)]
+
+
 def test_only_the_jobs_own_output_is_replaced(api):
     echo(api)
     assert "is the input" in lobes(*MAP, "--out", "./in.csv").stderr

@@ -1,5 +1,6 @@
 """`Sheet`: a file's rows as prompts, and their answers as further columns."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -44,7 +45,7 @@ class Sheet:
     def prompts(self) -> Iterator[Prompt]:
         """Each carries its record as its key, so that no later edit of the file can misalign the output."""
         for record in self.table:
-            if self._lack(record):
+            if self._fault(record):
                 yield Prompt("", key=record)
             else:
                 attach = [self._filled(template, record).strip() for template in self._attach]
@@ -53,18 +54,24 @@ class Sheet:
     def cells(self, row: Row[Any]) -> Json:
         answer = row.result.output if row.result else None
         answers = {column: (answer or {}).get(field) for field, column in self._fields.items()}
-        error = row.error and (self._lack(row.key) or str(row.error) or type(row.error).__name__)
+        error = row.error and (self._fault(row.key) or str(row.error) or type(row.error).__name__)
         return {**row.key.cells, **(answers or {self._answer_column: answer}), self.error_column: error}
 
     def _filled(self, template: str, record: Record) -> str:
         return _FIELD.sub(lambda found: record.text(self._inputs[found[1]]) if found[1] else found[0][0], template)
 
-    def _lack(self, record: Record) -> str | None:
-        """Asked about nothing, a model would still give an answer."""
+    def _fault(self, record: Record) -> str | None:
+        """Asked about nothing, a model would still give an answer. And a cell may not send just any file."""
         empty = [name for name, column in self._inputs.items() if not record.text(column).strip()]
         if empty and len(empty) < len(self._inputs):
             empty = [name for template in self._attach for name in _names(template) if name in empty]
-        return f"not asked: its {self._inputs[empty[0]]!r} is empty" if empty else None
+        if empty:
+            return f"not asked: its {self._inputs[empty[0]]!r} is empty"
+        for template in self._attach:
+            folder, path = os.path.dirname(template.partition("{")[0]), self._filled(template, record).strip()
+            if folder and not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)):
+                return f"not asked: {path} is outside {folder}"
+        return None
 
     def _new_column(self, wanted: str, prefix: str) -> str:
         name, taken = wanted, set(map(folded, self.columns))
