@@ -1,6 +1,6 @@
 """`lobes serve --temporal` with one worker and with four, on a real PostgreSQL and a Temporal development server.
 
-Each worker has room for 5 turns, and a turn is two replies of a second each with a tool call between them. Five rounds
+Each worker has room for 5 turns, and a turn is two replies of a second each with a tool call between them. Six rounds
 of turns are sent at once, and timed until the store has the last answer. Writes are the transactions that PostgreSQL
 commits for turns that go one at a time, with a model that answers at once.
 """
@@ -12,15 +12,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import postgres, temporal
-
 from lobes.store import Store
+from tests.support import postgres, temporal
 
 from . import mock, work
 from .figures import Figure
 from .serve import TOKEN, client, running
 
-SLOTS, ROUNDS, LATENCY_MS = 5, 5, 1000
+SLOTS, ROUNDS, LATENCY_MS = 5, 6, 1000
 TOOL = 'def read_page(number: int) -> str:\n    """Read one page of the manual."""\n    return "A page."\n'
 
 

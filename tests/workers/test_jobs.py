@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.command import lobes
 from support.serving import until
+from support.temporal import Worker
 
 from lobes.testing import RateLimit, Reply
 
@@ -98,7 +99,23 @@ def test_a_job_can_be_interrupted_and_cancelled_and_outlives_a_drained_worker(cl
     assert max(Counter(it.prompt for it in model.requests).values()) == 1
 
 
-def test_a_worker_with_another_endpoint_answers_nothing(cluster, model):
-    cluster.worker(folder=False, env={"ANTHROPIC_BASE_URL": model.url + "/other"})
-    job = cluster.map(3)
-    assert (job.exit_code(), "another ANTHROPIC_BASE_URL" in job.output, model.count) == (1, True, 0)
+def test_the_workers_finish_a_job_whose_command_was_killed(cluster, model):
+    cluster.worker(folder=False)
+    model.reply(echo(0.3), times=None)
+    job = cluster.map(200).when(lambda: model.count)
+    job.process.kill()
+    job.exit_code()
+    until(lambda: not cluster.rows("SELECT 1 FROM job_prompts"), 60)
+    assert cluster.map(200).exit_code() == 0
+    assert ([row["answer"] for row in cluster.written()], model.count) == (answers(200), 200)
+
+
+def test_a_worker_with_another_endpoint_or_store_is_named(cluster, model):
+    with Worker(cluster.temporal, cluster.store, env={"ANTHROPIC_BASE_URL": model.url + "/other"}) as worker:
+        job = cluster.map(3)
+        assert (job.exit_code(), "another ANTHROPIC_BASE_URL" in job.output) == (1, True)
+        worker.process.terminate()
+        assert worker.exit_code() == 0
+    with Worker(cluster.temporal, "other.db"):
+        job = cluster.map(3)
+        assert (job.exit_code(), "a worker did not find the job" in job.output, model.count) == (2, True, 0)

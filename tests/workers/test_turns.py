@@ -87,13 +87,18 @@ def test_an_item_whose_worker_dies_keeps_its_votes(cluster, model):
 
 
 def test_a_turn_that_temporal_missed_is_handed_over_when_it_is_back(cluster, model):
-    server = cluster.server()
+    server, worker = cluster.server(), cluster.worker("--drain", "1").ready()
+    model.fail("stall")
+    server.post(session_path("cut") + "/messages?wait=false", prompt="Hello")
+    until(lambda: model.count)
     cluster.temporal.process.kill()
+    worker.process.terminate()
     assert server.post(SESSION + "/messages?wait=false", prompt="Hello").status_code == 202
-    model.reply("Hello.")
+    assert worker.exit_code(30) == 0
+    model.reply("Hello.", times=2)
     cluster.restart_temporal()
     cluster.worker()
-    until(lambda: status(server) == "done", 90)
+    until(lambda: status(server) == status(server, session_path("cut")) == "done", 90)
 
 
 def test_bad_settings_are_named(cluster, monkeypatch):

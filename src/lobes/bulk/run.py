@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from ..cost import ZERO
-from ..errors import APIError, ConfigError, LimitError, LobesError
+from ..errors import APIError, ConfigError, LimitError, LobesError, SessionBusyError, StoreError
 from ..jsonio import Json
 from ..wire import Attempt, Budget, Gate
 from .keeper import Keeper
@@ -133,6 +133,8 @@ class Run(Generic[T]):
 
     def _is_everyones(self, error: Exception) -> bool:
         if error is self._pace.halted or (isinstance(error, LimitError) and error.limit == "budget"):
+            return True
+        if isinstance(error, StoreError | SessionBusyError):  # From a budget that is kept in the store.
             return True
         if not isinstance(error, APIError) or self._gates is None:
             return False

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from ..errors import APIError, LimitError, LobesError
+from ..errors import APIError, ConfigError, LimitError, LobesError
 from ..jsonio import Json, decode, encode
 from ..store import shards
 from .batches import spooled
@@ -92,8 +92,7 @@ class Sharded:
         tasks = [asyncio.create_task(self._dispatch(job.name, run, number)) for number in numbers]
         try:
             while tasks and (await asyncio.wait(tasks, timeout=REPORT_SECONDS))[1]:
-                left = await job.store.read(lambda tx: shards.count_prompts(tx, job.name))
-                log.info("about %s rows are with the workers", f"{left:,}")
+                log.info("about %s rows are with the workers", f"{await self._left():,}")
         finally:
             for task in tasks:
                 task.cancel()
@@ -101,6 +100,11 @@ class Sharded:
         for number, task in zip(numbers, tasks, strict=True):
             if name := task.result():
                 raise await self._failure(number, name)
+        if await self._left():
+            raise ConfigError(f"a worker did not find the job: give each the store {job.store.name}")
+
+    async def _left(self) -> int:
+        return await self._job.store.read(lambda tx: shards.count_prompts(tx, self._job.name))
 
     async def _failure(self, number: int, name: str) -> LobesError:
         stored = await self._job.store.read(lambda tx: shards.failure(tx, self._job.name, number))

@@ -105,7 +105,7 @@ class Worker:
         if (agent := self._roster.agents.get(name)) is None:
             raise _NotHere("this worker's folder has no such agent")
         try:
-            with contextlib.suppress(ApprovalRequired, NotFoundError):
+            with contextlib.suppress(ApprovalRequired):
                 while not await _finish(agent, id, scope, turn):
                     if self._stopping:
                         return AGAIN
@@ -114,7 +114,7 @@ class Worker:
             with contextlib.suppress(LobesError):
                 await asyncio.shield(agent.requeue(id, scope=scope))
             raise
-        except StoreError:
+        except (StoreError, NotFoundError):
             raise
         except Exception as error:
             with contextlib.suppress(LobesError):  # It may have failed before it began, and so still be queued.
