@@ -92,7 +92,7 @@ async def test_a_damaged_answer_of_a_job_is_asked_again(claude, caplog):
     assert claude.count == 3 and "damaged" in caplog.text
 
 
-@pytest.mark.parametrize("harm", ["cut", "header", "pages"])
+@pytest.mark.parametrize("harm", ["cut", "header", "pages", "schema"])
 def test_the_commands_name_a_damaged_file_and_leave_it_as_it_is(claude, tmp_path, harm):
     claude.reply("Hello.")
     agent = lobes.Agent(name="clerk", store=tmp_path / "app.db")
@@ -101,6 +101,8 @@ def test_the_commands_name_a_damaged_file_and_leave_it_as_it_is(claude, tmp_path
     path, size = agent.store.path, agent.store.path.stat().st_size
     if harm == "cut":
         os.truncate(path, size // 2)
+    elif harm == "schema":
+        path.write_bytes(path.read_bytes().replace(b"CREATE TABLE facts", b"CREATE T\xffBLE facts"))
     else:
         with path.open("r+b") as file:
             file.seek(0 if harm == "header" else 4096)

@@ -147,6 +147,8 @@ class FileDriver(SQLiteDriver):
                     on_failure.pop_all()
             except OSError as error:
                 raise StoreError(f"the store {self.name} cannot be opened: {error}") from error
+            except UnicodeDecodeError:  # Of SQLite's own complaint, which quotes the damaged part.
+                raise StoreError(f"the store {self.name} is damaged: its schema cannot be read") from None
             return db
 
     def _create(self) -> None:
