@@ -18,13 +18,13 @@ from . import mock, work
 from .contest import compared, contest
 from .figures import Figure
 
-ROWS = 4000
+ROWS = 8000
 COMMAND_ROWS = 20_000
 FORM = "form/4/20"
 LIMITS = {"requests": 6000, "input_tokens": 600_000, "output_tokens": 600_000}
 """A minute. Each allows about 100 rows a second."""
 BURST_SECONDS = 1
-PACED_ROWS = 1100
+PACED_ROWS = 800
 
 
 def measure():
