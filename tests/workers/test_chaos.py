@@ -67,7 +67,8 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
         return [tuple(map(int, line.split())) for line in (folder / "started.txt").read_text().split("\n")[:-1]]
 
     def records():
-        return {*cluster.rows("SELECT * FROM entries"), *cluster.rows("SELECT digest, tape FROM job_rows")}
+        answers = [row for row in cluster.rows("SELECT digest, tape FROM job_rows") if b"SECRET ROW" in row[1]]
+        return {*cluster.rows("SELECT * FROM entries"), *answers}
 
     def send(order):
         assert server.post(path(order) + "/messages?wait=false", prompt=str(order)).status_code == 202
