@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 Outline: TypeAlias = type | UnionType | range | list[Any] | dict[str, Any] | Callable[[Any], Any]
 
 COUNT = range(2**53)
+_TYPES = (type, UnionType)
 
 
 def check(value: Any, outline: Outline, what: str) -> None:
@@ -25,8 +26,10 @@ def misfit(value: Any, outline: Outline) -> tuple[str, ...] | None:
         if not isinstance(value, dict):
             return ()
         for key, inner in outline.items():
-            found = value.get(name := key.rstrip("?"))
-            if found is None and key.endswith("??" if name in value else "?"):
+            name = key.rstrip("?")
+            if name not in value and name != key:
+                continue
+            if (found := value.get(name)) is None and key.endswith("??"):
                 continue
             if type(found) is not inner and (path := misfit(found, inner)) is not None:
                 return name, *path
@@ -40,7 +43,7 @@ def misfit(value: Any, outline: Outline) -> tuple[str, ...] | None:
             if (path := misfit(item, outline[0])) is not None:
                 return path
         return None
-    if isinstance(outline, type | UnionType):
+    if isinstance(outline, _TYPES):
         return None if isinstance(value, outline) else ()
     return misfit(value, outline(value))
 

@@ -65,28 +65,31 @@ class Sender:
         self.charges: list[Charge] = []
         self.notices: list[str] = []
         self.last: Attempt | None = None
-        self._transcripts: dict[Claude, Transcript] = {}
+        self._lines: dict[Claude, tuple[Transport, Transcript]] = {}
 
     def transcript(self, log: Sequence[Entry], claude: Claude | None = None) -> Transcript:
         claude = claude or self.claude
-        if claude not in self._transcripts:
-            platform = claude.route.transport().platform
+        if claude not in self._lines:
+            transport = claude.route.transport()
+            platform = transport.platform
             model = claude.model if platform == "anthropic" else find(spelled_for(claude.model.id, platform))
-            self._transcripts[claude] = Transcript(model, platform != "unknown", claude.betas)
-        self._transcripts[claude].follow(log)
-        return self._transcripts[claude]
+            self._lines[claude] = transport, Transcript(model, platform != "unknown", claude.betas)
+        transcript = self._lines[claude][1]
+        transcript.follow(log)
+        return transcript
 
     async def send(self, log: Sequence[Entry], ask: Ask, emit: Callable[[Event], None] | None = None) -> Attempt:
         """The attempt that brought a whole message, from the first model of the chain that is in service."""
-        *preferred, final = self.claude.chain
-        for claude, fallback in zip(preferred, self.claude.fallback, strict=True):
+        claude = self.claude
+        for fallback in self.claude.fallback:
             try:
                 return await self._retrying(claude, log, ask, emit)
             except APIError as error:
                 if not is_outage(error):
                     raise
                 self.notice(f"fell back to {fallback.model.id}, since {claude.model.id} failed: {error}")
-        return await self._retrying(final, log, ask, emit)
+            claude = fallback
+        return await self._retrying(claude, log, ask, emit)
 
     def notice(self, text: str) -> None:
         if text not in self.notices:
@@ -95,7 +98,7 @@ class Sender:
     async def _retrying(
         self, claude: Claude, log: Sequence[Entry], ask: Ask, emit: Callable[[Event], None] | None
     ) -> Attempt:
-        transport, transcript = claude.route.transport(), self.transcript(log, claude)
+        transcript, transport = self.transcript(log, claude), self._lines[claude][0]
         request = build_request(claude, transcript, ask, True if emit else None, transport.platform)
         if transcript.loses_thinking:
             self.notice("earlier thinking was left out, since the system prompt, tools or history before it changed")

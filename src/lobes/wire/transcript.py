@@ -72,7 +72,10 @@ class Transcript:
         self.betas: list[str] = []
         self.appends = False
         """Whether it holds a system message."""
-        self.modes = {entry.data["name"]: index for index, entry in enumerate(log) if entry.kind == "mode"}
+        places: dict[str, list[int]] = {}
+        for index, entry in enumerate(log):
+            places.setdefault(entry.kind, []).append(index)
+        self.modes = {log[index].data["name"]: index for index in places["mode"]} if "mode" in places else {}
         self.counted: Json | None = None
         """The usage of the last reply, which measures everything up to it."""
         self.uncounted: list[Entry] = []
@@ -81,18 +84,13 @@ class Transcript:
         self._changes: list[bytes] = []
         self._call_order: dict[str, int] = {}
         self._left_out_thinking, self._last_reply_bound = False, True
-        answered = last(log, "reply")
-        self._claude_answered = answered >= 0 and find(log[answered].data["message"].get("model") or "").known
+        replied = "reply" in places
+        self._claude_answered = replied and find(log[places["reply"][-1]].data["message"].get("model") or "").known
 
-        compacted = last(log, "compaction")
-        base = max(
-            (
-                index
-                for index, entry in enumerate(log)
-                if entry.kind == "setup" and (index < compacted or not self._can_append(entry))
-            ),
-            default=-1,
-        )
+        compacted, base = places.get("compaction", [-1])[-1], -1
+        for index in places.get("setup", ()):
+            if index < compacted or not self._can_append(log[index]):
+                base = index
         self.setup = log[base] if base >= 0 else _NO_SETUP
         if self.setup.encoded is None:
             system = [encode(text_block(self.setup.data["system"]))] if self.setup.data["system"].strip() else []
@@ -103,9 +101,9 @@ class Transcript:
         self.uncounted.append(self.setup)
 
         start = self._take_summary(log[compacted]) if compacted >= 0 else 0
-        skipped, thinking_from = withdrawn(log), self.modes.get("no_thinking", 0)
-        abandoned = _abandoned_server_calls(log[: max(0, last(log, "user"))])
-        marks = withheld(log, skipped)
+        skipped, thinking_from = withdrawn(log) if "rejected" in places else set(), self.modes.get("no_thinking", 0)
+        abandoned = _abandoned_server_calls(log[: max(0, last(log, "user"))]) if replied else {}
+        marks = withheld(log, skipped) if "withheld" in places else {}
         for index in range(start, len(log)):
             entry = abandoned.get(index, log[index])
             if index in marks and entry.kind == "result":
