@@ -135,3 +135,62 @@ def test_a_recursive_union_is_validated_without_blowing_up():
     assert shape_of(schema).prompted.take(good) == good
     with pytest.raises(Invalid):
         shape_of(schema).prompted.take(bad)
+
+
+@pytest.mark.parametrize("draft", [{}, {"$schema": DRAFT_4}, {"$schema": DRAFT_7}])
+@pytest.mark.parametrize(
+    ("field", "good"),
+    [(STR, "x"), (STR | {"enum": ["x"]}, "x"), ({"$ref": "#/components/n"}, 1), ({"allOf": [INT]}, 1)],
+)
+def test_openapi_nullable_lets_the_model_say_null(draft, field, good):
+    form = strict(
+        draft | record(a=field | {"nullable": True}, b=INT | {"nullable": False}) | {"components": {"n": INT}}
+    )
+    assert {"type": "null"} in form.schema["properties"]["a"]["anyOf"]
+    assert form.schema["properties"]["b"] == INT
+    assert b"components" not in form.encoded
+    for value in (None, good):
+        assert form.take({"a": value, "b": 1}) == {"a": value, "b": 1}
+    for bad in ({"a": [], "b": 1}, {"a": None, "b": None}):
+        with pytest.raises(Invalid):
+            form.take(bad)
+
+
+@pytest.mark.parametrize("draft", [{}, {"$schema": DRAFT_4}])
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date-time", "2024-02-29T23:59:59.5+01:00", ["yesterday", "2023-02-29T00:00:00Z", "2024-01-01T00:00:00"]),
+        ("time", "09:30:00Z", ["noon", "24:00:00Z", "09:30:00Z\n"]),
+        ("date", "2024-02-29", ["2023-02-29"]),
+        ("duration", "P1Y2DT3.5S", ["long", "P", "P1DT"]),
+        ("email", "zoë+x@example.com", ["a@", "a b@example.com"]),
+        ("hostname", "a-1.example.com", ["a b", "-a.com", "a" * 64]),
+        ("uri", "urn:a:b%20c?d=[1]#e", ["not a uri", "example.com/a", "https://example.com/a b"]),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", ["x"]),
+    ],
+)
+def test_formats_are_checked_with_no_optional_package(draft, name, good, bad):
+    form = strict(draft | record(a={"type": ["string", "null"], "format": name}))
+    for value in (good, None):
+        assert form.take({"a": value}) == {"a": value}
+    for value in bad:
+        with pytest.raises(Invalid, match=f"is not a '{name}'"):
+            form.take({"a": value})
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (INT | {"minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"type": "array", "items": [INT]}, [1], ["a"]),
+        ({"$schema": "https://json-schema.org/draft-07/schema", "type": "array", "items": [INT]}, [1], ["a"]),
+        ({"$schema": DRAFT_4, "type": "integer", "const": 3}, 3, 4),
+        ({"type": "object", "dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
+    ],
+)
+def test_rules_of_another_draft_hold(schema, good, bad):
+    form = shape_of(schema).prompted
+    assert form.take(good) == good
+    with pytest.raises(Invalid):
+        form.take(bad)

@@ -352,3 +352,19 @@ def test_a_type_nested_too_deeply_is_refused():
 def test_plain_text_imports_neither_pydantic_nor_jsonschema():
     code = "import sys, lobes.schema as s; print(s.shape_of(str).is_text, {'pydantic', 'jsonschema'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
+
+
+@pytest.mark.parametrize("base", [enum.Flag, enum.IntFlag])
+def test_flags_can_be_combined(base):
+    access = base("Access", ["READ", "WRITE"])
+    assert "enum" not in value_schema(access)
+    assert "READ: 1, WRITE: 2" in value_schema(access)["description"]
+    assert strict(access).read('{"value": 3}') == access.READ | access.WRITE
+
+
+def test_keys_that_pydantic_could_never_read_cost_no_request():
+    plain = enum.Enum("Plain", ["A", "B"])
+    for output in (dict[plain, int], dict[plain, plain], dict[Literal[1] | None, int], dict[Literal[1] | bool, int]):
+        with pytest.raises(ConfigError, match="use an IntEnum"):
+            shape_of(output)
+    assert strict(dict[Literal[True], int]).read('{"value": [{"key": "true", "value": 1}]}') == {True: 1}

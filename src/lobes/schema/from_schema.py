@@ -7,8 +7,8 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from jsonschema import Draft3Validator, Draft202012Validator, SchemaError, ValidationError, validators
-from jsonschema.exceptions import best_match
+from jsonschema import Draft3Validator, Draft4Validator, Draft7Validator, Draft202012Validator, validators
+from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -16,9 +16,18 @@ from referencing.jsonschema import specification_with
 from ..errors import ConfigError
 from ..jsonio import Json, decode
 from .document import COMBINATORS, DEFS, Document, check_depth, rebuild
+from .formats import check_format
 from .invalid import MAX_ERRORS, Invalid, Path, complaint, shorten
 
-_ADDRESSING = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
+_ADDRESSING = {
+    *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor"),
+    *("$defs", "definitions", "components"),
+}
+# People mix drafts. The model is shown these rules under any of them, so they are checked under any.
+_IN_ANY_DRAFT = {
+    **{key: Draft7Validator.VALIDATORS[key] for key in ("const", "contains", "dependencies", "if", "propertyNames")},
+    **{key: Draft202012Validator.VALIDATORS[key] for key in ("dependentRequired", "dependentSchemas")},
+}
 _NUMERIC = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _KEYWORDS_BY_TYPE = {
     "string": {"minLength", "maxLength", "pattern", "format"},
@@ -40,11 +49,12 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
     document = Document(respelled)
     if not document.root.keys() & draft.VALIDATORS.keys() and schema.keys() - {"title", "description", "$schema"}:
         raise ConfigError(f"the output is no JSON Schema: none of {list(schema)[:5]} is a rule, such as 'type'")
+    rules = (
+        _IN_ANY_DRAFT | draft.VALIDATORS | {"multipleOf": _multiple_of, "$ref": _follow_once, "format": check_format}
+    )
     # An empty registry fetches nothing. With `$schema` left in, a reference to the root would undo the extension.
-    validator = validators.extend(draft, {"multipleOf": _multiple_of, "$ref": _follow_once})(  # type: ignore[no-untyped-call]
-        {key: value for key, value in schema.items() if key != "$schema"},
-        registry=Registry(),
-        format_checker=draft.FORMAT_CHECKER,
+    validator = validators.extend(draft, {key: _unless_nullable(rule) for key, rule in rules.items()})(  # type: ignore[no-untyped-call]
+        {key: value for key, value in schema.items() if key != "$schema"}, registry=Registry()
     )
 
     def validate(text: str | bytes) -> Any:
@@ -67,12 +77,20 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
 
 
 def _checked_draft(schema: Json) -> Any:
-    named = isinstance(schema.get("$schema"), str)
-    draft: Any = validators.validator_for(schema, Draft202012Validator) if named else Draft202012Validator
-    if draft is Draft3Validator:
+    """The draft that the schema names, or else the newest under which it is valid."""
+    named = isinstance(schema.get("$schema"), str) and validators.validator_for(schema, None)  # type: ignore[arg-type]
+    if named is Draft3Validator:
         raise ConfigError("JSON Schema draft 3 is not supported; use draft 4 or later")
-    _check(schema, draft, "")
-    return draft
+    older = [] if "$defs" in schema else [Draft7Validator, Draft4Validator]
+    faults = []
+    for draft in [named] if named else [Draft202012Validator, *older]:
+        try:
+            _check(schema, draft, "")
+        except ConfigError as fault:
+            faults.append(fault)
+        else:
+            return draft
+    raise faults[0]
 
 
 def _check(schema: Any, draft: Any, place: str) -> None:
@@ -87,6 +105,13 @@ def _check(schema: Any, draft: Any, place: str) -> None:
 def _causes(errors: Iterable[ValidationError]) -> list[tuple[Path, str]]:
     causes = (best_match([error]) for error in islice(errors, MAX_ERRORS))
     return [(tuple(cause.absolute_path), cause.message) for cause in causes]
+
+
+def _unless_nullable(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def check(validator: Any, argument: Any, value: Any, schema: Json) -> Any:
+        return () if value is None and schema.get("nullable") is True else rule(validator, argument, value, schema)
+
+    return check
 
 
 def _follow_once(validator: Any, ref: str, value: Any, schema: Json) -> Iterator[ValidationError]:
@@ -139,7 +164,7 @@ class _Respeller:
             if key in result:
                 result.pop(key)
                 result["$ref"] = DEFS + self._name(schema[key], resolver)
-        return _split_types(result)
+        return _split_nullable(_split_types(result))
 
     def _name(self, ref: str, resolver: Any) -> str:
         try:
@@ -155,6 +180,14 @@ class _Respeller:
             self._defs[name] = None
             self._pending.append((name, found))
         return self._names[id(found.contents)]
+
+
+def _split_nullable(schema: Json) -> Json:
+    """OpenAPI's `nullable` as a union. Without its null, the model would have to invent a value."""
+    if schema.pop("nullable", None) is not True:
+        return schema
+    notes = {key: schema.pop(key) for key in ("title", "description", "default") if key in schema}
+    return notes | {"anyOf": [schema, {"type": "null"}]}
 
 
 def _split_types(schema: Json) -> Json:

@@ -1,6 +1,7 @@
 """A Python type as a schema and a validator, through pydantic."""
 
 from collections.abc import Callable
+from enum import Flag
 from functools import partial
 from typing import Any
 
@@ -59,6 +60,14 @@ class _Generator(GenerateJsonSchema):
     has_alias_paths = False
     """The schema shows a field with an `AliasPath` under its own name, which validation must then accept."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared: Json = {}
+
+    def definitions_schema(self, schema: Any) -> Json:
+        self._shared |= {each["ref"]: each for each in schema["definitions"]}
+        return super().definitions_schema(schema)
+
     def generate_inner(self, schema: Any) -> Json:
         if isinstance(alias := schema.get("validation_alias"), list):
             paths = alias if isinstance(alias[0], list) else [alias]
@@ -70,6 +79,13 @@ class _Generator(GenerateJsonSchema):
 
     def is_subclass_schema(self, schema: Any) -> Json:
         raise TypeError("JSON cannot hold a class")
+
+    def enum_schema(self, schema: Any) -> Json:
+        result = super().enum_schema(schema)
+        if issubclass(schema["cls"], Flag):  # Its members alone would rule out their combinations.
+            del result["enum"]
+            return described(result, {each.name: each.value for each in schema["members"]}, "A sum of these flags.")
+        return result
 
     def decimal_schema(self, schema: Any) -> Json:
         # A JSON number would pass through a float and lose digits.
@@ -92,11 +108,25 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf" if key == "oneOf" else key: value for key, value in union.items()}
 
     def dict_schema(self, schema: Any) -> Json:
-        if any(type(key) in (int, bool) for key in schema.get("keys_schema", {}).get("expected", ())):
-            raise TypeError("pydantic cannot read a Literal number from a JSON key, so use an IntEnum")
+        if self._lists_numbers(schema.get("keys_schema", {})):
+            raise TypeError("pydantic cannot read a Literal or plain Enum number from a JSON key, so use an IntEnum")
         result = super().dict_schema({key: value for key, value in schema.items() if key != "keys_schema"})  # type: ignore[arg-type]
         keys = self._as_key(self.generate_inner(schema["keys_schema"])) if "keys_schema" in schema else {}
         return result if keys in ({}, {"type": "string"}) else result | {"propertyNames": keys}
+
+    def _lists_numbers(self, keys: Any) -> bool:
+        match keys:
+            case {"type": "literal", "expected": choices}:
+                return any(type(choice) is int for choice in choices)
+            case {"type": "enum", "members": members}:
+                return not keys.get("sub_type") and any(type(member.value) is int for member in members)
+            case {"type": "union", "choices": members}:
+                return any(map(self._lists_numbers, members))
+            case {"type": "nullable" | "function-after", "schema": inner}:
+                return self._lists_numbers(inner)
+            case {"type": "definition-ref", "schema_ref": ref}:
+                return self._lists_numbers(self._shared.get(ref))
+        return False
 
     def _as_key(self, schema: Json) -> Json:
         """The strings that stand for these values as keys of a JSON object."""
