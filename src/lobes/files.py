@@ -68,13 +68,23 @@ def _texts(brief: Brief) -> Iterator[str]:
     if isinstance(brief, str):
         yield clean(brief)
     elif (folder := Path(brief)).is_dir():
-        found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-        visible = sorted(path.parts for path in found if not any(part.startswith(".") for part in path.parts))
-        if not visible:
+        if not (texts := list(_folder_texts(folder))):
             raise ConfigError(f"the folder {folder} holds no briefs")
-        yield from (read_text(folder.joinpath(*parts)) for parts in visible)
+        yield from texts
     else:
         yield read_text(brief)
+
+
+def _folder_texts(folder: Path) -> Iterator[str]:
+    """Not `rglob`, which passes over linked and unreadable folders without a word."""
+    try:
+        for name in sorted(name for name in os.listdir(folder) if not name.startswith(".")):
+            if (path := folder / name).is_dir():
+                yield from _folder_texts(path)
+            elif path.is_file() or not path.exists():  # A broken link, or a circle of them, is a missing brief.
+                yield read_text(path)
+    except OSError as error:
+        raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def user_content(prompt: str, attach: Attachments | None = None) -> list[Json]:

@@ -126,6 +126,22 @@ async def test_a_failed_stream_does_not_look_like_one_that_ended(claude):
         await anext(lobes.Atom().stream("Hi"))
 
 
+async def test_no_linked_brief_is_silently_left_out(claude, tmp_path):
+    for name in ("briefs", "team"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.md").write_text(name)
+    (tmp_path / "briefs/shared").symlink_to("../team")
+    atom = lobes.Atom(briefs=tmp_path / "briefs")
+    claude.reply("ok")
+    await atom.ask("Hello")
+    assert claude.requests[0].system == "briefs\n\nteam"
+    for target in ("nowhere", "."):
+        (link := tmp_path / "briefs/link").symlink_to(target)
+        with pytest.raises(lobes.ConfigError, match=r"cannot read .*link"):
+            await atom.ask("Hello")
+        link.unlink()
+
+
 async def test_briefs_are_text_files_and_folders_in_order(claude, tmp_path):
     files = {
         "one.md": "\ufeffFile\r\nend\r\n",
