@@ -89,7 +89,7 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
 
     def kill(pid, _):
         os.kill(pid, signal.SIGKILL)
-        cluster.worker()
+        cluster.worker().ready()
 
     kill(*wave(0))
 
