@@ -93,8 +93,6 @@ def test_signing_in_keeps_the_token_out_of_the_address(page, server):
     page.get_by_label("Token").fill("not-the-token")
     press(page, "Enter")
     expect(page.get_by_text("does not accept that token")).to_be_visible()
-    assert all("401" in error for error in page.errors)
-    page.errors.clear()
 
     page.get_by_label("Token").fill(server.token)
     press(page, "Enter")
@@ -118,8 +116,9 @@ def test_signing_in_keeps_the_token_out_of_the_address(page, server):
     server.process.wait()
     page.get_by_role("link", name="Panels").click()
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-    page.goto("about:blank")
-    assert all("net::ERR" in error for error in page.errors)
+    page.close()
+    # The browser logs each refused request in its own time, so the two expected kinds are judged together.
+    assert all("401" in error or "net::ERR" in error for error in page.errors)
     page.errors.clear()
 
 
