@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from ..bulk import CONCURRENCY, Estimate, Prompts, Row
 from ..bulk.feeding import fed, fed_iter
+from ..bulk.ordered import ClosedInOrder
 from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
 from ..log import Entry, current_setup
 from ..loop import Check, History, Journal, Turn, Typed, log_of, opening, setup_for
@@ -90,7 +90,7 @@ class Atom:
         `batch` sends the job through Message Batches, at half price. `budget` is dollars, over all the job's runs.
         """
         bulk = self._bulk(output, briefs, max_tokens, check, job, store, batch, budget, concurrency)
-        async with aclosing(bulk.rows(prompts)) as rows:
+        async with ClosedInOrder(bulk.rows(prompts)) as rows:
             async for row in rows:
                 yield row
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -80,3 +80,35 @@ async def in_order(
         for task in (feeder, *workers):
             task.cancel()
         await asyncio.gather(feeder, *workers, return_exceptions=True)
+
+
+class ClosedInOrder(Generic[R]):
+    """`aclosing`, for a chain of generators whose consumer may abandon it.
+
+    A loop that ends closes all its generators at once, and those of a chain then trip over each other. It cancels its
+    tasks before that, so a task closes the chain from its outer end.
+    """
+
+    def __init__(self, chain: AsyncGenerator[R, None]) -> None:
+        self._chain = chain
+        self._left = asyncio.Event()
+        self._closed_early = False
+        self._watch = asyncio.create_task(self._close_if_cancelled())
+
+    async def _close_if_cancelled(self) -> None:
+        try:
+            await self._left.wait()
+        except asyncio.CancelledError:
+            if not self._left.is_set() and not getattr(self._chain, "ag_running", False):
+                self._closed_early = True
+                await self._chain.aclose()
+            raise
+
+    async def __aenter__(self) -> AsyncGenerator[R, None]:
+        return self._chain
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._left.set()
+        await self._chain.aclose()
+        if kind is None and self._closed_early:  # The rows must not seem to have simply ended.
+            raise asyncio.CancelledError
