@@ -37,7 +37,7 @@ bench: .venv-bench/ready
 
 pins:
 	$(PYTHON) -m venv --clear .venv-pins
-	.venv-pins/bin/pip install --quiet '.[dev,bench]'
+	.venv-pins/bin/pip install --quiet '.[dev,bench,fuzz]'
 	.venv-pins/bin/pip list --format freeze --exclude lobes --exclude pip --exclude setuptools > constraints.txt
 
 .venv/ready: EXTRAS = [dev]

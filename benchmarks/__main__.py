@@ -49,5 +49,5 @@ with tempfile.TemporaryDirectory(prefix="lobes-bench-") as scratch:
         ).stdout
         figures = [Figure(**fields) for fields in json.loads(output.splitlines()[-1])]
         print(f"\n## {section}\n\n{table(figures)}", flush=True)
-        if arguments.publish:
+        if arguments.publish and figures:
             publish(section, figures)
