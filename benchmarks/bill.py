@@ -37,7 +37,7 @@ def measure():
                     run("full_history_loop", 0, only=[name], url=simulator.url, cached=cached)
                     assert simulator.count == TURNS + 1
                     bills[name] = {"dollars": float(simulator.bill)}
-            yield compared(f"100-turn tool loop, {setting}", "$", bills, "dollars", target)
+            yield compared(f"Bill for 100 turns, {setting}", "$", bills, "dollars", target)
     yield Figure("With a restart, a new fact and a new tool: over perfect caching", "%", over_perfect(), target=10)
 
 

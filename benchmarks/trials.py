@@ -83,8 +83,8 @@ def loop(figures, url, cached=False):
 
 
 def full_history_loop(figures, url, cached):
-    """The simulator holds no threads, so the SDK sends its history as the others do."""
-    run = getattr(contestant, "full_history_loop", contestant.loop)(url, cached)
+    """How the API caches a thread is not known, so for the bill the SDK sends its history as the others do."""
+    run = prepared("full_history_loop" if hasattr(contestant, "full_history_loop") else "loop", url, cached)
     with clock(figures):
         assert runner.run(run()) == work.DONE
 
