@@ -105,14 +105,15 @@ def blocking_iter(method: Callable[P, AsyncIterator[R]]) -> Callable[P, Generato
         items = method(*args, **kwargs)
         end: Any = object()
         try:
-            while (item := run(_awaited(anext(items, end)))) is not end:
+            while (item := run(_called(anext, items, end))) is not end:
                 yield item
         finally:
             if close := getattr(items, "aclose", None):
-                run(_awaited(close()))
+                run(_called(close))
 
     return twin
 
 
-async def _awaited(awaitable: Awaitable[R]) -> R:
-    return await awaitable
+async def _called(function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    """The awaitable is made on the loop, so none is left unawaited if the work never starts."""
+    return await function(*args)

@@ -31,7 +31,7 @@ class SQLiteConnection(Connection):
     def __init__(self, path: Path | str) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StoreError(f"a store needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
-        self.db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def run(self, sql: str, *args: Value) -> int:
         return self.db.execute(sql, args).rowcount
