@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lobes.testing import Simulator
+
 pytest_plugins = ["support.stores"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -86,3 +88,14 @@ def spans(monkeypatch):
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # The public setter works once in a process.
     return exporter.get_finished_spans
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """A simulator that is found through the environment. Unlike `claude`, it leaves settings and stores as they are."""
+    with Simulator() as simulator:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", simulator.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
+        yield simulator
+    assert not simulator.problems
+    assert not simulator.rejected

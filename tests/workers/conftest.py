@@ -8,19 +8,6 @@ from support.command import COMMAND
 from support.serving import serving, shop
 from support.temporal import Process, Temporal, Worker, why_unavailable
 
-from lobes.testing import Simulator
-
-
-@pytest.fixture
-def model(monkeypatch):
-    """A simulator that child processes talk to, and that leaves each store where it is."""
-    with Simulator() as simulator:
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", simulator.url)
-        monkeypatch.setenv("ANTHROPIC_API_KEY", "simulated-key")
-        yield simulator
-    assert not simulator.problems
-    assert not simulator.rejected
-
 
 class Cluster:
     def __init__(self, stack, store, folder):
@@ -68,7 +55,7 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(postgres, model, tmp_path, monkeypatch):
+def cluster(postgres, api, tmp_path, monkeypatch):
     if reason := why_unavailable():
         pytest.skip(reason)
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:

@@ -43,7 +43,7 @@ def take_turn(request):
 
 
 @pytest.mark.timeout(600)
-def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_twice(cluster, postgres, model):
+def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_twice(cluster, postgres, api):
     folder, stored = cluster.folder, set()
     (folder / "teller.md").write_text(AGENT)
     (folder / "bank.py").write_text(BANK)
@@ -52,9 +52,9 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
 
     def answer_row(request):
         """Past the quota, so slowly that the job meets every fault."""
-        return Reply(request.prompt.upper(), delay=0.3 if model.count < quota else 5)
+        return Reply(request.prompt.upper(), delay=0.3 if api.count < quota else 5)
 
-    model.reply(lambda request: take_turn(request) if request.tools else answer_row(request), times=None)
+    api.reply(lambda request: take_turn(request) if request.tools else answer_row(request), times=None)
     for worker in [cluster.worker() for _ in range(3)]:
         worker.ready()
     server = cluster.server()
@@ -79,7 +79,7 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
         quota += 900
         *orders, held = range(number * SESSIONS // 4, (number + 1) * SESSIONS // 4)
         (folder / f"hold-{held}").touch()
-        until(lambda: model.count > 300, PATIENCE)
+        until(lambda: api.count > 300, PATIENCE)
         with ThreadPoolExecutor(8) as threads:
             list(threads.map(send, [*orders, held]))
         pid = until(lambda: dict(started()).get(held), PATIENCE)
@@ -120,7 +120,7 @@ def test_everything_finishes_nothing_stored_is_lost_and_no_writing_call_starts_t
 
     assert [row["answer"] for row in cluster.written()] == [f"SECRET ROW {number}" for number in range(ROWS)]
     assert stored <= records()
-    asked = sum(not request.tools for request in model.requests)
+    asked = sum(not request.tools for request in api.requests)
     assert asked <= ROWS + 4 * IN_FLIGHT
 
     starts = {

@@ -20,30 +20,30 @@ def status(server, path=SESSION):
     return server.get(path).json()["status"]
 
 
-async def test_a_wait_for_approval_holds_no_worker_and_temporal_sees_only_ids(cluster, model):
+async def test_a_wait_for_approval_holds_no_worker_and_temporal_sees_only_ids(cluster, api):
     cluster.worker("--max-running", "1")
     server = cluster.server()
-    model.call("refund", order_id="SECRET-7", cents=80)
+    api.call("refund", order_id="SECRET-7", cents=80)
     waiting = server.post(SESSION + "/messages", prompt="Refund SECRET-7").json()
     assert waiting["status"] == "waiting"
 
-    model.reply("A SECRET answer")
+    api.reply("A SECRET answer")
     events = list(events_in(server.stream(session_path("other") + "/messages", prompt="A SECRET question")))
     assert events[-1]["output"] == "A SECRET answer"
 
-    model.fail(400, "A SECRET was quoted")
+    api.fail(400, "A SECRET was quoted")
     failed = server.post(SESSION + "/approvals", approve=[waiting["pending"][0]["id"]])
     assert (failed.status_code, "A SECRET was quoted" in failed.text) == (502, True)
-    model.reply("Your SECRET is paid.")
+    api.reply("Your SECRET is paid.")
     assert server.post(SESSION + "/resume").json()["output"] == "Your SECRET is paid."
     assert (cluster.folder / "refunds.txt").read_text() == "SECRET-7 80\n"
 
     item = {"id": "i1", "title": "A SECRET discount"}
-    model.reply(VOTE, times=None)
+    api.reply(VOTE, times=None)
     decision = server.post(ITEMS, **item).json()
     assert [vote["position"] for vote in decision["votes"]] == ["approve", "approve"]
-    asked = model.count
-    assert (server.post(ITEMS, **item).json(), model.count) == (decision, asked)
+    asked = api.count
+    assert (server.post(ITEMS, **item).json(), api.count) == (decision, asked)
     assert server.post(ITEMS, id="i1", title="Other content").status_code == 400
 
     histories = await cluster.histories()
@@ -52,50 +52,50 @@ async def test_a_wait_for_approval_holds_no_worker_and_temporal_sees_only_ids(cl
     assert not any(b"SECRET" in it for it in histories)
 
 
-def test_sigterm_lets_short_work_end_and_hands_long_work_to_another_worker(cluster, model):
+def test_sigterm_lets_short_work_end_and_hands_long_work_to_another_worker(cluster, api):
     first, server = cluster.worker("--drain", "4"), cluster.server()
-    model.call("look_up", order_id="held", when="Long")
+    api.call("look_up", order_id="held", when="Long")
     server.post(SESSION + "/messages?wait=false", prompt="Long")
-    until(lambda: model.count == 1)
-    model.reply("Soon done.", when="Short", delay=1.5)
+    until(lambda: api.count == 1)
+    api.reply("Soon done.", when="Short", delay=1.5)
     server.post(session_path("short") + "/messages?wait=false", prompt="Short")
-    until(lambda: model.count == 2)
+    until(lambda: api.count == 2)
     first.process.send_signal(signal.SIGTERM)
     assert first.process.wait(30) == 0
     assert (status(server), status(server, session_path("short"))) == ("queued", "done")
 
     server.process.kill()  # So Temporal alone brings the turn back.
     (cluster.folder / "go").touch()
-    model.reply("It has shipped.")
+    api.reply("It has shipped.")
     cluster.worker()
-    until(lambda: model.count == 3, 60)
-    assert "order held has shipped" in model.requests[-1].prompt
+    until(lambda: api.count == 3, 60)
+    assert "order held has shipped" in api.requests[-1].prompt
 
 
-def test_an_item_whose_worker_dies_keeps_its_votes(cluster, model):
+def test_an_item_whose_worker_dies_keeps_its_votes(cluster, api):
     first, server = cluster.worker(), cluster.server()
-    model.reply(VOTE, when="review risk")
-    model.fail("stall", when="review cost")
-    model.reply(VOTE, when="review cost")
+    api.reply(VOTE, when="review risk")
+    api.fail("stall", when="review cost")
+    api.reply(VOTE, when="review cost")
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(server.post, ITEMS, id="i1", title="A discount")
-        until(lambda: model.count == 2 and server.get("/v1/costs").json()["total"]["usage"]["requests"])
+        until(lambda: api.count == 2 and server.get("/v1/costs").json()["total"]["usage"]["requests"])
         first.process.kill()
         cluster.worker()
         assert [vote["position"] for vote in answer.result().json()["votes"]] == ["approve", "approve"]
-    assert model.count == 3
+    assert api.count == 3
 
 
-def test_a_turn_that_temporal_missed_is_handed_over_when_it_is_back(cluster, model):
+def test_a_turn_that_temporal_missed_is_handed_over_when_it_is_back(cluster, api):
     server, worker = cluster.server(), cluster.worker("--drain", "1").ready()
-    model.fail("stall")
+    api.fail("stall")
     server.post(session_path("cut") + "/messages?wait=false", prompt="Hello")
-    until(lambda: model.count)
+    until(lambda: api.count)
     cluster.temporal.process.kill()
     worker.process.terminate()
     assert server.post(SESSION + "/messages?wait=false", prompt="Hello").status_code == 202
     assert worker.exit_code(30) == 0
-    model.reply("Hello.", times=2)
+    api.reply("Hello.", times=2)
     cluster.restart_temporal()
     cluster.worker()
     until(lambda: status(server) == status(server, session_path("cut")) == "done", 90)
