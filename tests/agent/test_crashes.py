@@ -77,7 +77,8 @@ def test_a_process_killed_at_any_point_loses_nothing_and_repeats_no_side_effect(
     assert in_a_process(store=store, folder=str(tmp_path), prompt="Go", kill_at=NEVER) == 0
     ((_, steps),) = witnessed(tmp_path, "answer")
 
-    while seen["killed"] < points:
+    # Threads make the steps' order vary, so a short run goes on until a kill has fallen inside a writing call.
+    while seen["killed"] < points or (not seen["unknown"] and seen["killed"] < 400):
         agent.erase_sync(scope="t")
         (tmp_path / "witness").unlink()
         claude.requests.clear()
