@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from ..errors import ConfigError
+from ..errors import ConfigError, InvalidOutputError
+from ..events import Reset
 from ..jsonio import Json, decode
 from ..models import StrictLimits
 from ..schema import Form, Invalid, Output, shape_of
+from ..stream import Emit
 from ..wire import Claude
 
 T = TypeVar("T")
@@ -35,6 +37,16 @@ class Goal(Generic[T]):
     async def take(self, args: Json) -> T:
         """From the arguments of the finishing tool."""
         raise NotImplementedError
+
+    def reask(self, invalid: Invalid, text: str, tries: int, emit: Emit | None) -> str:
+        """What to tell the model after that many invalid answers. Past the bound, raises `InvalidOutputError`."""
+        problems = "; ".join(invalid.errors)
+        if tries > self.reasks:
+            message = f"no valid answer in {tries} tries: {problems}"
+            raise InvalidOutputError(message, text=text, errors=invalid.errors) from None
+        if emit:
+            emit(Reset(f"the answer was not valid: {problems}"))
+        return self.complaint(invalid.errors, text)
 
     def complaint(self, errors: list[str], text: str) -> str:
         listed = "\n".join(f"- {error}" for error in errors)

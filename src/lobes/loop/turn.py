@@ -206,12 +206,7 @@ class Turn(Generic[T]):
 
     def _complaint(self, invalid: Invalid, text: str) -> str:
         self._reasks += 1
-        problems = "; ".join(invalid.errors)
-        if self._reasks > self.goal.reasks:
-            message = f"no valid answer in {self._reasks} tries: {problems}"
-            raise InvalidOutputError(message, text=text, errors=invalid.errors) from None
-        self._reset(f"the answer was not valid: {problems}")
-        return self.goal.complaint(invalid.errors, text)
+        return self.goal.reask(invalid, text, self._reasks, self.emit)
 
     def _stop_if_stuck(self, calls: list[Json]) -> None:
         history = call_history(self.journal.log)

@@ -306,12 +306,7 @@ class Run(Generic[T]):
 
     def _complain(self, invalid: Invalid, text: str) -> str:
         self._reasks += 1
-        problems = "; ".join(invalid.errors)
-        if self._reasks > self.goal.reasks:
-            message = f"no valid answer in {self._reasks} tries: {problems}"
-            raise InvalidOutputError(message, text=text, errors=invalid.errors) from None
-        self._emit(Reset(f"the answer was not valid: {problems}"))
-        return self.goal.complaint(invalid.errors, text)
+        return self.goal.reask(invalid, text, self._reasks, self._emit)
 
     def _check_limits(self) -> None:
         """Before anything that leads to another request."""
