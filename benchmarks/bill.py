@@ -5,7 +5,7 @@ import re
 import tempfile
 
 import lobes
-from lobes.models import find
+from lobes.core.models import find
 from lobes.testing import Call, Simulator
 
 from . import work

@@ -7,12 +7,12 @@ from pathlib import Path
 from unittest import mock
 
 import lobes
+from lobes._util.jsonio import decode, encode
 from lobes.agent.view import history
-from lobes.jsonio import decode, encode
-from lobes.models import StrictLimits
+from lobes.core.models import StrictLimits
+from lobes.core.schema import Invalid, shape_of
 from lobes.panel.files import read_history, read_items
 from lobes.repl import history as repl_history
-from lobes.schema import Invalid, shape_of
 from lobes.tables import Table
 
 from . import seeds
@@ -40,11 +40,11 @@ class Canned:
     def __init__(self, *first):
         self.responses = [first] if first else []
 
-    async def post(self, request, reception):
+    async def post(self, request, parser):
         status, headers, body = self.responses.pop() if self.responses else (200, {}, encode(seeds.ANSWER))
-        reception.begin(status, headers)
+        parser.begin(status, headers)
         for start in range(0, len(body), 100):
-            reception.feed(body[start : start + 100])
+            parser.feed(body[start : start + 100])
 
 
 @lobes.tool(read_only=True)

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from .agent import Agent
     from .atom import Atom
     from .bulk import Prompt, Row
-    from .cost import Cost, Price, Usage
-    from .episode import Episode
+    from .core.cost import Cost, Price, Usage
+    from .core.episode import Episode
+    from .core.result import Result
     from .errors import (
         APIError,
         ApprovalRequired,
@@ -25,11 +26,10 @@ if TYPE_CHECKING:
         ToolError,
         TruncatedError,
     )
+    from .loop.stream import Stream
     from .panel import Calibrated, Decision, Panel, Quorum, Reviewer, Unanimous, Vote, WeightedVote
     from .repl import Repl
-    from .result import Result
     from .store.report import costs, costs_sync
-    from .stream import Stream
     from .tables import write_table
     from .tools import MCP, Context, tool
     from .wire import Claude
@@ -82,13 +82,13 @@ _HOMES = {
     "agent": "Agent",
     "atom": "Atom",
     "bulk": "Prompt Row",
-    "cost": "Cost Price Usage",
-    "episode": "Episode",
+    "core.cost": "Cost Price Usage",
+    "core.episode": "Episode",
     "panel": "Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote",
     "repl": "Repl",
-    "result": "Result",
+    "core.result": "Result",
     "store.report": "costs costs_sync",
-    "stream": "Stream",
+    "loop.stream": "Stream",
     "tables": "write_table",
     "tools": "Context MCP tool",
     "wire": "Claude",

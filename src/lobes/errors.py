@@ -18,7 +18,7 @@ LobesError
 from collections.abc import Sequence
 from typing import Any
 
-from .cost import NO_COST, NO_USAGE, Cost, Usage
+from .core.cost import NO_COST, NO_USAGE, Cost, Usage
 from .events import ToolCall
 
 

@@ -1,5 +1,6 @@
 """What a stream yields. `Text` and `Partial` are provisional until the result."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -74,3 +75,4 @@ class Waiting(_Event):
 
 
 Event: TypeAlias = Text | Partial | Thinking | ToolCall | ToolResult | Reset | Waiting
+Emit: TypeAlias = Callable[[Event], None]

@@ -13,7 +13,7 @@ import pytest
 from support.agents import blocks, thinking_sent
 
 import lobes
-from lobes.blocks import text_of
+from lobes.core.blocks import text_of
 from lobes.testing import Call, Simulator
 
 PLAN = [

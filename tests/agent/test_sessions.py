@@ -6,8 +6,8 @@ from support.agents import parked, thinking_made
 from support.stores import bytes_on_disk
 
 import lobes
-from lobes import models
 from lobes.agent import agent_names
+from lobes.core import models
 from lobes.store import claims
 from lobes.testing import Call, Reply
 

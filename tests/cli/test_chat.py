@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import Terminal, data, done, lobes, offered
 
-from lobes.cost import dollars
+from lobes.core.cost import dollars
 from lobes.testing import Call
 
 CTRL_D = "\x04"

@@ -1,6 +1,6 @@
 from support.command import Terminal, data, lobes
 
-from lobes.models import MODELS, SLUGS
+from lobes.core.models import MODELS, SLUGS
 
 
 def test_the_table_has_a_line_for_each_model():

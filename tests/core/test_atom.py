@@ -7,7 +7,7 @@ from pydantic import BaseModel, field_validator
 from support.wire import claude_on, message, png, serving, streamed
 
 import lobes
-from lobes.blocks import MAX_IMAGE_BYTES
+from lobes.core.blocks import MAX_IMAGE_BYTES
 from lobes.events import Text
 from lobes.loop.partials import with_partials
 

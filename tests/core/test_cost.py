@@ -7,7 +7,7 @@ from opentelemetry import trace
 from support.wire import streamed
 
 import lobes
-from lobes.cost import Charge
+from lobes.core.cost import Charge
 from lobes.wire import Budget
 
 M = 1_000_000

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import lobes
-from lobes.models import MODELS, SLUGS, find, resolve
+from lobes.core.models import MODELS, SLUGS, find, resolve
 
 
 def rates(price):

@@ -10,10 +10,10 @@ from aiohttp import web
 from support.wire import KEY, claude_on, serving
 
 import lobes
-from lobes.episode import answer_text
-from lobes.log import Entry
-from lobes.wire import Ask, Sender, judge
-from lobes.wire.reception import Reception
+from lobes.core.episode import answer_text
+from lobes.core.log import Entry
+from lobes.wire import RequestOptions, Sender, judge
+from lobes.wire.parser import ResponseParser
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +63,12 @@ async def test_every_exchange_gives_the_sdks_content_and_usage(exchanges, transp
             official, events = row["official"], []
             try:
                 emit = events.append if "event-stream" in row["content_type"] else None
-                attempt = await Sender(claude).send(log, Ask(), emit)
+                attempt = await Sender(claude).send(log, RequestOptions(), emit)
             except lobes.APIError as error:
                 failures += 1
                 assert (error.status, error.type) == (official.status_code, official.body["error"]["type"])
                 continue
-            assert_same(message := attempt.reception.message, row)
+            assert_same(message := attempt.parser.message, row)
             assert judge(message, 1) != "void", row["id"]
             assert not emit or "".join(getattr(it, "text", "") for it in events) == answer_text(message["content"])
             steps = official["usage"].get("iterations") or [official["usage"]]
@@ -81,11 +81,11 @@ async def test_every_exchange_gives_the_sdks_content_and_usage(exchanges, transp
 
 
 def received(pieces):
-    reception = Reception()
-    reception.begin(200, {"content-type": "text/event-stream"})
+    parser = ResponseParser()
+    parser.begin(200, {"content-type": "text/event-stream"})
     for piece in pieces:
-        reception.feed(piece)
-    return reception.finish()
+        parser.feed(piece)
+    return parser.finish()
 
 
 def test_streams_split_at_arbitrary_bytes_are_the_same_and_cut_ones_are_errors(exchanges):

@@ -5,7 +5,7 @@ import pytest
 from support.wire import KEY
 
 import lobes
-from lobes.models import EFFORTS, MODELS
+from lobes.core.models import EFFORTS, MODELS
 
 
 @pytest.mark.parametrize(

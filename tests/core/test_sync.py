@@ -7,7 +7,7 @@ import pytest
 from support.wire import python, shown_text
 
 import lobes
-from lobes.threads import in_thread
+from lobes._util.threads import in_thread
 
 tenant = contextvars.ContextVar("tenant")
 
@@ -114,7 +114,7 @@ def test_a_program_exits_in_silence_with_nothing_closed_by_hand(claude, program)
     claude.reply("ok", times=None)
     start = """
 import asyncio, os, signal, sys, lobes
-from lobes.sync import blocking_iter
+from lobes._util.sync import blocking_iter
 signal.signal(signal.SIGINT, signal.default_int_handler)
 atom = lobes.Atom(lobes.Claude(timeout=5, max_retries=0))
 ask = lambda: atom.ask_sync('Hi')

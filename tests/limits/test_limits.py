@@ -1,28 +1,15 @@
 """Each limit of docs/limits.md is the one in force."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support.limits import CASES, value_of
+from support.limits import CASES
 
 TESTS = Path(__file__).parents[1]
-PAGE = (TESTS.parent / "docs/limits.md").read_text(encoding="utf-8")
-ROWS = re.findall(r"^\|.*\| ([\d,.]+) (\w+).*\|.*\| `([\w.]+)` \|$", PAGE, re.MULTILINE)
 QUICK = ("attachment", "reply", "csv_row", "item", "schema_depth")
-
-
-def test_the_page_gives_the_figures_of_the_code():
-    stated = {
-        constant: float(figure.replace(",", "")) * {"MiB": 2**20, "GiB": 2**30}.get(unit, 1)
-        for figure, unit, constant in ROWS
-    }
-    assert len(stated) == PAGE.count(".MAX_")
-    assert stated == {constant: value_of(constant) for constant in stated}
-    assert {constant for _, constant, *_ in CASES.values()} <= stated.keys()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")

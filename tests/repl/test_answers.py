@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 from support.repls import results, said
 
 import lobes
+from lobes.core.models import SLUGS
 from lobes.events import Partial, Reset, Text, ToolCall, ToolResult
-from lobes.models import SLUGS
 from lobes.testing import Call
 
 

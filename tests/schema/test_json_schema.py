@@ -5,7 +5,7 @@ import pytest
 from support.schemas import UNLIMITED, assert_portable, strict
 
 from lobes import ConfigError
-from lobes.schema import Invalid, shape_of
+from lobes.core.schema import Invalid, shape_of
 
 INT, STR = {"type": "integer"}, {"type": "string"}
 DRAFT_4, DRAFT_7 = "http://json-schema.org/draft-04/schema#", "http://json-schema.org/draft-07/schema#"

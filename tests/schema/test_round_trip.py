@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, create_model
 from support.schemas import UNLIMITED, assert_portable, strict
 from typing_extensions import TypedDict
 
-from lobes.schema import shape_of
+from lobes.core.schema import shape_of
 
 
 class Case(NamedTuple):

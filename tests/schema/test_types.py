@@ -13,7 +13,7 @@ from pydantic import AliasPath, AwareDatetime, BaseModel, ConfigDict, Field, cre
 from support.schemas import LIMITS, UNLIMITED, assert_portable, strict
 
 from lobes import ConfigError
-from lobes.schema import Invalid, shape_of
+from lobes.core.schema import Invalid, shape_of
 
 
 class Cat(BaseModel):
@@ -350,7 +350,8 @@ def test_a_type_nested_too_deeply_is_refused():
 
 
 def test_plain_text_imports_neither_pydantic_nor_jsonschema():
-    code = "import sys, lobes.schema as s; print(s.shape_of(str).is_text, {'pydantic', 'jsonschema'} & {*sys.modules})"
+    code = "import sys, lobes.core.schema as s\n"
+    code += "print(s.shape_of(str).is_text, {'pydantic', 'jsonschema'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
 
 

@@ -11,9 +11,9 @@ import pytest
 import requests
 from support.serving import events_in, serving, session_path, shop, until
 
-from lobes.agent.records import MAX_DEATHS
+from lobes.agent.queue import MAX_DEATHS
 from lobes.server.runner import SWEEP_SECONDS
-from lobes.store.seal import sealed
+from lobes.store.checksum import checksummed
 from lobes.testing import Call
 
 PATH = session_path("s")
@@ -97,7 +97,7 @@ def test_a_broken_store_is_told_to_the_log_and_not_to_the_client(claude, folder)
         contextlib.closing(sqlite3.connect(folder / "store.db", isolation_level=None)) as db,
     ):
         server.post(PATH + "/messages", prompt="Hello")
-        db.execute("UPDATE sessions SET about = ?", [sealed(b"{}")])
+        db.execute("UPDATE sessions SET about = ?", [checksummed(b"{}")])
         unexpected = server.get(PATH)
         assert (unexpected.status_code, unexpected.json()["error"]["type"]) == (500, "internal_error")
         assert "KeyError" in server.stderr and "KeyError" not in unexpected.text

@@ -18,9 +18,9 @@ from pydantic import BaseModel, TypeAdapter
 from support.raw import body, closed, connect, output, post, send, tool
 
 import lobes
-from lobes import redirect
-from lobes.models import resolve
-from lobes.schema import shape_of
+from lobes._util import redirect
+from lobes.core.models import resolve
+from lobes.core.schema import shape_of
 from lobes.testing import Call, Failure, Reply, Simulator, plausible, simulated
 from lobes.tools import wire_name
 
@@ -215,7 +215,7 @@ async def test_500_streams_at_once_with_recording_off(claude):
 def test_the_server_knows_only_the_model_table():
     sources = Path(lobes.testing.__file__).with_name("server").glob("*.py")
     imports = {name for path in sources for name in re.findall(r"(?:from|import) (\.\.\S*|lobes\S*)", path.read_text())}
-    assert imports == {"...models"}
+    assert imports == {"...core.models"}
 
 
 def test_credentials():

@@ -6,7 +6,7 @@ from support.postgres import PASSWORD
 
 from lobes import Price
 from lobes.cli.main import main
-from lobes.models.pricing import Terms, charges_for
+from lobes.core.models.pricing import Terms, charges_for
 from lobes.store import open_store, spend
 
 

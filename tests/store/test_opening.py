@@ -5,7 +5,8 @@ import traceback
 
 import pytest
 
-from lobes import ConfigError, LobesError, StoreError, redirect
+from lobes import ConfigError, LobesError, StoreError
+from lobes._util import redirect
 from lobes.store import NO_SCOPE, check_key, format, need_store, open_store, scope_key
 from lobes.store.keys import MAX_KEY_BYTES
 

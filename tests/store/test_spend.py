@@ -7,8 +7,8 @@ from decimal import Decimal
 import pytest
 
 import lobes
-from lobes.cost import totals
-from lobes.models.pricing import Terms, charges_for
+from lobes.core.cost import totals
+from lobes.core.models.pricing import Terms, charges_for
 from lobes.store import open_store, spend
 from lobes.store.spend import Account
 

@@ -4,7 +4,6 @@ Each case takes a size, and either does the work or raises the refusal.
 """
 
 import asyncio
-import importlib
 import itertools
 import json
 import os
@@ -27,20 +26,22 @@ from .wire import KEY, message, png, serving
 MIB = 2**20
 ENDLESS = 2**36
 CASES = {}
+PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
 
 
 class Refused(Exception):
     """A refusal that does not reach the caller as a `LobesError`."""
 
 
-def value_of(constant):
-    module, _, name = constant.rpartition(".")
-    return getattr(importlib.import_module(f"lobes.{module}"), name)
+def value_of(what):
+    """The figure that docs/limits.md gives in the first row that begins so."""
+    figure, unit = re.search(rf"^\| {re.escape(what)}.*?\| ([\d,.]+) (\w+)", PAGE, re.MULTILINE).groups()
+    return int(float(figure.replace(",", "")) * {"MiB": MIB, "GiB": 2**30}.get(unit, 1))
 
 
-def case(constant, refusal, far=None, memory=768 * MIB):
+def case(row, refusal, far=None, memory=768 * MIB):
     """`far` is a size that would break the cap if the input were taken in whole."""
-    return lambda function: CASES.setdefault(function.__name__, (function, constant, refusal, far, memory))
+    return lambda function: CASES.setdefault(function.__name__, (function, row, refusal, far, memory))
 
 
 def sparse(name, start, size):
@@ -72,29 +73,29 @@ def padded(around, size):
     return itertools.chain([before], itertools.repeat(b"a" * MIB, whole), [b"a" * rest + after])
 
 
-@case("blocks.MAX_ATTACHMENT_BYTES", "big.pdf is larger than the limit of 90 MiB", ENDLESS, 1280 * MIB)
+@case("an attachment, a brief,", "big.pdf is larger than the limit of 90 MiB", ENDLESS, 1280 * MIB)
 async def attachment(size):
     await ask(attach=sparse("big.pdf", b"%PDF-", size))
 
 
-@case("blocks.MAX_IMAGE_BYTES", "big.png is larger than the limit", ENDLESS)
+@case("an image", "big.png is larger than the limit", ENDLESS)
 async def image(size):
     await ask(attach=sparse("big.png", png(), size))
 
 
-@case("blocks.MAX_IMAGE_SIDE", "pixels, over the limit of 8000")
+@case("an image's side", "pixels, over the limit of 8000")
 async def image_side(size):
     await ask(attach=png(size, 1))
 
 
-@case("wire.request.MAX_REQUEST_BYTES", "over the API's limit of 128 MiB", memory=1280 * MIB)
+@case("a request, with its", "over the API's limit of 128 MiB", memory=1280 * MIB)
 async def request(size):
     body = {"model": lobes.Claude().model.id, "max_tokens": 16000, "messages": [{"role": "user", "content": []}]}
     body["messages"][0]["content"] = [{"type": "text", "text": ""}]
     await ask(prompt="a" * (size - len(json.dumps(body, separators=(",", ":")))))
 
 
-@case("schema.document.MAX_DEPTH", "nested more than 64 levels", 100_000)
+@case("a schema's depth", "nested more than 64 levels", 100_000)
 async def schema_depth(size):
     schema, answer = {"type": "integer"}, "1"
     for _ in range(size - 1):
@@ -104,7 +105,7 @@ async def schema_depth(size):
     assert json.dumps(result.output) == answer
 
 
-@case("jsonio.MAX_NESTING", "nested more than 150 levels")
+@case("the nesting of a", "nested more than 150 levels")
 async def nesting(size):
     deep = json.loads("[" * (size - 1) + "]" * (size - 1))
     content = [{"type": "server_tool_use", "id": "s", "input": deep}, {"type": "text", "text": "Hello"}]
@@ -112,19 +113,19 @@ async def nesting(size):
     assert lobes.Episode.loads(result.episode.dumps()) == result.episode
 
 
-@case("wire.reception.MAX_REPLY_BYTES", "reply is larger than the limit of 128 MiB", ENDLESS, 1280 * MIB)
+@case("a reply, and so", "reply is larger than the limit of 128 MiB", ENDLESS, 1280 * MIB)
 async def reply(size):
     assert len((await ask(padded(json.dumps(message("@")), size))).output) > size - 1000
 
 
-@case("wire.reception.MAX_REPLY_BYTES", "reply is larger than the limit of 128 MiB", ENDLESS, 1280 * MIB)
+@case("a reply, and so", "reply is larger than the limit of 128 MiB", ENDLESS, 1280 * MIB)
 async def stream_line(size):
     events = {"type": "message_start", "message": message("@")}, {"type": "message_stop"}
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
     assert len((await ask(padded(stream, size), "text/event-stream")).output) > size - 1000
 
 
-@case("repl.process.MAX_LINE_BYTES", "over the limit of 256 MiB", ENDLESS, 1536 * MIB)
+@case("a line from Claude", "over the limit of 256 MiB", ENDLESS, 1536 * MIB)
 async def claude_code_line(size):
     from lobes.repl.process import supervised
 
@@ -147,17 +148,17 @@ async def returned(value):
         raise Refused(last["text"])
 
 
-@case("tools.results.MAX_RESULT_CHARS", "the first 100,000 of", 300 * MIB)
+@case("a tool result's text", "the first 100,000 of", 300 * MIB)
 async def tool_text(size):
     await returned("a" * size)
 
 
-@case("tools.results.MAX_RESULT_FILES", "at most 20 files", 1_000_000)
+@case("a tool result's files", "at most 20 files", 1_000_000)
 async def tool_files(size):
     await returned([png()] * size)
 
 
-@case("tools.results.MAX_RESULT_FILE_BYTES", "and 12 MiB", 300 * MIB)
+@case("those files together", "and 12 MiB", 300 * MIB)
 async def tool_file_bytes(size):
     await returned(b"%PDF- /Type /Page".ljust(size))
 
@@ -193,12 +194,12 @@ async def from_mcp(tools=1, event_bytes=1000):
         raise Refused(outcome.content[0]["text"])
 
 
-@case("tools.connection.MAX_TOOLS", "more than 10,000 tools")
+@case("an MCP server's tools", "more than 10,000 tools")
 async def mcp_tools(size):
     await from_mcp(tools=size)
 
 
-@case("tools.connection.MAX_EVENT_BYTES", "limit", ENDLESS, 1280 * MIB)
+@case("an event from an", "limit", ENDLESS, 1280 * MIB)
 async def mcp_event(size):
     await from_mcp(event_bytes=size)
 
@@ -207,17 +208,17 @@ def remembering():
     return lobes.Agent(name="clerk", memory=True, store=":memory:")
 
 
-@case("agent.memory.MAX_FACT_CHARS", "at most 2,000 characters", 100 * MIB)
+@case("a fact in memory", "at most 2,000 characters", 100 * MIB)
 async def fact(size):
     assert len((await remembering().memory.add(("ab " * (size // 3 + 1))[: size - 1] + "c", scope="s")).text) == size
 
 
-@case("store.keys.MAX_KEY_BYTES", "longer than 800 bytes", 300 * MIB)
+@case("a name: of an", "longer than 800 bytes", 300 * MIB)
 async def name(size):
     await remembering().memory.add("A fact", scope="s" * size)
 
 
-@case("agent.memory.MAX_PAGE", "at most 1,000", ENDLESS)
+@case("a page of sessions", "at most 1,000", ENDLESS)
 async def page(size):
     assert await remembering().sessions(limit=size) == []
 
@@ -226,25 +227,25 @@ def panel(reviewers=1, **options):
     return lobes.Panel([Says(f"r{number}") for number in range(reviewers)], store="panel.db", **options)
 
 
-@case("panel.items.MAX_ITEM_BYTES", "larger than the limit of 8 MiB", 100 * MIB)
+@case("a panel's item, as", "larger than the limit of 8 MiB", 100 * MIB)
 async def item(size):
     text = "a" * (size - len('{"id":"i","text":""}'))
     await panel().process({"id": "i", "text": text})
     assert (await panel().get("i")).item["text"] == text
 
 
-@case("panel.items.MAX_POSITIONS", "from 2 to 500 positions", 1_000_000)
+@case("a panel's positions", "from 2 to 500 positions", 1_000_000)
 async def positions(size):
     decision = await panel(positions=["approve", *map(str, range(size - 1))]).process({"id": "i"})
     assert len(decision.positions) == size
 
 
-@case("panel.votes.MAX_REVIEWERS", "from 1 to 500 reviewers", 100_000)
+@case("a panel's reviewers", "from 1 to 500 reviewers", 100_000)
 async def reviewers(size):
     assert len((await panel(size).process({"id": "i"})).votes) == size
 
 
-@case("panel.panel.MAX_PAGE", "at most 1000", ENDLESS)
+@case("a page of a", "at most 1000", ENDLESS)
 async def queue(size):
     assert await panel().queue(limit=size) == []
 
@@ -260,17 +261,17 @@ def read_rows(name, head, row, size):
     assert len(record.text("text")) > size - 20
 
 
-@case("tables.read.MAX_ROW_CHARACTERS", "line 2: the line is over the limit of 32,000,000", ENDLESS)
+@case("a line or a", "line 2: the line is over the limit of 32,000,000", ENDLESS)
 async def csv_row(size):
     read_rows("rows.csv", "id,text\n", "1,@\n", size)
 
 
-@case("tables.read.MAX_ROW_CHARACTERS", "line 1: the line is over the limit of 32,000,000", ENDLESS)
+@case("a line or a", "line 1: the line is over the limit of 32,000,000", ENDLESS)
 async def json_row(size):
     read_rows("rows.jsonl", "", '{"text": "@"}\n', size)
 
 
-@case("tables.read.MAX_ROW_CHARACTERS", "line 2: the cell is over the limit of 32,000,000")
+@case("a line or a", "line 2: the cell is over the limit of 32,000,000")
 async def csv_cell(size):
     from lobes.tables import Table
 
@@ -278,7 +279,7 @@ async def csv_cell(size):
     assert [len(record.text("text")) for record in Table("rows.csv")] == [size]
 
 
-@case("tables.cells.MAX_HEADER_ROW", "has no column 'text'", 1_000_000)
+@case("the rows that are", "has no column 'text'", 1_000_000)
 async def header_row(size):
     from lobes.tables import Table
 
@@ -286,10 +287,10 @@ async def header_row(size):
     assert len(list(Table("rows.csv", needs=["text"]))) == 1
 
 
-@case("cli.common.MAX_EPISODE_BYTES", "larger than the limit of 1024 MiB", ENDLESS, 4096 * MIB)
+@case("a file given to", "larger than the limit of 1024 MiB", ENDLESS, 4096 * MIB)
 async def episode_file(size):
     sparse("talk.json", b"", size)
-    if size <= value_of("cli.common.MAX_EPISODE_BYTES"):
+    if size <= value_of("a file given to"):
         with open("talk.json", "wb") as file:
             file.writelines(padded('{"format": 1, "log": [], "unread": "@"}', size))
     with simulated() as claude:
@@ -308,19 +309,19 @@ def served(method, path, **options):
         raise Refused(response.text)
 
 
-@case("server.guard.MAX_BODY_BYTES", "at most 4,194,304 bytes", memory=1280 * MIB)
+@case("a request's body to", "at most 4,194,304 bytes", memory=1280 * MIB)
 async def body(size):
     served("POST", session_path("s") + "/messages", data=b"".join(padded('{"prompt": "@"}', size)))
 
 
-@case("server.routing.MAX_PAGE", "limit.*200", memory=1280 * MIB)
+@case("a page from `lobes", "limit.*200", memory=1280 * MIB)
 async def served_page(size):
     served("GET", f"/v1/agents/blair/sessions?limit={size}")
 
 
 def main(name):
-    function, constant, refusal, far, memory = CASES[name]
-    limit = value_of(constant)
+    function, row, refusal, far, memory = CASES[name]
+    limit = value_of(row)
     resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     asyncio.run(function(limit))
     for size in filter(None, (limit + 1, far)):

@@ -4,8 +4,8 @@ import re
 
 from jsonschema import Draft7Validator
 
-from lobes.models import StrictLimits
-from lobes.schema import shape_of
+from lobes.core.models import StrictLimits
+from lobes.core.schema import shape_of
 
 LIMITS = StrictLimits(tools=20, optional=24, unions=16)
 UNLIMITED = StrictLimits(tools=256, optional=None, unions=None)

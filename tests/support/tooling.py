@@ -1,5 +1,5 @@
 from lobes import Context
-from lobes.blocks import text_of
+from lobes.core.blocks import text_of
 from lobes.tools import Toolbox
 
 CTX = Context(deps={"key": "hunter2-secret"}, scope="acme", session="s1", call_id="toolu_1")

@@ -43,7 +43,7 @@ def api(transport):
 @pytest.fixture
 def waits(monkeypatch):
     """The waits that retries ask for, which are skipped."""
-    from lobes.wire import sender
+    from lobes.wire import source as sender
 
     asked, real = [], sender.wait_before_retry
     monkeypatch.setattr(sender, "wait_before_retry", lambda *args: asked.append(real(*args)) or 0)

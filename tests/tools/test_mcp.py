@@ -10,7 +10,7 @@ import pytest
 from support.tooling import CTX, run, said
 
 from lobes import MCP, ConfigError, LobesError
-from lobes.blocks import text_of
+from lobes.core.blocks import text_of
 from lobes.tools import Toolbox, connection
 
 SUPPORT = Path(__file__).parents[1] / "support"

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from support.tooling import CTX, PNG, run, said
 
 from lobes import ToolError, tool
-from lobes.blocks import text_of
+from lobes.core.blocks import text_of
 from lobes.tools.results import MAX_RESULT_CHARS, MAX_RESULT_FILE_BYTES, MAX_RESULT_FILES
 
 

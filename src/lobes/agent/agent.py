@@ -10,23 +10,25 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
+from .._util.checks import whole_number
+from .._util.forwarding import forwarded
+from .._util.sync import blocking, blocking_iter
+from ..core.result import Result
+from ..core.schema import Output, T
 from ..errors import ConfigError
-from ..events import ToolCall
-from ..files import Attachments, Briefs, as_briefs, read_briefs
-from ..loop import Check, History, Verdict
-from ..loop.turn import MAX_TURNS
-from ..result import Result
-from ..schema import Output, T
+from ..events import Emit, ToolCall
+from ..loop import ApproverAnswer, Check, History
+from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs
+from ..loop.loop import MAX_TURNS
+from ..loop.stream import Stream, blocking_stream
 from ..store import StoreSpec, check_key, need_store, open_store
-from ..stream import Emit, Stream, blocking_stream
-from ..sync import blocking, blocking_iter
 from ..tools import Toolbox, ToolSource
 from ..wire import Claude, ModelLike, as_claude, as_dollars, require_prices
-from ..wire.claude import whole_number
 from .decisions import Approvals, Denials, decisions
 from .memory import Memory
 from .prompt import MEMORY_GUIDE, render
-from .records import Records
+from .queue import TurnQueue
+from .records import SessionRecords
 from .run import Driver, Message, Run
 from .view import Session
 
@@ -34,7 +36,7 @@ DEFAULT_AGENT_MODEL = "claude-opus-5-5"
 DEFAULT_NAME = "agent"
 
 
-class Agent(Records):
+class Agent:
     """A persona with memory and tools, in sessions that survive waits, crashes and deploys.
 
     Args:
@@ -62,7 +64,7 @@ class Agent(Records):
         max_tokens: int | None = None,
         budget: Decimal | float | str | None = None,
         compact_at: int | None = None,
-        approver: Callable[[ToolCall], Verdict | Awaitable[Verdict]] | None = None,
+        approver: Callable[[ToolCall], ApproverAnswer | Awaitable[ApproverAnswer]] | None = None,
         defaults: Claude | None = None,
     ) -> None:
         self.switches_model = model is not None
@@ -83,6 +85,8 @@ class Agent(Records):
         self._toolbox = Toolbox(self.tools)
         if memory:
             self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
+        self.records = SessionRecords(self.name, self.store, {tool.wire_name: tool.name for tool in self._toolbox})
+        self.queue = TurnQueue(self.records)
         self.max_turns = whole_number("max_turns", max_turns)
         self.max_tokens = None if max_tokens is None else self.claude.cap(max_tokens)
         self.compact_at = None if compact_at is None else whole_number("compact_at", compact_at)
@@ -165,7 +169,7 @@ class Agent(Records):
     ) -> Session:
         """Store a message and run nothing. Any process can then `resume` the session."""
         message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await self.session(await Run(self, session, scope, None, str, None).submit(message), scope=scope)
+        return await self.records.session(await Run(self, session, scope, None, str, None).submit(message), scope=scope)
 
     async def resume(
         self,
@@ -211,6 +215,21 @@ class Agent(Records):
         async with self._toolbox.kept() as agent._toolbox:
             yield agent
 
+    session = forwarded("records", SessionRecords.session)
+    sessions = forwarded("records", SessionRecords.sessions)
+    sessions_in_all_scopes = forwarded("records", SessionRecords.sessions_in_all_scopes)
+    pending = forwarded("records", SessionRecords.pending)
+    episode = forwarded("records", SessionRecords.episode)
+    show = forwarded("records", SessionRecords.show)
+    decide = forwarded("records", SessionRecords.decide)
+    cancel = forwarded("records", SessionRecords.cancel)
+    requeue = forwarded("queue", TurnQueue.requeue)
+    recover = forwarded("queue", TurnQueue.recover)
+    give_up = forwarded("queue", TurnQueue.give_up)
+    turn_of = forwarded("records", SessionRecords.turn_of)
+    progress = forwarded("records", SessionRecords.progress)
+    erase = forwarded("records", SessionRecords.erase)
+
     connected = contextlib.asynccontextmanager(_connected)
     connected_sync = contextlib.contextmanager(blocking_iter(_connected))
     run_sync = blocking(run)
@@ -219,6 +238,20 @@ class Agent(Records):
     resume_sync = blocking(resume)
     resume_stream_sync = blocking_stream(resume_stream)
     system_prompt_sync = blocking(system_prompt)
+    session_sync = blocking(session)
+    sessions_sync = blocking(sessions)
+    sessions_in_all_scopes_sync = blocking(sessions_in_all_scopes)
+    pending_sync = blocking(pending)
+    episode_sync = blocking(episode)
+    show_sync = blocking(show)
+    decide_sync = blocking(decide)
+    cancel_sync = blocking(cancel)
+    requeue_sync = blocking(requeue)
+    recover_sync = blocking(recover)
+    give_up_sync = blocking(give_up)
+    turn_of_sync = blocking(turn_of)
+    progress_sync = blocking(progress)
+    erase_sync = blocking(erase)
 
     def _instructions(self, briefs: str | None = None) -> str:
         identity = "" if self.name == DEFAULT_NAME else f"Your name is {self.name}."

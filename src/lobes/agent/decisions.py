@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from .._util.jsonio import Json, clean
+from ..core.log import Entry, call_history, open_calls, waiting_calls
 from ..errors import ConfigError, NotFoundError
 from ..events import ToolCall
-from ..jsonio import Json, clean
-from ..log import Entry, call_history, open_calls, waiting_calls
 
 Approvals: TypeAlias = str | ToolCall | Iterable[str | ToolCall]
 Denials: TypeAlias = Approvals | Mapping[str, str | None]

@@ -16,13 +16,13 @@ from typing import Any
 
 import yaml
 
+from .._util.checks import whole_number
+from .._util.files import read_text
+from ..core.models import resolve
 from ..errors import ConfigError
-from ..files import read_text
-from ..models import resolve
 from ..store import check_key
 from ..tools import MCP, Toolbox, ToolSource
 from ..wire import Claude, as_claude, as_dollars
-from ..wire.claude import whole_number
 from .agent import DEFAULT_AGENT_MODEL
 
 _LIMITS = ("max_turns", "max_tokens", "compact_at")

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from contextvars import ContextVar
 
-from ..cost import Charge
+from .._util.jsonio import Json, clean, decode, encode
+from ..core.cost import Charge
+from ..core.log import Entry, waiting_calls
 from ..errors import LobesError, NotFoundError, StoreError
-from ..jsonio import Json, clean, decode, encode
-from ..log import Entry, waiting_calls
 from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
 from ..store.sessions import Head, Key

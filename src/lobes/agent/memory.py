@@ -4,13 +4,13 @@ import builtins
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
+from .._util.checks import whole_number
+from .._util.jsonio import Json, clean
+from .._util.sync import blocking
 from ..errors import ConfigError, NotFoundError, ToolError
-from ..jsonio import Json, clean
 from ..store import Store, Tx, check_key, memory, need_store
 from ..store.memory import MAX_ID, Author, Fact
-from ..sync import blocking
 from ..tools import Context, Tool, tool
-from ..wire.claude import whole_number
 from .journal import writer
 
 MAX_PAGE = 1_000

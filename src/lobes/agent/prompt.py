@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from ..blocks import text_block, text_of
-from ..jsonio import Json, decode, encode
-from ..log import Entry, calls_in, current_setup, last, withdrawn
+from .._util.jsonio import Json, decode, encode
+from ..core.blocks import text_block, text_of
+from ..core.log import Entry, calls_in, current_setup, last, withdrawn
 from ..loop import setup_for
 from ..store.memory import Fact
 from .memory import TOOL_NAMES, Known, recalled

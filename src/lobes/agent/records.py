@@ -1,28 +1,26 @@
 """What can be done with an agent's sessions without its model or its tools."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import EllipsisType
 from typing import Literal, NamedTuple
 
-from ..cost import Charge
-from ..episode import Episode
+from .._util.jsonio import Json
+from .._util.sync import blocking
+from ..core.cost import Charge
+from ..core.episode import Episode
+from ..core.log import Entry, waiting_calls
 from ..errors import ConfigError, NotFoundError
 from ..events import ToolCall
-from ..jsonio import Json
-from ..log import Entry, waiting_calls
 from ..loop import as_event, closing
 from ..store import Store, StoreSpec, Tx, check_key, need_store, open_store, scope_key, sessions, spend
 from ..store.sessions import Head, Key
-from ..sync import blocking
-from ..tools import Toolbox
 from .decisions import Approvals, Denials, decisions, news
 from .journal import holding, no_session, read_log
 from .memory import page_size
 from .view import Session, history, summary
 
 PAGE = 50
-MAX_DEATHS = 3
 
 
 class Snapshot(NamedTuple):
@@ -31,14 +29,14 @@ class Snapshot(NamedTuple):
     charges: dict[int, list[Charge]]
 
 
-class Records:
-    name: str
-    store: Store | None
-    _toolbox: Toolbox
+class SessionRecords:
+    def __init__(self, name: str, store: Store | None, tool_names: Mapping[str, str]) -> None:
+        """`tool_names` maps the names that tools have on the wire to their own."""
+        self.name, self._optional_store, self._tool_names = name, store, tool_names
 
     async def session(self, session: str, *, scope: str | None = None) -> Session:
         """Its status, cost and waiting calls, without reading its log."""
-        return (await self._read(session, scope, with_log=False)).session
+        return (await self.read(session, scope, with_log=False)).session
 
     async def sessions(
         self, *, scope: str | None = None, limit: int = PAGE, before: str | None = None
@@ -61,17 +59,16 @@ class Records:
 
     async def pending(self, session: str, *, scope: str | None = None) -> list[ToolCall]:
         """The calls that wait for a decision."""
-        return [as_event(entry) for entry in waiting_calls((await self._read(session, scope)).log)]
+        return [as_event(entry) for entry in waiting_calls((await self.read(session, scope)).log)]
 
     async def episode(self, session: str, *, scope: str | None = None) -> Episode:
         """The whole log, thinking included."""
-        return Episode(tuple((await self._read(session, scope)).log))
+        return Episode(tuple((await self.read(session, scope)).log))
 
     async def show(self, session: str, *, scope: str | None = None) -> Json:
         """The session as JSON for people: its summary, and under "history" each turn with its calls and cost."""
-        found, log, charges = await self._read(session, scope)
-        names = {tool.wire_name: tool.name for tool in self._toolbox}
-        return found.to_json() | {"history": list(history(log, charges, names))}
+        found, log, charges = await self.read(session, scope)
+        return found.to_json() | {"history": list(history(log, charges, self._tool_names))}
 
     async def decide(
         self,
@@ -84,8 +81,8 @@ class Records:
     ) -> Session:
         """Record decisions and run nothing. Once no call waits, the session is queued for `resume`."""
         decided = decisions(approve, deny, by)
-        if news((await self._read(session, scope)).log, decided):  # A repeat does not need the claim.
-            async with holding(self._store, self._key(session, scope)) as journal:
+        if news((await self.read(session, scope)).log, decided):  # A repeat does not need the claim.
+            async with holding(self.store, self.key(session, scope)) as journal:
                 if fresh := news(journal.log, decided):
                     await journal.close("queued", *fresh)
         return await self.session(session, scope=scope)
@@ -94,41 +91,15 @@ class Records:
         """End the turn for good, in whichever process it runs. False if it had ended. A new message may follow."""
         if (await self.session(session, scope=scope)).status in ("done", "cancelled"):
             return False
-        async with holding(self._store, self._key(session, scope), by_force=True) as journal:
+        async with holding(self.store, self.key(session, scope), by_force=True) as journal:
             if unfinished := journal.status not in (None, "done", "cancelled"):
                 await journal.close("cancelled", *closing(journal.log))
             return unfinished
 
-    async def requeue(self, session: str, *, scope: str | None = None) -> Session:
-        """Count a stopped or failed turn as unfinished again, as a server does with those that it shuts down on."""
-        async with holding(self._store, self._key(session, scope)) as journal:
-            if journal.status in ("stopped", "failed"):
-                await journal.close("queued")
-        return await self.session(session, scope=scope)
-
-    async def recover(self, session: str, *, turn: int, scope: str | None = None) -> bool:
-        """Whether this turn is unfinished, and is to be resumed. One that keeps dying at the same point fails."""
-        async with holding(self._store, self._key(session, scope)) as journal:
-            if journal.turn == turn and journal.status == "running":
-                point = [turn, sum(entry.kind in ("reply", "result") for entry in journal.log)]
-                *before, deaths = journal.about.get("deaths", [0])
-                journal.about["deaths"] = [*point, deaths := deaths + 1 if before == point else 1]
-                if deaths < MAX_DEATHS:
-                    await journal.close("queued")
-                else:
-                    await journal.close("failed", error=f"its process died {deaths} times at the same point")
-            return journal.turn == turn and journal.status == "queued"
-
-    async def give_up(self, session: str, error: str, *, turn: int, scope: str | None = None) -> None:
-        """Record why a queued turn cannot begin, so that it no longer counts as unfinished."""
-        async with holding(self._store, self._key(session, scope)) as journal:
-            if journal.turn == turn and journal.status == "queued":
-                await journal.close("failed", error=error)
-
     async def turn_of(self, session: str, idempotency_key: str, *, scope: str | None = None) -> int | None:
         """The number of the turn that a message with this key began."""
         try:
-            log = (await self._read(session, scope)).log
+            log = (await self.read(session, scope)).log
         except NotFoundError:
             return None
         keys = [entry.data.get("key") for entry in log if entry.kind == "user"]
@@ -136,63 +107,48 @@ class Records:
 
     async def progress(self, session: str, *, scope: str | None = None) -> tuple[str, int, bool]:
         """Cheap to poll, and different whenever the session's status or log is."""
-        key = self._key(session, scope)
+        key = self.key(session, scope)
 
         def work(tx: Tx) -> tuple[str, int, bool]:
             if (head := sessions.find(tx, key)) is None:
                 raise no_session(key)
             return head.status, sessions.last_entry(tx, head.id), sessions.is_claimed(tx, key)
 
-        return await self._store.read(work)
+        return await self.store.read(work)
 
     async def erase(self, session: str | EllipsisType = ..., *, scope: str | None = None) -> int:
         """Remove a session for good or, given only a scope, all its sessions and its memory. Counts the sessions."""
         if session is not ...:
-            key = self._key(session, scope)
-            erased = await self._store.write(lambda tx: sessions.erase_session(tx, key))
+            key = self.key(session, scope)
+            erased = await self.store.write(lambda tx: sessions.erase_session(tx, key))
         elif scope is None:
             raise ConfigError("name the session or the scope to erase")
         else:
             whole = scope_key(scope)
-            erased = await self._store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
-        await self._store.purge()
+            erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
+        await self.store.purge()
         return erased
 
-    session_sync = blocking(session)
-    sessions_sync = blocking(sessions)
-    sessions_in_all_scopes_sync = blocking(sessions_in_all_scopes)
-    pending_sync = blocking(pending)
-    episode_sync = blocking(episode)
-    show_sync = blocking(show)
-    decide_sync = blocking(decide)
-    cancel_sync = blocking(cancel)
-    requeue_sync = blocking(requeue)
-    recover_sync = blocking(recover)
-    give_up_sync = blocking(give_up)
-    turn_of_sync = blocking(turn_of)
-    progress_sync = blocking(progress)
-    erase_sync = blocking(erase)
-
     @property
-    def _store(self) -> Store:
-        return need_store(self.store, "a session")
+    def store(self) -> Store:
+        return need_store(self._optional_store, "a session")
 
-    def _key(self, session: str, scope: str | None) -> Key:
+    def key(self, session: str, scope: str | None) -> Key:
         return Key(self.name, scope_key(scope), check_key(session, "session id"))
 
-    async def _read(self, session: str, scope: str | None, with_log: bool = True) -> Snapshot:
-        key = self._key(session, scope)
+    async def read(self, session: str, scope: str | None, with_log: bool = True) -> Snapshot:
+        key = self.key(session, scope)
 
         def work(tx: Tx) -> tuple[Head, bool, dict[int, list[Charge]], list[bytes]]:
             if (head := sessions.find(tx, key)) is None:
                 raise no_session(key)
             return head, *self._state(tx, head), sessions.entries(tx, head) if with_log else []
 
-        head, claimed, charges, stored = await self._store.read(work)
+        head, claimed, charges, stored = await self.store.read(work)
         return Snapshot(summary(self.name, head, claimed, charges), read_log(key, stored), charges)
 
     async def _list(self, select: Callable[[Tx], list[Head]]) -> list[Session]:
-        rows = await self._store.read(lambda tx: [(head, *self._state(tx, head)) for head in select(tx)])
+        rows = await self.store.read(lambda tx: [(head, *self._state(tx, head)) for head in select(tx)])
         return [summary(self.name, *row) for row in rows]
 
     def _state(self, tx: Tx, head: Head) -> tuple[bool, dict[int, list[Charge]]]:

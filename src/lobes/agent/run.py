@@ -11,21 +11,20 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from ..blocks import text_of
-from ..cost import ZERO, Charge
+from .._util.jsonio import Json
+from ..core.blocks import text_of
+from ..core.cost import ZERO, Charge
+from ..core.log import Entry, final_reply, last, turns_of, waiting_calls
+from ..core.result import Result
+from ..core.schema import Output
 from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
-from ..events import Waiting
-from ..files import Attachments, Briefs, read_briefs, user_content
-from ..jsonio import Json
-from ..log import Entry, final_reply, last, turns_of, waiting_calls
+from ..events import Emit, Waiting
 from ..loop import Check, History, Journal, Turn, Typed, as_event, log_of, note, opening
-from ..result import Result
-from ..schema import Output
+from ..loop.inputs import Attachments, Briefs, read_briefs, user_content
 from ..store import check_key, need_store, scope_key
-from ..stream import Emit
 from ..tools import Context, Tool, Toolbox
 from ..tools.calling import call
-from ..wire import Ask, Budget, Claude, require_prices
+from ..wire import Budget, Claude, RequestOptions, require_prices
 from . import prompt
 from .decisions import news, owed
 from .journal import SessionJournal, holding, no_session
@@ -121,7 +120,9 @@ class Run(Generic[T]):
         self.session = message.new_session() if self.session is None else self.session
         async with self._reporting():
             with contextlib.suppress(NotFoundError):
-                if "key" in message.kept and message.turn_in((await self.agent._read(self.session, self.scope)).log):
+                if "key" in message.kept and message.turn_in(
+                    (await self.agent.records.read(self.session, self.scope)).log
+                ):
                     return self.session
             async with self._holding() as journal:
                 if not message.turn_in(journal.log):
@@ -151,7 +152,7 @@ class Run(Generic[T]):
     @contextlib.asynccontextmanager
     async def _holding(self) -> AsyncIterator[SessionJournal]:
         agent = self.agent
-        async with holding(agent._store, agent._key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
+        async with holding(agent.records.store, agent.records.key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
             about = journal.about
             if not about or (agent.switches_model and about["asked_for"] != agent.claude.name):
                 about |= {"asked_for": agent.claude.name, "model": agent.claude.model.id}
@@ -209,14 +210,14 @@ class Run(Generic[T]):
         if self.session is None or "key" not in message.kept:
             return None
         try:
-            found, log, _ = await self.agent._read(self.session, self.scope)
+            found, log, _ = await self.agent.records.read(self.session, self.scope)
         except NotFoundError:
             return None
         number = message.turn_in(log)
         return await self._stored(number) if number and (number < found.turns or found.status == "done") else None
 
     async def _stored(self, number: int) -> Result[T]:
-        found, log, charges = await self.agent._read(str(self.session), self.scope)
+        found, log, charges = await self.agent.records.read(str(self.session), self.scope)
         self.claude = self.claude.using(found.model)
         return await self._replay(log[: turns_of(log)[number - 1].stop], charges.get(number, []))
 
@@ -239,7 +240,7 @@ class Run(Generic[T]):
             self.claude,
             journal,
             goal,
-            Ask(max_tokens, cache_setup=True, cache_history=True),
+            RequestOptions(max_tokens, cache_setup=True, cache_history=True),
             self.toolbox,
             Context(self.deps, self.scope, self.session, ""),
             functools.partial(call, agent.approver) if agent.approver else None,

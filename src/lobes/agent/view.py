@@ -1,15 +1,15 @@
 """Sessions as people see them. Nothing here holds thinking."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..blocks import text_of
-from ..cost import Charge, Cost, Usage, totals
-from ..episode import answer_text, redact
+from .._util.jsonio import Json, decode
+from ..core.blocks import text_of
+from ..core.cost import Charge, Cost, Usage, totals
+from ..core.episode import answer_text, redact
+from ..core.log import Entry, final_reply, served, turns_of
 from ..events import ToolCall
-from ..jsonio import Json, decode
-from ..log import Entry, final_reply, served, turns_of
 from ..store.sessions import Head
 
 
@@ -69,7 +69,7 @@ def summary(agent: str, head: Head, claimed: bool, charges: dict[int, list[Charg
     )
 
 
-def history(log: Sequence[Entry], charges: dict[int, list[Charge]], names: dict[str, str]) -> Iterator[Json]:
+def history(log: Sequence[Entry], charges: dict[int, list[Charge]], names: Mapping[str, str]) -> Iterator[Json]:
     """One item for each turn. `names` maps tools' wire names to their own."""
     log = [redact(entry) for entry in log]
     for number, span in enumerate(turns_of(log), 1):
@@ -88,7 +88,7 @@ def history(log: Sequence[Entry], charges: dict[int, list[Charge]], names: dict[
         }
 
 
-def _steps(entries: Sequence[Entry], names: dict[str, str]) -> list[Json]:
+def _steps(entries: Sequence[Entry], names: Mapping[str, str]) -> list[Json]:
     steps: list[Json] = []
     calls: dict[str, Json] = {}
     for entry in entries:

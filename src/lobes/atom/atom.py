@@ -6,18 +6,19 @@ from collections.abc import AsyncGenerator
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from .._util.feeding import fed, fed_iter
+from .._util.ordered import ClosedInOrder
+from .._util.sync import blocking
 from ..bulk import CONCURRENCY, Estimate, Prompts, Row
-from ..bulk.feeding import fed, fed_iter
-from ..bulk.ordered import ClosedInOrder
-from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
-from ..log import Entry, current_setup
+from ..core.log import Entry, current_setup
+from ..core.models import DEFAULT_MODEL
+from ..core.result import Result
+from ..core.schema import Output, T
+from ..events import Emit
 from ..loop import Check, History, Journal, Turn, Typed, log_of, opening, setup_for
-from ..models import DEFAULT_MODEL
-from ..result import Result
-from ..schema import Output, T
-from ..stream import Emit, Stream, blocking_stream
-from ..sync import blocking
-from ..wire import Ask, ModelLike, as_claude
+from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
+from ..loop.stream import Stream, blocking_stream
+from ..wire import ModelLike, RequestOptions, as_claude
 
 if TYPE_CHECKING:
     from ..bulk.bulk import Bulk
@@ -184,7 +185,7 @@ class Atom:
             setup = Entry("setup", system=system, tools=[])
         entries = opening(log, setup, user_content(prompt, attach), goal.instructions)
         # Writing to the cache costs extra, so only what has shown that it comes again is marked.
-        ask = Ask(max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log))
+        ask = RequestOptions(max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log))
         return Turn(self.claude, Journal((*log, *entries)), goal, ask, emit=emit)
 
     def _used_before(self, system: str) -> bool:

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import httpx2
 
+from .._util.jsonio import Json, decode
 from ..errors import APIError, ConfigError
-from ..jsonio import Json, decode
 from ..wire import Claude
 from ..wire.failures import wait_before_retry
 

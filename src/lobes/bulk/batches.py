@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import IO, Generic, TypeVar
 
-from ..cost import ZERO, dollars
+from .._util.ordered import each
+from ..core.cost import ZERO, dollars
 from ..errors import ConfigError
 from ..wire import Attempt, Budget, Request, build_request
 from .estimate import estimate, worst_case
 from .job import Job
-from .ordered import each
 from .rows import Prompt, Prompts, Row
 from .run import Run
 from .submissions import Submissions, custom_id, log, new_id

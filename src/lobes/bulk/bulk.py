@@ -5,12 +5,13 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from .._util.checks import whole_number
+from .._util.feeding import NOT_PROMPTS
 from ..errors import ConfigError
 from ..wire import Claude, as_dollars, require_prices
-from ..wire.claude import whole_number
 from .estimate import estimate
 from .question import Question
-from .rows import CONCURRENCY, NOT_PROMPTS, Estimate, Prompts, Row
+from .rows import CONCURRENCY, Estimate, Prompts, Row
 from .run import Run
 
 if TYPE_CHECKING:

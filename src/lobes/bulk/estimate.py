@@ -5,9 +5,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from ..cost import NO_COST, ZERO
-from ..jsonio import encode
-from ..models.pricing import BATCH, charges_for
+from .._util.jsonio import encode
+from ..core.cost import NO_COST, ZERO
+from ..core.models.pricing import BATCH, charges_for
 from ..wire import Attempt
 from ..wire.size import likely_tokens
 from .rows import Estimate, Prompts, Row

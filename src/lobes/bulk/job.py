@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from decimal import Decimal
 from typing import Generic, TypeVar
 
-from ..cost import Charge
+from ..core.cost import Charge
 from ..errors import ConfigError, NotFoundError, SessionBusyError
 from ..store import Claim, ClaimLostError, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, shards, spend
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..cost import NO_COST, NO_USAGE, ZERO, Charge
+from ..core.cost import NO_COST, NO_USAGE, ZERO, Charge
 from ..errors import StoreError
 from ..wire import Attempt
 from .tape import Player

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from ..cost import Usage
+from ..core.cost import Usage
 from ..wire import Attempt
 from ..wire.failures import MAX_WAIT_SECONDS, wait_before_retry
 from ..wire.size import likely_tokens
@@ -116,7 +116,7 @@ class _Lane:
 
     def learn(self, attempt: Attempt, now: float) -> None:
         sent, guess, expected = self.flying.pop(id(attempt))
-        headers = attempt.reception.headers
+        headers = attempt.parser.headers
         if attempt.error is None and attempt.charges:
             self.replies, self.refusals, self.window = self.replies + 1, 0, self.window + 1 / self.window
             if guess:

@@ -6,14 +6,14 @@ import hashlib
 from collections.abc import Awaitable
 from typing import Generic, Self, TypeVar
 
+from .._util.jsonio import Json, encode
+from .._util.threads import in_thread
+from ..core.result import Result
+from ..core.schema import Output, shape_of
 from ..errors import ConfigError
-from ..files import user_content
-from ..jsonio import Json, encode
 from ..loop import Check, Journal, Turn, Typed, opening, setup_for
-from ..result import Result
-from ..schema import Output, shape_of
-from ..threads import in_thread
-from ..wire import Ask, Claude
+from ..loop.inputs import user_content
+from ..wire import Claude, RequestOptions
 from ..wire.route import ANTHROPIC, Route
 from .rows import Prompt
 from .tape import Player
@@ -82,5 +82,5 @@ class Question(Generic[T]):
     def answer(self, content: list[Json], player: Player) -> Awaitable[Result[T]]:
         goal = Typed(self.claude, self._output, self._check)
         log = opening((), self._setup, content, goal.instructions)
-        ask = Ask(self._max_tokens, cache_setup=bool(self.system))
+        ask = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
         return Turn(player.claude, Journal(log), goal, ask, sender=player).run()

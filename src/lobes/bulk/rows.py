@@ -1,12 +1,12 @@
 """What goes into a bulk run, and what comes out."""
 
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeAlias
 
-from ..files import Attachments
-from ..result import Result, T_co
+from ..core.result import Result, T_co
+from ..loop.inputs import Attachments
 
 CONCURRENCY = 32
 
@@ -22,8 +22,6 @@ class Prompt:
 
 
 Prompts: TypeAlias = Iterable[str | Prompt] | AsyncIterable[str | Prompt]
-NOT_PROMPTS = (str, bytes, Mapping)
-"""Iterable, but each letter or key would be paid for as a prompt."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from ..cost import ZERO
+from .._util.jsonio import Json
+from .._util.ordered import in_order
+from ..core.cost import ZERO
 from ..errors import APIError, ConfigError, LimitError, LobesError, SessionBusyError, StoreError
-from ..jsonio import Json
 from ..wire import Attempt, Budget, Gate
 from .keeper import Keeper
-from .ordered import in_order
 from .pace import Halted, Pace
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Prompts, Row

@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ConfigError, LimitError, LobesError, SessionBusyError, StoreError
-from ..jsonio import Json, clean, decode, encode
 from ..store import Store, shards
 from ..wire import Claude
 from .job import Job
-from .purse import Purse
 from .question import Question
 from .rows import Prompt
 from .run import Run
+from .shard_budget import ShardBudget
 
 PAGE_ROWS = 32
 
@@ -75,7 +75,7 @@ class Shard(Job):
         question = _Stored(claude_for(plan.model, plan.max_tokens), plan.system, output)
         if question.fingerprint != plan.fingerprint:
             raise ConfigError("a worker has another ANTHROPIC_BASE_URL, or another version of lobes, than this command")
-        purses = [Purse(self, self._number, Decimal(plan.budget), Decimal(plan.spent))] if plan.budget else []
+        purses = [ShardBudget(self, self._number, Decimal(plan.budget), Decimal(plan.spent))] if plan.budget else []
         run = Run(question, self, plan.concurrency, share=plan.share)
         count, done = 0, b""
         try:

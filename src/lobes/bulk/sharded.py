@@ -9,8 +9,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from .._util.jsonio import Json, decode, encode
 from ..errors import APIError, ConfigError, LimitError, LobesError
-from ..jsonio import Json, decode, encode
 from ..store import shards
 from .batches import spooled
 from .job import Job

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.jsonio import Json
 from ..errors import ConfigError
-from ..jsonio import Json
 from ..tables import Record, Table, folded
 from .rows import Prompt, Row
 

@@ -8,13 +8,13 @@ import time
 from collections.abc import Sequence
 from decimal import Decimal
 
+from .._util.jsonio import Json
+from ..core.log import check_blocks
 from ..errors import APIError, LobesError, NotFoundError
-from ..jsonio import Json
-from ..log import check_blocks
 from ..store import jobs
 from ..wire import Claude
 from ..wire.failures import failure
-from ..wire.sender import terms_for
+from ..wire.source import terms_for
 from .api import BatchApi
 from .job import Job
 from .tape import error_line, message_line, priced, stops_the_job

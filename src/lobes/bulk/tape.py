@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..cost import Charge
+from .._util.jsonio import Json, decode, encode
+from ..core.cost import Charge
+from ..core.log import Entry, drop_odd_fields
+from ..core.models.pricing import Terms, charges_for
 from ..errors import APIError, ConfigError
 from ..events import Event
-from ..jsonio import Json, decode, encode
-from ..log import Entry, drop_odd_fields
-from ..models.pricing import Terms, charges_for
-from ..wire import Ask, Attempt, Claude, Gate, Sender
+from ..wire import Attempt, Claude, Gate, RequestOptions, Sender
 from ..wire.failures import SPEND_CAPS
 
 RATE_LIMITED_ROUNDS = 5
@@ -67,7 +67,9 @@ class Player(Sender):
         self._ahead = tape.splitlines()
         self._live = gates is not None
 
-    async def send(self, log: Sequence[Entry], ask: Ask, emit: Callable[[Event], None] | None = None) -> Attempt:
+    async def send(
+        self, log: Sequence[Entry], ask: RequestOptions, emit: Callable[[Event], None] | None = None
+    ) -> Attempt:
         rounds = RATE_LIMITED_ROUNDS if self._live else 1
         while True:
             try:
@@ -88,16 +90,16 @@ class Player(Sender):
         line = decode(self._ahead.pop(0))
         if "error" in line:
             self.charges += map(Charge.from_json, line["charges"])
-            attempt.reception.headers = {"retry-after": "0"}
+            attempt.parser.headers = {"retry-after": "0"}
             raise APIError(line["error"], **line["facts"])
-        attempt.reception.message = line["message"]
+        attempt.parser.message = line["message"]
         self.charges += priced(line["message"], attempt.request.model.id, replace(attempt.terms, batch=line["batch"]))
         raise _Played
 
     async def leave(self, attempt: Attempt) -> None:
         self.spent += attempt.charges
         error = attempt.error
-        if error is None and attempt.reception.message:
-            self.tape += message_line(attempt.reception.message)
+        if error is None and attempt.parser.message:
+            self.tape += message_line(attempt.parser.message)
         elif isinstance(error, APIError) and error.status != 429 and not stops_the_job(error):
             self.tape += error_line(error, attempt.charges)

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from ..agent import Agent, Session
-from ..cost import NO_COST, Cost
+from ..core.cost import NO_COST, Cost
 from ..errors import LobesError, NotFoundError
-from ..stream import Stream
+from ..loop.stream import Stream
 from . import agents, common
 from .common import remark
 from .main import FAILED

@@ -13,12 +13,12 @@ from typing import Any
 
 import click
 
-from ..blocks import MAX_ATTACHMENT_BYTES, check_size
-from ..episode import Episode
+from .._util.files import MAX_FILE_BYTES, check_size, decode_text, read_bytes, read_text
+from .._util.jsonio import Json, decode, encode
+from ..core.episode import Episode
+from ..core.result import Result
 from ..errors import ConfigError
-from ..files import Brief, decode_text, read_bytes, read_text
-from ..jsonio import Json, decode, encode
-from ..result import Result
+from ..loop.inputs import Brief
 
 MAX_EPISODE_BYTES = 2**30
 
@@ -106,8 +106,8 @@ def read_prompt(prompt: str | None) -> str:
     """Piped input, then the argument."""
     piped = ""
     if sys.stdin is not None and not sys.stdin.isatty():
-        data = sys.stdin.buffer.read(MAX_ATTACHMENT_BYTES + 1)
-        check_size(len(data), MAX_ATTACHMENT_BYTES, "the piped input")
+        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        check_size(len(data), MAX_FILE_BYTES, "the piped input")
         piped = decode_text(data, "the piped input").strip("\n")
     return "\n\n".join(part for part in (piped, prompt) if part and part.strip())
 

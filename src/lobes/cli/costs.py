@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import click
 
-from ..cost import dollars
+from ..core.cost import dollars
 from ..store.report import GROUPS, Spend, costs_sync
 from .common import json_option, remark, say_json, say_table, store_option
 from .settings import existing_store

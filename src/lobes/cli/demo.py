@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ..cost import NO_COST
+from ..core.cost import NO_COST
 from ..testing import simulated
 from ..wire import Claude
 from .common import say

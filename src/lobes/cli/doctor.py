@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from ..agent import DEFAULT_AGENT_MODEL, agent_names_sync
+from ..core.models import DEFAULT_MODEL
 from ..errors import LobesError
-from ..models import DEFAULT_MODEL
 from ..store import Store
 from ..wire.claude import DEFAULT_MAX_TOKENS
 from ..wire.route import ANTHROPIC

@@ -18,9 +18,9 @@ from ..bulk.bulk import Bulk, cancel
 from ..bulk.job import Job
 from ..bulk.question import Question
 from ..bulk.sheet import Sheet
-from ..cost import NO_COST, dollars, totals
+from ..core.cost import NO_COST, dollars, totals
 from ..errors import ConfigError, LimitError
-from ..files import read_briefs
+from ..loop.inputs import read_briefs
 from ..store import jobs, spend
 from ..tables import check_writable, write_table
 from . import common

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from ..models import MODELS, SLUGS, Model
+from ..core.models import MODELS, SLUGS, Model
 from .common import json_option, remark, say_json, say_table
 
 # Each column, and the width of terminal from which it is shown.

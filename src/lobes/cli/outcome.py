@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import click
 
+from .._util.jsonio import Json
 from ..agent import Agent
 from ..errors import ApprovalRequired, ConfigError, LobesError
 from ..events import ToolCall
-from ..jsonio import Json
-from ..stream import Stream
+from ..loop.stream import Stream
 from . import common
 from .agents import command_line
 from .main import WAITING

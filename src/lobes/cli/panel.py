@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from ..cost import NO_COST
-from ..jsonio import encode
+from .._util.jsonio import encode
+from ..core.cost import NO_COST
 from ..panel import Decision, Panel, Trust
 from ..panel import backtest as replaying
 from ..panel.files import read_history, read_items

@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from ..events import Event, Reset, Text, ToolCall, ToolResult, Waiting
-from ..files import decode_text
+from .._util.files import decode_text
+from ..core.result import Result
+from ..events import Emit, Event, Reset, Text, ToolCall, ToolResult, Waiting
 from ..loop import Signed
-from ..result import Result
-from ..stream import Emit, Stream, SyncStream
+from ..loop.stream import Stream, SyncStream
 from .common import inert, remark, say, user_name
 
 NOTICE_CHARS = 160

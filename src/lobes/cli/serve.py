@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from .. import extras
+from .._util import extras
 from ..agent import DEFAULT_AGENT_MODEL
 from ..errors import ConfigError
 from ..store import Store

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session, agent_names_sync
 from ..agent.memory import MAX_PAGE
-from ..cost import Cost
+from ..core.cost import Cost
 from ..errors import NotFoundError
-from ..jsonio import Json
 from . import agents, common
 from .common import remark, say, say_json
 from .outcome import say_waiting

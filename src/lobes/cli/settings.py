@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .. import extras
+from .._util import extras
+from .._util.files import read_text
+from .._util.jsonio import Json, decode
+from ..core.models import DEFAULT_MODEL
 from ..errors import ConfigError
-from ..files import read_text
-from ..jsonio import Json, decode
-from ..models import DEFAULT_MODEL
 from ..wire import Claude
 from ..wire.route import Route
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import click
 
+from .._util.jsonio import Json
+from .._util.sync import run
 from ..errors import APIError, ConfigError
-from ..jsonio import Json
-from ..sync import run
 from ..wire import Claude
 from ..wire.route import ANTHROPIC, SETUP_TOKEN_PREFIX
 from . import common

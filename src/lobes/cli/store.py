@@ -2,9 +2,9 @@
 
 import click
 
+from .._util.sync import run
 from ..store import Store
 from ..store.copy import copy_store
-from ..sync import run
 from .common import json_option, remark, say_json, say_table
 
 

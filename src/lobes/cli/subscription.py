@@ -3,14 +3,14 @@
 from typing import Any
 
 from ..agent import Agent
+from ..core.result import Result
+from ..core.schema import Output
 from ..loop import Check, Turn
 from ..repl.answer import Answer
 from ..repl.billing import account_for
 from ..repl.launch import Launch
 from ..repl.process import find_binary
 from ..repl.run import Run
-from ..result import Result
-from ..schema import Output
 
 
 def subscribed(agent: Agent, token: str) -> Agent:

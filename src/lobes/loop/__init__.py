@@ -1,13 +1,14 @@
 """The one loop: request, judge, run tools, re-ask, finish."""
 
-from .calls import Approver, Signed, Verdict, as_event
+from .calls import Approver, ApproverAnswer, Signed, as_event
 from .goal import Check, Goal, Typed
 from .journal import Journal
+from .loop import Turn
 from .opening import History, closing, log_of, note, opening, setup_for
-from .turn import Turn
 
 __all__ = [
     "Approver",
+    "ApproverAnswer",
     "Check",
     "Goal",
     "History",
@@ -15,7 +16,6 @@ __all__ = [
     "Signed",
     "Turn",
     "Typed",
-    "Verdict",
     "as_event",
     "closing",
     "log_of",

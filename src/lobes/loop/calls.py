@@ -5,12 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from ..blocks import text_of
+from .._util.jsonio import Json, clean
+from ..core.blocks import text_of
+from ..core.log import Entry, call_history, calls_in, waiting_calls
 from ..errors import ApprovalRequired, ToolError
-from ..events import ToolCall, ToolResult
-from ..jsonio import Json, clean
-from ..log import Entry, call_history, calls_in, waiting_calls
-from ..stream import Emit
+from ..events import Emit, ToolCall, ToolResult
 from ..tools import Context, Outcome, Tool, Toolbox
 from .journal import Journal
 
@@ -24,9 +23,9 @@ class Signed(NamedTuple):
     by: str | None
 
 
-Verdict: TypeAlias = bool | str | Signed | None
+ApproverAnswer: TypeAlias = bool | str | Signed | None
 """`True` approves; `False`, or a reason, denies; `None` leaves the call waiting."""
-Approver: TypeAlias = Callable[[ToolCall], Awaitable[Verdict]]
+Approver: TypeAlias = Callable[[ToolCall], Awaitable[ApproverAnswer]]
 
 
 @dataclass(slots=True)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..blocks import text_block
-from ..episode import answer_text
+from .._util.jsonio import Json
+from ..core.blocks import text_block
+from ..core.episode import answer_text
+from ..core.log import Entry, last
 from ..errors import APIError
-from ..jsonio import Json
-from ..log import Entry, last
-from ..wire import Ask, Sender, judge
+from ..wire import RequestOptions, Sender, judge
 from ..wire.failures import is_overflow
 from ..wire.size import likely_tokens
 from ..wire.transcript import COMPACTION_BETA
@@ -31,7 +31,7 @@ def is_crowded(sender: Sender, log: Sequence[Entry], threshold: int | None) -> b
     return threshold is not None and likely_tokens(transcript) > threshold
 
 
-async def compact(sender: Sender, log: Sequence[Entry], ask: Ask, instructions: str | None) -> list[Entry]:
+async def compact(sender: Sender, log: Sequence[Entry], ask: RequestOptions, instructions: str | None) -> list[Entry]:
     """The entries to append, or none if nothing can be summarised."""
     for keep in _cuts(log):
         summariser = Sender(sender.claude, sender.gates)
@@ -64,7 +64,7 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
         replies = replies[: len(replies) // 2]
 
 
-async def _summarise(sender: Sender, log: Sequence[Entry], ask: Ask) -> Json:
+async def _summarise(sender: Sender, log: Sequence[Entry], ask: RequestOptions) -> Json:
     # The call's own cap may be too small for a summary.
     ask = replace(ask, schema=None, max_tokens=None, cache_history=True)
     transcript = sender.transcript(log)
@@ -76,12 +76,12 @@ async def _summarise(sender: Sender, log: Sequence[Entry], ask: Ask) -> Json:
             if error.status != 400 or is_overflow(error):
                 raise
         else:
-            for block in attempt.reception.message["content"]:
+            for block in attempt.parser.message["content"]:
                 if block["type"] == "compaction" and block.get("content"):
                     return {"block": block}
     body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if transcript.tools else {})
     attempt = await sender.send([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(ask, body=body))
-    message = attempt.reception.message
+    message = attempt.parser.message
     summary = answer_text(message["content"]).strip()
     if judge(message, attempt.request.max_tokens) != "answer" or not summary:
         raise APIError("the model wrote no summary of the history, which no longer fits", retryable=True)

@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from .._util.jsonio import Json, decode
+from ..core.models import StrictLimits
+from ..core.schema import Form, Invalid, Output, shape_of
 from ..errors import ConfigError, InvalidOutputError
-from ..events import Reset
-from ..jsonio import Json, decode
-from ..models import StrictLimits
-from ..schema import Form, Invalid, Output, shape_of
-from ..stream import Emit
+from ..events import Emit, Reset
 from ..wire import Claude
 
 T = TypeVar("T")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..cost import Charge
-from ..log import Entry
+from ..core.cost import Charge
+from ..core.log import Entry
 
 
 class Journal:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ..blocks import text_block
-from ..episode import Episode
+from .._util.jsonio import Json
+from ..core.blocks import text_block
+from ..core.episode import Episode
+from ..core.log import Entry, call_history, current_setup, open_calls
 from ..errors import ConfigError
-from ..jsonio import Json
-from ..log import Entry, call_history, current_setup, open_calls
 from ..tools import Outcome
 from .calls import interrupted, result_entry
 

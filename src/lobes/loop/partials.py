@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Event, Partial, Reset, Text
-from ..stream import Emit
+from ..events import Emit, Event, Partial, Reset, Text
 
 EVERY_DELTA_UNTIL = 2_000
 GROWTH = 1.05

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..jsonio import Json
+from .._util.jsonio import Json
 from .calibrated import Calibrated
 from .strategies import Quorum, Unanimous, WeightedVote
 from .votes import RECENT_KEPT, RULED_KEPT, Ballot, Case, History, Strategy, Verdict, judge

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from ..cost import NO_COST, NO_USAGE, Cost, Usage
-from ..jsonio import Json
+from .._util.jsonio import Json
+from ..core.cost import NO_COST, NO_USAGE, Cost, Usage
 from .votes import Verdict, Vote
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from typing import Self
 
-from ..jsonio import Json
+from .._util.jsonio import Json
 from .decision import Decision
 from .votes import trust_from
 

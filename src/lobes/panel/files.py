@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._util.files import read_text
+from .._util.jsonio import Json, decode
 from ..errors import ConfigError
-from ..files import read_text
-from ..jsonio import Json, decode
 from ..store import check_key
 from ..tables import Record, Table, folded
 from ..wire import Claude

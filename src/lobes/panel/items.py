@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..blocks import check_size
+from .._util.files import check_size
+from .._util.jsonio import Json, decode, encode
 from ..errors import ConfigError
-from ..jsonio import Json, decode, encode
 from ..store import check_key
 
 DEFAULT_POSITIONS = ("approve", "reject")

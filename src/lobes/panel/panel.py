@@ -8,20 +8,20 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypeAlias
 
+from .._util.checks import seconds, whole_number
+from .._util.jsonio import clean, decode
+from .._util.sync import blocking, blocking_iter
 from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..jsonio import clean, decode
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels
-from ..sync import blocking, blocking_iter
 from ..tools.calling import call
 from ..wire import Claude
-from ..wire.claude import seconds, whole_number
-from . import ledger
+from . import records
 from .calibrated import Calibrated
 from .decision import Decision, Progress, Review
 from .figures import Report, Tally, Trust
-from .hearing import Hearing
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
 from .recall import Recall
+from .round import ReviewRound
 from .seats import Seat, Voter
 from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
 
@@ -88,7 +88,7 @@ class Panel:
         """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing."""
         checked = Item.of(item, self.positions, self._categories)
         if not record:
-            return await self._hear(self._hearing(checked, Progress(), None))
+            return await self._review(self._round(checked, Progress(), None))
         async with self._claim(checked) as claim:
             found, news = await self._begin(checked, claim)
             decision = found if isinstance(found, Decision) else await self._decide(checked, found, claim)
@@ -146,14 +146,14 @@ class Panel:
         if not isinstance(note, str):
             raise ConfigError(f"the note must be text, not {type(note).__name__}")
         ruling = position, by, clean(note), if_version
-        decision, news = await self.store.write(lambda tx: ledger.rule(tx, self.name, key, *ruling))
+        decision, news = await self.store.write(lambda tx: records.rule(tx, self.name, key, *ruling))
         if news:
             await self._announce(decision)
         return decision
 
     async def get(self, id: str | int) -> Decision:
         key = item_id(id)
-        return ledger.read(await self.store.read(lambda tx: ledger.find(tx, self.name, key)))
+        return records.read(await self.store.read(lambda tx: records.find(tx, self.name, key)))
 
     async def queue(self, *, after: int = 0, limit: int = 100) -> list[Decision]:
         """A page of what waits for a person, oldest first. For the next, pass the last one's `number` as `after`."""
@@ -161,15 +161,15 @@ class Panel:
             raise ConfigError(f"a page holds at most {MAX_PAGE} decisions: use after= for the rest")
         start = min(whole_number("after", after, least=0), 2**62)
         rows = await self.store.read(lambda tx: panels.page(tx, self.name, "waiting", start, limit))
-        return [ledger.read(row) for row in rows]
+        return [records.read(row) for row in rows]
 
     async def trust(self, category: str | None = None) -> dict[str, Trust]:
         """Each reviewer's record, in all categories or in one."""
         key = category and (spelled(category, self._categories) or check_key(category, "category"))
-        records: dict[tuple[str, str], dict[str, Trust]] = {}
+        found: dict[tuple[str, str], dict[str, Trust]] = {}
         for reviewer, version, kind, *counts in await self.store.read(lambda tx: panels.trust(tx, self.name, key)):
-            records.setdefault((reviewer, version), {})[kind] = Trust(*counts)
-        return {seat.id: Trust.over(records.get((seat.id, seat.version), {})) for seat in self.reviewers}
+            found.setdefault((reviewer, version), {})[kind] = Trust(*counts)
+        return {seat.id: Trust.over(found.get((seat.id, seat.version), {})) for seat in self.reviewers}
 
     async def report(self) -> Report:
         """By day and in total: how much was automatic, how much waits, and the error that audits measured."""
@@ -181,7 +181,7 @@ class Panel:
         if bool(ids) == everything:
             raise ConfigError("erase takes either the ids of items, or everything=True")
         keys = None if everything else sorted({item_id(id) for id in ids})
-        erased = await self.store.write(lambda tx: ledger.erase(tx, self.name, keys))
+        erased = await self.store.write(lambda tx: records.erase(tx, self.name, keys))
         await self.store.purge()
         return erased
 
@@ -202,46 +202,46 @@ class Panel:
     async def _begin(self, item: Item, claim: Claim) -> tuple[Decision | Progress, bool]:
         while True:
             try:
-                return await self.store.write(lambda tx: ledger.begin(tx, self.name, item, claim))
+                return await self.store.write(lambda tx: records.begin(tx, self.name, item, claim))
             except SessionBusyError:  # Another caller has this item, and its decision will be ours.
                 await asyncio.sleep(POLL_SECONDS)
 
-    def _hearing(self, item: Item, progress: Progress, claim: Claim | None) -> Hearing:
+    def _round(self, item: Item, progress: Progress, claim: Claim | None) -> ReviewRound:
         seats = [seat for seat in self.reviewers if spelled(item.category, seat.capabilities)] or self.reviewers
-        return Hearing(self.name, item, seats, progress, claim)
+        return ReviewRound(self.name, item, seats, progress, claim)
 
     async def _decide(self, item: Item, progress: Progress, claim: Claim) -> Decision:
-        hearing = self._hearing(item, progress, claim)
+        round = self._round(item, progress, claim)
 
         def work(tx: Tx) -> Decision:
-            stored = ledger.decide(tx, self.name, decision, claim)
-            hearing.bill(tx, hearing.unsaved)
+            stored = records.decide(tx, self.name, decision, claim)
+            round.bill(tx, round.unsaved)
             return stored
 
         try:
             async with claim.interrupting():
-                decision = await self._hear(hearing)
+                decision = await self._review(round)
             return await self.store.write(work)
         except (Exception, asyncio.CancelledError):
-            await hearing.salvage()
+            await round.salvage()
             raise
 
-    async def _hear(self, hearing: Hearing) -> Decision:
-        item, prepare = hearing.item, getattr(self.strategy, "prepare", lambda history: None)
+    async def _review(self, round: ReviewRound) -> Decision:
+        item, prepare = round.item, getattr(self.strategy, "prepare", lambda history: None)
         preparing = asyncio.create_task(self._recall.use(self.store, item.category, prepare))
         try:
-            reviews = await hearing.reviews(self.timeout)
+            reviews = await round.reviews(self.timeout)
             await preparing
         finally:
             preparing.cancel()
             await asyncio.gather(preparing, return_exceptions=True)
-        objection = _objection(hearing.seats, reviews)
+        objection = _objection(round.seats, reviews)
         auto = self._recall.auto(item.positions, vetoed := objection is not None)
         ballot = Ballot(item.id, item.positions, {it.reviewer: it.vote for it in reviews}, auto, item.category)
         verdict = await self._recall.use(self.store, item.category, lambda past: judge(self.strategy, ballot, past))
         if objection:
             verdict = replace(verdict, why=objection)
-        bill, now = (hearing.progress.usage, hearing.progress.cost), datetime.now(UTC)
+        bill, now = (round.progress.usage, round.progress.cost), datetime.now(UTC)
         return Decision(item.id, item.data(), item.category, item.positions, vetoed, reviews, verdict, *bill, now)
 
     async def _announce(self, decision: Decision) -> None:

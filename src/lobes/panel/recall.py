@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from ..jsonio import decode, encode
+from .._util.jsonio import decode, encode
+from .._util.threads import in_thread
 from ..store import Row, Store, Tx, panels
-from ..threads import in_thread
 from .decision import Decision
 from .votes import RECENT_KEPT, RULED_KEPT, Ballot, Case, History, Verdict, Vote
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.jsonio import Json, clean, encode
+from .._util.sync import blocking
+from ..core.log import Entry
+from ..core.models import DEFAULT_MODEL
+from ..core.schema import Invalid
 from ..errors import ConfigError
-from ..files import Briefs, read_briefs, user_content
-from ..jsonio import Json, clean, encode
-from ..log import Entry
 from ..loop import Goal, Journal, Turn, opening
-from ..models import DEFAULT_MODEL
-from ..schema import Invalid
+from ..loop.inputs import Briefs, read_briefs, user_content
 from ..store import check_key
-from ..sync import blocking
 from ..tools import Toolbox, ToolSource
-from ..wire import Ask, Claude, ModelLike, as_claude
+from ..wire import Claude, ModelLike, RequestOptions, as_claude
 from .items import DEFAULT_POSITIONS, Item, names, spelled
 from .votes import Vote, check_share
 
@@ -95,7 +95,7 @@ class Reviewer:
             system = f"{self.system}\n\n{ROLE}".lstrip()
             setup = Entry("setup", system=system, tools=[*_checked(toolbox).definitions, respond])
             await journal.append(*opening((), setup, user_content(prompt)))
-            ask = Ask(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
+            ask = RequestOptions(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
             goal = _Voting(item.positions, self.default_confidence)
             result = await Turn(self.claude, journal, goal, ask, toolbox).run()
         return result.output, goal.from_text, result.model

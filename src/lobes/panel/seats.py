@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from ..cost import totals
+from .._util.jsonio import Json, clean
+from ..core.cost import totals
 from ..errors import ConfigError, InvalidOutputError, LobesError, RefusedError, TruncatedError
-from ..jsonio import Json, clean
 from ..loop import Journal
 from ..store import check_key
 from ..tools.calling import Overdue, attempt, call

@@ -2,10 +2,10 @@
 
 from typing import Any, TypeVar
 
-from ..jsonio import Json
+from .._util.jsonio import Json
+from ..core.schema import Invalid, Output, shape_of
 from ..loop import Check, Goal
 from ..loop.goal import checked, run_check
-from ..schema import Invalid, Output, shape_of
 from .launch import FINISHING
 
 T = TypeVar("T")

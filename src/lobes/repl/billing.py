@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from .. import redirect
+from .._util import redirect
 from ..errors import ConfigError
 from ..wire import Claude
 from ..wire.route import Route

@@ -5,9 +5,9 @@ import os
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
+from .._util.jsonio import Json
+from ..core.log import Entry, open_calls
 from ..errors import ConfigError
-from ..jsonio import Json
-from ..log import Entry, open_calls
 from ..loop.calls import Calls
 from ..tools import Toolbox
 from .changes import Changes

@@ -6,11 +6,11 @@ import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from ..blocks import text_block
-from ..episode import Episode
-from ..jsonio import Json, decode, encode
-from ..log import Entry
-from ..models import Model
+from .._util.jsonio import Json, decode, encode
+from ..core.blocks import text_block
+from ..core.episode import Episode
+from ..core.log import Entry
+from ..core.models import Model
 from ..wire import Transcript
 
 _ANY_MODEL = Model("")  # Nothing is assumed of it, so it gets only user and assistant messages.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from .._util.jsonio import Json, encode
 from ..errors import ConfigError
-from ..jsonio import Json, encode
 from ..wire import Claude
 from .billing import Account
 

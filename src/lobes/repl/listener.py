@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..events import Text
-from ..jsonio import Json, encode
+from .._util.jsonio import Json, encode
+from ..events import Emit, Text
 from ..loop.partials import with_partials
-from ..stream import Emit
-from ..wire.reception import Reception
+from ..wire.parser import ResponseParser
 from .launch import FINISHING
 
 
-class Listener(Reception):
+class Listener(ResponseParser):
     def __init__(self, emit: Emit | None, partial: Callable[[str], Any] | None) -> None:
         super().__init__(emit)
         self.begin(200, {"content-type": "text/event-stream"})

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from ..cost import Charge, Cost, Usage, totals
-from ..jsonio import Json
-from ..log import drop_odd_fields
-from ..models import find
-from ..models.pricing import Terms, charges_for, unfinished
+from .._util.jsonio import Json
+from ..core.cost import Charge, Cost, Usage, totals
+from ..core.log import drop_odd_fields
+from ..core.models import find
+from ..core.models.pricing import Terms, charges_for, unfinished
 from ..wire import Claude
 from ..wire.tracing import end_span, start_span
 

@@ -13,9 +13,9 @@ from collections.abc import AsyncIterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from .._util.extras import require
+from .._util.jsonio import Json, decode, encode
 from ..errors import APIError, ConfigError
-from ..extras import require
-from ..jsonio import Json, decode, encode
 
 CLAUDE_CODE_VERSION = "2.1.358"
 """The one that the tests run on. To move on, change it with the pin in pyproject.toml, and run tests/repl."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from .._util.jsonio import Json
+from .._util.outline import COUNT, check, tagged
+from ..core.log import BLOCK, Entry
 from ..errors import APIError, ConfigError, LobesError
-from ..jsonio import Json
-from ..log import BLOCK, Entry
-from ..outline import COUNT, check, tagged
 from ..tools import Toolbox
 from ..wire.failures import explain_not_found, failure, scrubbed
 from .launch import Launch

@@ -9,20 +9,20 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from .._util.checks import optional_seconds, whole_number
+from .._util.sync import blocking
+from ..core.log import current_setup
+from ..core.result import Result
+from ..core.schema import Output, T
 from ..errors import ConfigError
-from ..events import ToolCall
-from ..files import Attachments, Briefs, as_briefs, read_briefs, user_content
-from ..log import current_setup
+from ..events import Emit, ToolCall
 from ..loop import Check, History, Journal, log_of, opening, setup_for
-from ..result import Result
-from ..schema import Output, T
-from ..stream import Emit, Stream, blocking_stream
-from ..sync import blocking
+from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
+from ..loop.stream import Stream, blocking_stream
 from ..tools import Context, Toolbox
 from ..tools.calling import call
 from ..tools.toolbox import ToolSource
 from ..wire import ModelLike, as_claude, as_dollars, require_prices
-from ..wire.claude import seconds, whole_number
 from .answer import Answer
 from .billing import Billing, account_for
 from .launch import READING, SHELL, WRITING, Launch
@@ -66,7 +66,7 @@ class Repl:
         self.billing: Billing = billing
         self.max_turns = whole_number("max_turns", max_turns)
         self.budget = None if budget is None else as_dollars(budget)
-        self.timeout = None if timeout is None else seconds("timeout", timeout)
+        self.timeout = optional_seconds("timeout", timeout)
         self._toolbox = Toolbox(tools)
         self._context = Context(deps, None, None, "")
         self._approver = functools.partial(call, approver) if approver else None

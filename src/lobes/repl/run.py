@@ -10,19 +10,18 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
-from ..blocks import THINKING, text_block, text_of
-from ..cost import dollars, totals
-from ..episode import answer_text
+from .._util.jsonio import Json, clean, encode
+from ..core.blocks import THINKING, text_block, text_of
+from ..core.cost import dollars, totals
+from ..core.episode import answer_text
+from ..core.log import Entry, calls_in, current_setup, final_reply, last, open_calls
+from ..core.result import Result
+from ..core.schema import Invalid
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
-from ..events import Event, Partial, Reset, ToolCall, ToolResult
-from ..jsonio import Json, clean, encode
-from ..log import Entry, calls_in, current_setup, final_reply, last, open_calls
+from ..events import Emit, Event, Partial, Reset, ToolCall, ToolResult
 from ..loop import Approver, Journal
 from ..loop.calls import Calls, result_entry
 from ..loop.opening import note
-from ..result import Result
-from ..schema import Invalid
-from ..stream import Emit
 from ..tools import Context, Outcome, Toolbox
 from ..wire import judge
 from ..wire.failures import failure, wait_before_retry

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session
 from ..errors import NotFoundError, SessionBusyError
-from ..jsonio import Json
 from ..workers.roster import Roster
 from . import models
 from .follow import UNDER_WAY, Follower

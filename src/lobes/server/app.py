@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from .._util.jsonio import Json
 from ..errors import LobesError
-from ..jsonio import Json
 from ..store.report import costs
 from ..workers.roster import Roster
 from . import models

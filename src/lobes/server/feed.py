@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from .._util.jsonio import Json, encode
 from ..events import Text, ToolCall, ToolResult
-from ..jsonio import Json, encode
 from .models import Reply
 from .problems import Problem
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session
-from ..jsonio import Json
 from .feed import Feed, frame, retold
 from .models import Reply
 from .problems import Problem, problem_of

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import uvicorn
 
+from .._util.files import read_text
 from ..errors import ConfigError
-from ..files import read_text
 from ..workers.roster import Roster
 from .app import application
 from .runner import Runner

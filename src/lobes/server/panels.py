@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from ..jsonio import Json
+from .._util.jsonio import Json
 from ..panel import Decision, Panel, Trust
 from ..panel.figures import Tally
 from ..workers.roster import Roster

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .. import errors
-from ..jsonio import Json, encode
+from .._util.jsonio import Json, encode
 
 logger = logging.getLogger("lobes")
 

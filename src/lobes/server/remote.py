@@ -1,7 +1,7 @@
 """The runner that leaves the work to `lobes worker`."""
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session
-from ..jsonio import Json
 from ..panel import Decision, Panel
 from ..workers.roster import Roster
 from ..workers.temporal import HandOverError, Temporal

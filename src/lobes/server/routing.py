@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 from fastapi import Query, Request
 from starlette.convertors import Convertor, register_url_convertor
 
+from .._util.jsonio import Json
 from ..errors import ConfigError
-from ..jsonio import Json
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError
-from ..jsonio import Json
 from ..panel import Decision, Panel
 from ..store import ClaimLostError
 from ..workers.roster import Roster

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from .. import extras, redirect
+from .._util import extras, redirect
 from ..errors import ConfigError, StoreError
 from .pool import PATIENCE_SECONDS, Job, Mode, Pool
 from .tx import Connection, Driver, Tx

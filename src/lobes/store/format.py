@@ -5,7 +5,7 @@ from pathlib import Path
 from ..errors import StoreError
 from .tx import Connection
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = Path(__file__).with_name("formats")
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from ..cost import Charge
+from ..core.cost import Charge
 from ..errors import StoreError
 from . import spend
-from .seal import sealed, unsealed
+from .checksum import checksummed, verified
 from .tx import Tx
 
 MAX_DIGESTS = 500
@@ -52,7 +52,7 @@ def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, Kept]:
 def _tape(stored: bytes, job: str) -> bytes:
     """An error would cost the job all its other answers, since one row cannot be erased."""
     try:
-        return unsealed(stored, "an answer")
+        return verified(stored, "an answer")
     except StoreError:
         logging.getLogger("lobes.bulk").warning("an answer of job %r is damaged in the store, and is asked again", job)
         return b""
@@ -64,7 +64,7 @@ def save(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
         "INSERT INTO job_rows VALUES (?, ?, 0, ?, ?) ON CONFLICT (job, digest) "
         "DO UPDATE SET sent = 0, failed = excluded.failed, tape = excluded.tape"
     )
-    tx.many(upsert, [(job, row.digest, int(row.failed), sealed(row.tape)) for row in rows])
+    tx.many(upsert, [(job, row.digest, int(row.failed), checksummed(row.tape)) for row in rows])
     spend.record(tx, spend.Account(job=job), [charge for row in rows for charge in row.charges])
 
 
@@ -86,7 +86,7 @@ def submissions(tx: Tx, job: str) -> list[Submission]:
 def intend(tx: Tx, job: str, id: int, digests: Sequence[bytes], reserved: Decimal) -> None:
     tx.run("INSERT INTO job_submissions VALUES (?, ?, ?, ?, ?, '')", job, id, tx.now, len(digests), str(reserved))
     upsert = "INSERT INTO job_rows VALUES (?, ?, ?, 0, ?) ON CONFLICT (job, digest) DO UPDATE SET sent = excluded.sent"
-    tx.many(upsert, [(job, digest, id, sealed(b"")) for digest in digests])
+    tx.many(upsert, [(job, digest, id, checksummed(b"")) for digest in digests])
 
 
 def confirm(tx: Tx, job: str, id: int, batch: str) -> None:

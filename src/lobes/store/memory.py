@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 from ..errors import StoreError
-from .seal import sealed, unsealed
+from .checksum import checksummed, verified
 from .tx import Row, Tx
 
 Author: TypeAlias = Literal["owner", "model"]
@@ -48,7 +48,7 @@ def add(tx: Tx, agent: str, scope: str, author: Author, text: str) -> Fact:
     if twin and (fact := get(tx, agent, scope, twin)):
         return fact
     insert = "INSERT INTO facts (agent, scope, author, created, body) VALUES (?, ?, ?, ?, ?) RETURNING id"
-    body = sealed(text.encode())
+    body = checksummed(text.encode())
     fact = _fact((tx.value(insert, agent, scope, author, tx.now, body), body, author, tx.now))
     tx.many("INSERT INTO fact_terms VALUES (?, ?, ?, ?)", _index_rows(agent, scope, fact))
     return fact
@@ -108,7 +108,7 @@ def erase_scope(tx: Tx, agent: str, scope: str) -> None:
 
 def _fact(row: Row) -> Fact:
     id, body, author, created = row
-    return Fact(id, unsealed(body, f"fact {id}").decode(), author, datetime.fromtimestamp(created / 1000, UTC))
+    return Fact(id, verified(body, f"fact {id}").decode(), author, datetime.fromtimestamp(created / 1000, UTC))
 
 
 def _index_rows(agent: str, scope: str, fact: Fact) -> list[Row]:

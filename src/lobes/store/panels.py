@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .seal import sealed, unsealed
+from .checksum import checksummed, verified
 from .tx import Row, Tx
 
 _COUNTS = ("decided", "automatic", "waiting", "overturned", "audited", "audited_wrong", "weight", "weight_wrong")
@@ -57,21 +57,30 @@ def page(tx: Tx, panel: str, state: str, after: int, limit: int) -> list[Stored]
 
 
 def _stored(id: str, state: str, number: int, owed: int, trail: bytes, item: bytes) -> Stored:
-    return Stored(state, number, owed, unsealed(trail, f"item {id!r}"), unsealed(item, f"item {id!r}"))
+    return Stored(state, number, owed, verified(trail, f"item {id!r}"), verified(item, f"item {id!r}"))
 
 
 def begin(tx: Tx, panel: str, id: str, item: bytes, trail: bytes) -> None:
     insert = "INSERT INTO panel_items VALUES (?, ?, 'reviewing', 0, 0, 0, ?, ?, ?)"
-    tx.run(insert, panel, id, b"", sealed(trail), sealed(item))
+    tx.run(insert, panel, id, b"", checksummed(trail), checksummed(item))
 
 
 def save_trail(tx: Tx, panel: str, id: str, trail: bytes) -> None:
-    tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", sealed(trail), panel, id)
+    tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", checksummed(trail), panel, id)
 
 
 def save(tx: Tx, panel: str, id: str, state: str, number: int, changed: int, summary: bytes, trail: bytes) -> None:
     update = "UPDATE panel_items SET state = ?, number = ?, changed = ?, owed = 0, summary = ?, trail = ?"
-    tx.run(update + " WHERE panel = ? AND id = ?", state, number, changed, sealed(summary), sealed(trail), panel, id)
+    tx.run(
+        update + " WHERE panel = ? AND id = ?",
+        state,
+        number,
+        changed,
+        checksummed(summary),
+        checksummed(trail),
+        panel,
+        id,
+    )
 
 
 def set_owed(tx: Tx, panel: str, id: str, owed: bool) -> bool:
@@ -101,7 +110,7 @@ def latest(tx: Tx, panel: str, ruled: int, decided: int) -> list[Row]:
 
 
 def _summaries(rows: list[Row]) -> list[Row]:
-    return [(state, number, unsealed(summary, f"item {id!r}")) for id, state, number, summary in rows]
+    return [(state, number, verified(summary, f"item {id!r}")) for id, state, number, summary in rows]
 
 
 def add_trust(tx: Tx, panel: str, category: str, changes: Iterable[tuple[str, str, int, int]]) -> None:

@@ -6,9 +6,9 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from ..cost import NO_COST, NO_USAGE, ZERO, Cost, Usage
+from .._util.sync import blocking
+from ..core.cost import NO_COST, NO_USAGE, ZERO, Cost, Usage
 from ..errors import ConfigError
-from ..sync import blocking
 from . import spend
 from .engine import StoreSpec, need_store, open_store
 from .tx import Row, Tx
@@ -63,7 +63,7 @@ async def costs(
 
     def work(tx: Tx) -> CostReport:
         groups: dict[Row, list[list[Decimal]]] = {}
-        query = f"SELECT {', '.join((*names, 'figures'))} FROM spend WHERE day BETWEEN ? AND ?"
+        query = f"SELECT {', '.join((*names, 'figures'))} FROM spend WHERE nested = 0 AND day BETWEEN ? AND ?"
         for row in tx.each(query, first, last):
             group = groups.setdefault(row[:-1], [])
             group.append(spend.parse(row[-1]))

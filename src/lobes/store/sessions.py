@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import memory, spend
+from .checksum import checksummed, verified
 from .claims import Claim, is_held, revoke
 from .engine import Store
-from .seal import sealed, unsealed
 from .tx import Row, Tx
 
 STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped", "cancelled")
@@ -47,7 +47,7 @@ def find(tx: Tx, key: Key) -> Head | None:
 
 
 def _head(row: Row) -> Head:
-    return Head(*row)._replace(about=unsealed(row[-1], f"session {row[2]!r}"))
+    return Head(*row)._replace(about=verified(row[-1], f"session {row[2]!r}"))
 
 
 def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
@@ -62,7 +62,7 @@ def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
 
 def entries(tx: Tx, head: Head) -> list[bytes]:
     rows, what = tx.all("SELECT entry FROM entries WHERE session = ? ORDER BY seq", head.id), f"session {head.name!r}"
-    return [unsealed(entry, what, seq) for seq, (entry,) in enumerate(rows)]
+    return [verified(entry, what, seq) for seq, (entry,) in enumerate(rows)]
 
 
 def last_entry(tx: Tx, session: int) -> int:
@@ -70,7 +70,7 @@ def last_entry(tx: Tx, session: int) -> int:
 
 
 def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
-    rows = [(session, seq, sealed(entry, seq)) for seq, entry in enumerate(encoded, first)]
+    rows = [(session, seq, checksummed(entry, seq)) for seq, entry in enumerate(encoded, first)]
     tx.many("INSERT INTO entries VALUES (?, ?, ?)", rows)
 
 
@@ -81,7 +81,7 @@ def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
         "ON CONFLICT (agent, scope, name) DO UPDATE "
         "SET status = excluded.status, updated = excluded.updated, about = excluded.about RETURNING id"
     )
-    return int(tx.value(upsert, *key, status, tx.now, tx.now, sealed(about)))
+    return int(tx.value(upsert, *key, status, tx.now, tx.now, checksummed(about)))
 
 
 def exists(tx: Tx, session: int) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
+from .checksum import checksummed, verified
 from .claims import Claim, is_held, revoke
 from .engine import Store
-from .seal import sealed, unsealed
 from .tx import Tx
 
 _SHARD = "job = ? AND shard = ?"
@@ -29,13 +29,13 @@ def is_claimed(tx: Tx, job: str, shard: int) -> bool:
 
 def add_prompts(tx: Tx, job: str, prompts: Iterable[tuple[int, bytes, bytes]]) -> None:
     """Each is (shard, digest, content)."""
-    rows = [(job, shard, digest, sealed(content)) for shard, digest, content in prompts]
+    rows = [(job, shard, digest, checksummed(content)) for shard, digest, content in prompts]
     tx.many("INSERT INTO job_prompts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
 
 def prompts(tx: Tx, job: str, shard: int, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
     query = f"SELECT digest, content FROM job_prompts WHERE {_SHARD} AND digest > ? ORDER BY digest LIMIT ?"
-    return [(digest, unsealed(it, "a prompt")) for digest, it in tx.all(query, job, shard, after, limit)]
+    return [(digest, verified(it, "a prompt")) for digest, it in tx.all(query, job, shard, after, limit)]
 
 
 def drop_prompts(tx: Tx, job: str, shard: int, up_to: bytes) -> None:
@@ -47,7 +47,7 @@ def count_prompts(tx: Tx, job: str) -> int:
 
 
 def begin(tx: Tx, job: str, run: str, plans: Iterable[tuple[int, bytes]]) -> None:
-    rows = [(job, shard, run, sealed(b""), sealed(plan)) for shard, plan in plans]
+    rows = [(job, shard, run, checksummed(b""), checksummed(plan)) for shard, plan in plans]
     tx.many("INSERT INTO job_shards VALUES (?, ?, ?, '0', '0', ?, ?)", rows)
 
 
@@ -59,7 +59,7 @@ def take(tx: Tx, job: str, run: str, shard: int, claim: Claim) -> bytes | None:
         return None
     claim.take(tx)
     set_tab(tx, job, Tab(shard, Decimal(row[0]) + Decimal(row[1]), Decimal(0)))
-    return unsealed(row[2], "a shard's plan")
+    return verified(row[2], "a shard's plan")
 
 
 def tabs(tx: Tx, job: str, claim: Claim) -> list[Tab]:
@@ -76,12 +76,12 @@ def set_tab(tx: Tx, job: str, tab: Tab) -> None:
 
 
 def fail(tx: Tx, job: str, shard: int, failure: bytes) -> None:
-    tx.run(f"UPDATE job_shards SET failure = ? WHERE {_SHARD}", sealed(failure), job, shard)
+    tx.run(f"UPDATE job_shards SET failure = ? WHERE {_SHARD}", checksummed(failure), job, shard)
 
 
 def failure(tx: Tx, job: str, shard: int) -> bytes:
     stored = tx.value(f"SELECT failure FROM job_shards WHERE {_SHARD}", job, shard)
-    return b"" if stored is None else unsealed(stored, "a shard's failure")
+    return b"" if stored is None else verified(stored, "a shard's failure")
 
 
 def clear(tx: Tx, job: str) -> int:

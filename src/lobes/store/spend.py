@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterable, Sequence
 from decimal import MAX_PREC, Context, Decimal, localcontext
 from functools import reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
-from ..cost import ZERO, Charge, Cost, Usage
-from .seal import sealed, unsealed
-from .tx import Tx
+from ..core.cost import ZERO, Charge, Cost, Posting, Usage
+from .checksum import checksummed, verified
+from .tx import Row, Tx
 
 EXACT = Context(prec=MAX_PREC)
 
@@ -27,23 +29,37 @@ class Account(NamedTuple):
 
 
 def record(tx: Tx, account: Account, charges: Iterable[Charge]) -> None:
-    """Add charges in the caller's transaction. Many at once cost little more than one."""
-    by_model: dict[str, list[Sequence[Decimal | int]]] = {}
-    for charge in charges:
-        by_model.setdefault(charge.model, []).append(figures(charge))
-    day = time.strftime("%Y-%m-%d", time.gmtime(tx.now // 1000))
-    for model, rows in sorted(by_model.items()):
-        key = (*account, day, model if model.isprintable() else ascii(model))
+    post(tx, account, map(Posting, charges))
+
+
+def post(tx: Tx, account: Account, postings: Iterable[Posting]) -> None:
+    """Apply postings in the caller's transaction. Many at once cost little more than one."""
+    today = time.strftime("%Y-%m-%d", time.gmtime(tx.now // 1000))
+    by_row: dict[tuple[str, str, int], list[Sequence[Decimal | int]]] = {}
+    for charge, day, sign, nested in postings:
+        numbers = figures(charge) if sign > 0 else [EXACT.minus(number) for number in figures(charge)]
+        model = charge.model if charge.model.isprintable() else ascii(charge.model)
+        by_row.setdefault((day or today, model, int(nested)), []).append(numbers)
+    for (day, model, inner), rows in sorted(by_row.items()):
         # This needs no lock: a write that loses the race for the row deletes nothing, and adds a row of its own.
-        before = tx.all(f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? RETURNING figures", *key)
-        summed = " ".join(map(str, add([*rows, *(parse(text) for (text,) in before)])))
-        tx.run("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *key, sealed(summed.encode()))
+        delete = f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? AND nested = ? RETURNING figures"
+        summed = add([*rows, *(parse(text) for (text,) in tx.all(delete, *account, day, model, inner))])
+        if any(summed):
+            stored = checksummed(" ".join(map(str, summed)).encode())
+            tx.run("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *account, day, model, stored, inner)
 
 
 def charges(tx: Tx, account: Account) -> list[Charge]:
-    """What the account has spent, summed by model and day."""
-    rows = tx.all(f"SELECT model, figures FROM spend WHERE {_ACCOUNT} ORDER BY day, model", *account)
-    return [charge_of(model, parse(text)) for model, text in rows]
+    """What the account has spent, summed by model."""
+    return _by_model(tx.all(f"SELECT model, figures FROM spend WHERE {_ACCOUNT}", *account))
+
+
+def _by_model(rows: Iterable[Row]) -> list[Charge]:
+    """A reservation and its reversal may be in different rows, so only their sum has a meaning."""
+    numbers: dict[str, list[list[Decimal]]] = {}
+    for model, text in rows:
+        numbers.setdefault(model, []).append(parse(text))
+    return [charge_of(model, add(some) if len(some) > 1 else some[0]) for model, some in sorted(numbers.items())]
 
 
 def spent(tx: Tx, account: Account) -> Decimal:
@@ -51,13 +67,11 @@ def spent(tx: Tx, account: Account) -> Decimal:
     return reduce(EXACT.add, (charge.at_most for charge in charges(tx, account)), ZERO)
 
 
-def session_charges(tx: Tx, agent: str, scope: str, session: str) -> dict[int, list[Charge]]:
-    """The charges of each turn."""
+def session_charges(tx: Tx, agent: str, scope: str, session: str, since: int = 0) -> dict[int, list[Charge]]:
+    """The charges of each turn, from the turn `since` on."""
     query = "SELECT turn, model, figures FROM spend WHERE job = '' AND panel = '' AND agent = ? AND scope = ?"
-    turns: dict[int, list[Charge]] = {}
-    for turn, model, text in tx.all(query + " AND session = ? ORDER BY turn, day, model", agent, scope, session):
-        turns.setdefault(turn, []).append(charge_of(model, parse(text)))
-    return turns
+    rows = tx.all(query + " AND session = ? AND turn >= ? ORDER BY turn", agent, scope, session, since)
+    return {turn: _by_model(row[1:] for row in some) for turn, some in groupby(rows, itemgetter(0))}
 
 
 def forget_session(tx: Tx, agent: str, scope: str, session: str) -> None:
@@ -96,12 +110,12 @@ def figures(charge: Charge) -> tuple[Decimal | int, ...]:
 
 def charge_of(model: str, numbers: Sequence[Decimal]) -> Charge:
     input, output, cache_read, cache_write, tools, incomplete, *rest = numbers[7:]
-    cost = Cost(input, output, cache_read, cache_write, tools, complete=not incomplete)
+    cost = Cost(input, output, cache_read, cache_write, tools, complete=incomplete <= 0)
     return Charge(model, Usage(*map(int, numbers[:7])), cost, *rest)
 
 
 def parse(stored: bytes) -> list[Decimal]:
-    return list(map(Decimal, unsealed(stored, "a record of spend").decode().split()))
+    return list(map(Decimal, verified(stored, "a record of spend").decode().split()))
 
 
 def add(rows: Iterable[Sequence[Decimal | int]]) -> list[Decimal]:

@@ -3,7 +3,7 @@
 import unicodedata
 from typing import Any, Self
 
-from ..jsonio import encode
+from .._util.jsonio import encode
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_HEADER_ROW = 100

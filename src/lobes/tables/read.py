@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._util.jsonio import MAX_NESTING, clean, is_deeper
 from ..errors import ConfigError
-from ..jsonio import MAX_NESTING, clean, is_deeper
 from .cells import JSON_LINES, MAX_HEADER_ROW, Number, as_text, folded
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")

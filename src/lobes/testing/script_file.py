@@ -15,8 +15,8 @@ from pydantic import (
     ValidationError,
 )
 
+from .._util.files import read_text
 from ..errors import ConfigError
-from ..files import read_text
 from .scripting import Call
 from .server.script import Failure, Fault, Json, Reply
 from .simulator import Simulator

@@ -17,7 +17,7 @@ from urllib.request import getproxies_environment
 
 from aiohttp import web
 
-from .. import redirect
+from .._util import redirect
 from .scripting import Call
 from .server.api import Api
 from .server.app import Routes

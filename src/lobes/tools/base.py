@@ -2,15 +2,14 @@
 
 import hashlib
 import logging
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from ..errors import ConfigError, ToolError
-from ..jsonio import Json, clean, encode
+from .._util.jsonio import Json, clean, encode
+from ..errors import ToolError
 from .calling import Overdue, attempt, call
 from .results import content_of
 
@@ -61,12 +60,6 @@ def wire_name(name: str) -> str:
         return name
     mark = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:_HASH_LENGTH]
     return f"{safe[: MAX_NAME_LENGTH - _HASH_LENGTH - 1]}_{mark}"
-
-
-def check_timeout(timeout: object) -> None:
-    is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
-    if timeout is not None and not (is_number and 0 < timeout < math.inf):  # type: ignore[operator]
-        raise ConfigError(f"timeout is a positive number of seconds or None, not {timeout!r}")
 
 
 class Tool(ABC):

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from ..threads import in_thread
+from .._util.threads import in_thread
 
 R = TypeVar("R")
 

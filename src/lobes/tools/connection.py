@@ -13,8 +13,8 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from .._util.jsonio import Json, clean, encode
 from ..errors import ConfigError, LobesError, ToolError
-from ..jsonio import Json, clean, encode
 from .base import Context, Outcome, Tool, logger
 from .mcp import MCP
 from .results import content_of_parts

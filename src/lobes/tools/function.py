@@ -7,9 +7,10 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
+from .._util.checks import optional_seconds
+from .._util.jsonio import Json
 from ..errors import ConfigError, ToolError
-from ..jsonio import Json
-from .base import Approval, Context, Outcome, Tool, check_timeout, logger
+from .base import Approval, Context, Outcome, Tool, logger
 from .calling import call, layers
 from .results import content_of
 
@@ -44,7 +45,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if not callable(function):
             raise ConfigError(f"a tool is made from a function, not {type(function).__name__}")
         _check_options(name, description, approval, read_only)
-        check_timeout(timeout)
+        optional_seconds("timeout", timeout)
         self.function: Callable[..., R] = function
         self._signature = signature = Signature(function, name)
         self.needs_instance = signature.is_unbound_method

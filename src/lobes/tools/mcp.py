@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
+from .._util.checks import optional_seconds
 from ..errors import ConfigError
-from .base import check_timeout
 
 CALL_SECONDS = 300
 _SHORTEST_SECRET = 6  # Hiding every "1" or "true" would garble a message.
@@ -39,7 +39,6 @@ class MCP:
             raise ConfigError("MCP takes either command= or url=")
         if (args or env or cwd) if url else headers:
             raise ConfigError("MCP takes args, env and cwd with a command, and headers with a url")
-        check_timeout(timeout)
         self.command = _text(command, "command") if command else ""
         self.args = _texts(args, "args")
         self.env = _pairs(env, "env")
@@ -48,7 +47,7 @@ class MCP:
         self.headers = _pairs(headers, "headers")
         self.name = _text(name, "name") if name else None
         self.allow = frozenset(_texts(allow, "allow"))
-        self.timeout = timeout
+        self.timeout = optional_seconds("timeout", timeout)
         for header, value in self.headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise ConfigError(f"the MCP header {header} holds a line break or a character that is not ASCII")

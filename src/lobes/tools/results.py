@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ..blocks import media_block, text_block
+from .._util.jsonio import Json, encode
+from ..core.blocks import media_block, text_block
 from ..errors import ConfigError
-from ..jsonio import Json, encode
 
 MAX_RESULT_CHARS = 100_000
 MAX_RESULT_FILES = 20

@@ -17,9 +17,9 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
+from .._util.jsonio import Json
+from ..core.schema import Form, Invalid, shape_of
 from ..errors import ConfigError, ToolError
-from ..jsonio import Json
-from ..schema import Form, Invalid, shape_of
 from .base import Context
 from .calling import layers
 

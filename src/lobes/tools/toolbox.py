@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from .._util.jsonio import Json, clean
 from ..errors import ConfigError
-from ..jsonio import Json, clean
 from .base import Tool
 from .function import FunctionTool, tool
 from .mcp import MCP
@@ -40,7 +40,7 @@ class Toolbox:
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator["Toolbox"]:
-        from ..extras import require
+        from .._util.extras import require
 
         require("mcp", "mcp")
         from .connection import connect

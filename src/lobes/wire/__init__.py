@@ -2,22 +2,22 @@
 
 from .budget import Budget, as_dollars, require_prices
 from .claude import Claude, ModelLike, as_claude
-from .reply import Verdict, judge
-from .request import Ask, Request, build_request
-from .sender import Attempt, Gate, Sender
+from .reply import ReplyKind, judge
+from .request import Request, RequestOptions, build_request
+from .source import Attempt, Gate, Sender
 from .transcript import Transcript
 
 __all__ = [
-    "Ask",
     "Attempt",
     "Budget",
     "Claude",
     "Gate",
     "ModelLike",
+    "ReplyKind",
     "Request",
+    "RequestOptions",
     "Sender",
     "Transcript",
-    "Verdict",
     "as_claude",
     "as_dollars",
     "build_request",

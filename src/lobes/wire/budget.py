@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ..cost import ZERO, Charge, dollars
+from ..core.cost import ZERO, Charge, dollars
 from ..errors import ConfigError, LimitError
 from .claude import Claude
-from .sender import Attempt
+from .source import Attempt
 
 
 class Budget:

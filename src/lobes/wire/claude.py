@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from ..cost import Price
+from .._util.checks import one_of, optional_seconds, seconds, whole_number
+from .._util.jsonio import Json, decode, encode
+from ..core.cost import Price
+from ..core.models import DEFAULT_MODEL, EFFORTS, Model, resolve
 from ..errors import ConfigError
-from ..jsonio import Json, decode, encode
-from ..models import DEFAULT_MODEL, EFFORTS, Model, resolve
 from .route import Route
 
 DEFAULT_MAX_TOKENS = 16_000
@@ -49,11 +50,11 @@ class Claude:
         self.max_tokens = max_tokens
         self.thinking = thinking
         self.effort = effort
-        self.cache = _one_of("cache", cache, (True, False, "1h"))
+        self.cache = one_of("cache", cache, (True, False, "1h"))
         self.max_retries = whole_number("max_retries", max_retries, least=0)
-        self.timeout = None if timeout is None else seconds("timeout", timeout)
+        self.timeout = optional_seconds("timeout", timeout)
         self.idle_timeout = seconds("idle_timeout", idle_timeout)
-        self.on_mismatch = _one_of("on_mismatch", on_mismatch, ("recover", "drop", "error"))
+        self.on_mismatch = one_of("on_mismatch", on_mismatch, ("recover", "drop", "error"))
         self.price = _price(price)
         self.betas = _betas(betas or ())
         self.extra_body = _extra_body(extra_body)
@@ -107,24 +108,6 @@ ModelLike: TypeAlias = str | Claude
 
 def as_claude(model: ModelLike) -> Claude:
     return model if isinstance(model, Claude) else Claude(model)
-
-
-def whole_number(name: str, value: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    return value
-
-
-def seconds(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise ConfigError(f"{name} must be a number of seconds above 0, not {value!r}")
-    return value
-
-
-def _one_of(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:
-    if value not in allowed:
-        raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-    return value
 
 
 def _thinking_refusal(model: Model, thinking: ThinkingMode | None, effort: str | None) -> str | None:

@@ -10,8 +10,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ..errors import APIError, ConfigError
+from .parser import ResponseParser
 from .pools import pooled
-from .reception import Reception
 from .request import API_VERSION, CONNECT_SECONDS, Request
 from .route import authorities, custom_headers, header_secrets
 
@@ -38,7 +38,7 @@ class DirectTransport:
         self._headers.update(custom_headers())
         self.secrets: tuple[str, ...] = (key, *header_secrets(), (self._proxy.password or "") if self._proxy else "")
 
-    async def post(self, request: Request, reception: Reception) -> None:
+    async def post(self, request: Request, parser: ResponseParser) -> None:
         session = await pooled(self._authorities, self._new_session)
         headers = self._headers
         if request.betas:
@@ -50,13 +50,13 @@ class DirectTransport:
             async with session.post(
                 self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
-                reception.begin(response.status, response.headers)
+                parser.begin(response.status, response.headers)
                 content = response.content
                 while not content.at_eof():
-                    reception.feed(await content.readany())
+                    parser.feed(await content.readany())
             return
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            reception.delivered = False
+            parser.delivered = False
             cause = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error)
             message, retryable = f"cannot reach {self._url.origin()}: {cause}", not isinstance(error, ssl.SSLError)
         except (aiohttp.ClientError, OSError) as error:

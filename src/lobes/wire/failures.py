@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._util.jsonio import decode
+from ..core.models import Model, nearest
 from ..errors import APIError
-from ..jsonio import decode
-from ..models import Model, nearest
 
 MAX_WAIT_SECONDS = 60
 SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")

@@ -2,15 +2,15 @@
 
 from typing import Literal, TypeAlias
 
+from .._util.jsonio import Json
+from ..core.log import served
 from ..errors import APIError, RefusedError, TruncatedError
-from ..jsonio import Json
-from ..log import served
 
-Verdict: TypeAlias = Literal["answer", "calls", "paused", "void"]
+ReplyKind: TypeAlias = Literal["answer", "calls", "paused", "void"]
 """A paused reply is kept and continued. A void one is discarded, and the request made again."""
 
 
-def judge(message: Json, max_tokens: int) -> Verdict:
+def judge(message: Json, max_tokens: int) -> ReplyKind:
     reason = message.get("stop_reason")
     ids = [block["id"] for block in served(message["content"]) if block["type"] == "tool_use"]
     match reason:

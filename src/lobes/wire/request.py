@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from .._util.jsonio import Json, encode
+from ..core.models import Model
 from ..errors import ConfigError
-from ..jsonio import Json, encode
-from ..models import Model
 from .claude import Claude
 from .transcript import Transcript
 
@@ -24,7 +24,7 @@ class RequestTooLarge(ConfigError):
 
 
 @dataclass(slots=True)
-class Ask:
+class RequestOptions:
     """What one call wants of a request, beyond the log."""
 
     max_tokens: int | None = None
@@ -52,7 +52,11 @@ class Request:
 
 
 def build_request(
-    claude: Claude, transcript: Transcript, ask: Ask, stream: bool | None = False, platform: str = "anthropic"
+    claude: Claude,
+    transcript: Transcript,
+    ask: RequestOptions,
+    stream: bool | None = False,
+    platform: str = "anthropic",
 ) -> Request:
     """With `stream=None` it streams only if the reply may be long."""
     model = transcript.model

@@ -5,11 +5,11 @@ import os
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
-from .. import redirect
+from .._util import redirect
 from ..errors import ConfigError
 
 if TYPE_CHECKING:
-    from .reception import Reception
+    from .parser import ResponseParser
     from .request import Request
     from .sdk import SdkTransport
 
@@ -26,8 +26,8 @@ class Transport(Protocol):
     secrets: tuple[str, ...]
     """What no error may repeat."""
 
-    async def post(self, request: "Request", reception: "Reception") -> None:
-        """Hand the response to `reception`, whatever its status. A connection fault is an `APIError`."""
+    async def post(self, request: "Request", parser: "ResponseParser") -> None:
+        """Hand the response to `parser`, whatever its status. A connection fault is an `APIError`."""
 
 
 class Route:

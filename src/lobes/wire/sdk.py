@@ -13,12 +13,12 @@ import anthropic
 import httpx2
 from anthropic._base_client import AsyncHttpxClientWrapper
 
+from .._util.jsonio import decode
+from .._util.threads import in_thread
 from ..errors import APIError, ConfigError
-from ..jsonio import decode
-from ..threads import in_thread
 from .failures import failure
+from .parser import ResponseParser
 from .pools import pooled
-from .reception import Reception
 from .request import CONNECT_SECONDS, Request
 from .route import authorities, header_secrets, platform_at
 
@@ -76,7 +76,7 @@ class SdkTransport:
                     while chunk := await in_thread(next, pieces, b""):
                         yield chunk
 
-    async def post(self, request: Request, reception: Reception) -> None:
+    async def post(self, request: Request, parser: ResponseParser) -> None:
         payload: dict[str, Any] = {"content": request.body}
         if self.platform in ("bedrock", "mantle", "vertex"):  # Their clients rewrite the body.
             payload = {"body": decode(request.body)}
@@ -93,20 +93,20 @@ class SdkTransport:
                     )
                 )
             except anthropic.APIStatusError as error:
-                reception.begin(error.status_code, error.response.headers)
-                reception.feed(error.response.content)
+                parser.begin(error.status_code, error.response.headers)
+                parser.feed(error.response.content)
                 return
             except Exception as error:
                 broke = isinstance(error, anthropic.APIConnectionError) and not isinstance(error.__cause__, _UNSENT)
-                reception.delivered = broke
+                parser.delivered = broke
                 raise
-        reception.begin(response.status_code, response.headers)
+        parser.begin(response.status_code, response.headers)
         if not request.stream:
-            reception.feed(response.content)
+            parser.feed(response.content)
             return
         async with contextlib.aclosing(self.chunks(response)) as chunks:
             async for chunk in chunks:
-                reception.feed(chunk)
+                parser.feed(chunk)
 
     async def _call(self, method: Callable[[Any], Any]) -> Any:
         bound_to, client = self._bound

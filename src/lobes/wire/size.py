@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..jsonio import encode
+from .._util.jsonio import encode
 from .transcript import Transcript
 
 _IMAGE_TOKENS = 5_000

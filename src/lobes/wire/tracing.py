@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ..cost import Charge, totals
-from ..jsonio import Json
+from .._util.jsonio import Json
+from ..core.cost import Charge, totals
 
 _PROVIDERS = {"bedrock": "aws.bedrock", "mantle": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 

@@ -7,11 +7,11 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from ..blocks import THINKING, text_block
-from ..episode import call_block, result_block
-from ..jsonio import Json, encode
-from ..log import Entry, last, served, withdrawn, withheld
-from ..models import Model, find
+from .._util.jsonio import Json, encode
+from ..core.blocks import THINKING, text_block
+from ..core.episode import call_block, result_block
+from ..core.log import Entry, last, served, withdrawn, withheld
+from ..core.models import Model, find
 
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 COMPACTION_BETA = "compact-2026-09-04"

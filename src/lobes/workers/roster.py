@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
+from .._util.files import read_text
 from ..agent import Agent
 from ..errors import ConfigError, NotFoundError
-from ..files import read_text
 from ..panel import Panel
 from ..store import Store
 from ..wire import Claude

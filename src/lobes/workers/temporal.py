@@ -11,8 +11,8 @@ from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
+from .._util.jsonio import encode
 from ..errors import ConfigError, LobesError
-from ..jsonio import encode
 
 Kind: TypeAlias = Literal["turn", "item", "shard"]
 

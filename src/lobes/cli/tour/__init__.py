@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ...cost import Cost
+from ...core.cost import Cost
 from ...testing import Simulator
 from ...wire import Claude
 from ..common import say

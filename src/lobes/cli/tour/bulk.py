@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ...atom import Atom
-from ...cost import NO_COST
+from ...core.cost import NO_COST
 from . import Tour
 
 REVIEWS = {"Arrived early and works well.": "happy", "Broke after a day.": "unhappy", "Just what I needed.": "happy"}

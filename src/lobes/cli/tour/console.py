@@ -15,9 +15,9 @@ from typing import TypeVar
 
 import click
 
+from ..._util.jsonio import Json
 from ...agent import Agent
 from ...errors import ApprovalRequired, ToolError
-from ...jsonio import Json
 from ...panel import Calibrated, Panel, Reviewer
 from ...store import Store, Tx
 from ...testing import Call, Reply, Request, simulated

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from ...jsonio import Json
+from ..._util.jsonio import Json
 from ...panel import Calibrated, Panel, Reviewer, Vote
 from ...testing import Call
 from . import Tour

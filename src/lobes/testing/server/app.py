@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic_core import from_json
 
-from ...models import MODELS
+from ...core.models import MODELS
 from . import catalog
 from .api import Api
 from .batches import BatchQueue

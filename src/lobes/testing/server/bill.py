@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from ...models import find
+from ...core.models import find
 from .script import Json
 
 MILLION = 1_000_000

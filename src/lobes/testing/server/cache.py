@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ...models import Model
+from ...core.models import Model
 from .prompt import THINKING, Part, canonical, compact, digest, text_tokens
 from .script import Json, Request, invalid
 

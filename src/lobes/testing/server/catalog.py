@@ -1,6 +1,6 @@
 """The Models API's view of the model table."""
 
-from ...models import EFFORTS, Model
+from ...core.models import EFFORTS, Model
 from .script import Json
 
 

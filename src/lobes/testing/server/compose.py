@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ...models import Model
+from ...core.models import Model
 from .fit import Fitter
 from .prompt import CHARS_PER_TOKEN, compact, tokens_of
 from .script import Json, Reply, Request, ToolUse

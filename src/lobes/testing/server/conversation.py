@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...models import Model
+from ...core.models import Model
 from .media import check_media
 from .prompt import THINKING
 from .rules import NEW_VERSION

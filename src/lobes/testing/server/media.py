@@ -4,7 +4,7 @@ import base64
 import re
 import struct
 
-from ...models import Model
+from ...core.models import Model
 from .script import Json, invalid
 
 MAX_IMAGE_BASE64 = 10 * 2**20

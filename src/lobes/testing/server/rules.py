@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...models import EFFORTS, Model, find
+from ...core.models import EFFORTS, Model, find
 from .script import Rejection, Request, invalid
 from .settings import Settings
 

@@ -3,7 +3,7 @@
 import base64
 import hmac
 
-from ...models import Model, find
+from ...core.models import Model, find
 from .prompt import THINKING, Part, canonical, digest, part
 from .script import Json, Request, blocks_of, invalid
 from .settings import Settings

@@ -2,7 +2,7 @@
 
 import re
 
-from ...models import Model
+from ...core.models import Model
 from .fit import lookup, types_of
 from .script import Json, Request, invalid
 

@@ -1,0 +1,1 @@
+"""What any program might need. Nothing here knows about models."""

@@ -1,0 +1,1 @@
+"""Values, with no I/O and no clock."""

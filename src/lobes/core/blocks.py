@@ -1,0 +1,60 @@
+"""Content blocks: making them from text and file contents, and reading them back."""
+
+import base64
+import io
+from collections.abc import Iterable
+
+from .._util.files import MAX_FILE_BYTES, check_size
+from .._util.jsonio import Json, clean
+from ..errors import ConfigError
+
+THINKING = frozenset({"thinking", "redacted_thinking"})
+
+MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # The API takes 10 MiB of base64.
+MAX_IMAGE_SIDE = 8000
+
+_SIGNATURES = (
+    (0, b"\x89PNG\r\n\x1a\n", "image/png"),
+    (0, b"\xff\xd8\xff", "image/jpeg"),
+    (0, b"GIF87a", "image/gif"),
+    (0, b"GIF89a", "image/gif"),
+    (8, b"WEBPVP8", "image/webp"),
+    (0, b"%PDF-", "application/pdf"),
+)
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": clean(text)}
+
+
+def text_of(blocks: Iterable[Json] | str, separator: str = "") -> str:
+    if isinstance(blocks, str):
+        return blocks
+    return separator.join([block["text"] for block in blocks if block["type"] == "text"])
+
+
+def media_type(data: bytes) -> str | None:
+    """Judged by content, since a file's name may be wrong and the API checks."""
+    return next((kind for offset, signature, kind in _SIGNATURES if data.startswith(signature, offset)), None)
+
+
+def media_block(data: bytes, name: str) -> Json:
+    """An image or PDF block. `name` is for the error."""
+    kind = media_type(data)
+    if kind is None:
+        raise ConfigError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file")
+    is_image = kind.startswith("image/")
+    check_size(len(data), MAX_IMAGE_BYTES if is_image else MAX_FILE_BYTES, name)
+    if is_image:
+        _check_sides(data, name)
+    source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
+    return {"type": "image" if is_image else "document", "source": source}
+
+
+def _check_sides(image: bytes, name: str) -> None:
+    """The API would refuse every later request of a history that holds too large an image."""
+    import imagesize
+
+    width, height = imagesize.get(io.BytesIO(image))
+    if max(width, height) > MAX_IMAGE_SIDE:
+        raise ConfigError(f"{name} is {width} by {height} pixels, over the limit of {MAX_IMAGE_SIDE} a side")

@@ -1,0 +1,230 @@
+"""`Episode`: a conversation as a value."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from .._util.jsonio import Json, clean, decode, encode
+from ..errors import ConfigError
+from .blocks import THINKING, text_block, text_of
+from .log import Entry, calls_in, check_blocks, current_setup, served, withdrawn
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One message from the caller and the text of the last reply to it. `exid` is that reply's id."""
+
+    input: str
+    output: str
+    exid: str | None = None
+
+    @property
+    def hash(self) -> str:
+        return _digest([self.input, self.output])
+
+
+@dataclass(frozen=True, repr=False)
+class Episode:
+    """Immutable, so continuing one twice forks it. Holds thinking: show people its `redacted()` form."""
+
+    log: tuple[Entry, ...] = ()
+    exid: str | None = None
+
+    @cached_property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        found: list[Exchange] = []
+        asked, answered = "", False
+        said: list[Json] = []  # A paused reply and its continuation are one answer.
+        for entry in self.log:
+            if entry.kind == "user":
+                asked, answered = text_of(entry.content, "\n\n"), False
+            elif entry.kind == "reply":
+                if answered:
+                    found.pop()
+                said += entry.content
+                found.append(Exchange(asked, answer_text(said), entry.data["message"].get("id")))
+                answered = True
+            if entry.kind != "reply":
+                said = []
+        return tuple(found)
+
+    @property
+    def hash(self) -> str:
+        """Of the exchanges' text alone: not of briefs, attachments, models or ids."""
+        return _digest([exchange.hash for exchange in self.exchanges])
+
+    @property
+    def system(self) -> str:
+        """The briefs in force."""
+        setup = current_setup(self.log)
+        return setup.data["system"] if setup else ""
+
+    def dumps(self) -> str:
+        """The whole episode as JSON, for storage."""
+        return encode({"format": FORMAT, "exid": self.exid, "log": [entry.to_json() for entry in self.log]}).decode()
+
+    @classmethod
+    def loads(cls, stored: str | bytes) -> Self:
+        try:
+            data = decode(stored)
+            if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+                raise ValueError("it has no format version")
+            if data["format"] > FORMAT:
+                raise ConfigError(f"this episode has format {data['format']}, from a newer lobes: upgrade to read it")
+            if not isinstance(data.get("log"), list):
+                raise ValueError("it has no log")
+            return cls(tuple(Entry.from_json(entry) for entry in data["log"]), data.get("exid"))
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"not an episode, or a damaged one: {error}") from None
+
+    def redacted(self) -> Self:
+        """Without thinking and signatures. It can still be continued."""
+        return type(self)(tuple(redact(entry) for entry in self.log), self.exid)
+
+    def to_messages(self) -> list[Json]:
+        """Role and content dicts, without briefs, thinking or unfinished calls. Content that is all text is a `str`."""
+        messages: list[Json] = []
+        for role, blocks in _portable(self.log):
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += clean(blocks)
+            elif blocks:
+                messages.append({"role": role, "content": clean(blocks)})
+        for message in messages:
+            if all(block["type"] == "text" for block in message["content"]):
+                message["content"] = text_of(message["content"], "\n\n" if message["role"] == "user" else "")
+        return messages
+
+    @classmethod
+    def from_messages(cls, messages: Iterable[Mapping[str, Any]]) -> Self:
+        """From role and content dicts. System messages become the briefs; a call or result alone is left out."""
+        log: list[Entry] = []
+        briefs: list[str] = []
+        for number, message in enumerate(messages, 1):
+            try:
+                role, blocks = _role_and_blocks(message)
+                if role == "system":
+                    briefs.append(text_of(blocks, "\n\n"))
+                else:
+                    log += _entries(role, blocks)
+            except (ValueError, RecursionError) as error:
+                raise ConfigError(f"message {number}: {error}") from None
+        setup = [Entry("setup", system="\n\n".join(briefs), tools=[])] if briefs else []
+        return cls((*setup, *_paired(log)))
+
+    def __hash__(self) -> int:
+        return hash(self.hash)
+
+    def __repr__(self) -> str:
+        return f"<Episode of {len(self.exchanges)} exchanges, {self.hash[:12]}>"
+
+
+def answer_text(content: list[Json]) -> str:
+    """The text of a reply. Citations split one passage into blocks; anything else between blocks starts a paragraph."""
+    text, interrupted = "", False
+    for block in content:
+        if block["type"] == "text":
+            text += "\n\n" + block["text"] if interrupted and block["text"] else block["text"]
+        interrupted = bool(text) and block["type"] != "text"
+    return text
+
+
+def redact(entry: Entry) -> Entry:
+    if entry.kind == "compaction" and "block" in entry.data:
+        return Entry("compaction", keep=entry.data["keep"], summary=entry.data["block"].get("content") or "")
+    if entry.kind != "reply":
+        return entry
+    content = [block for block in entry.content if block["type"] not in THINKING]
+    # `stop_details` can hold a resumption token, and `incomplete_content` cut thinking.
+    message = {key: value for key, value in entry.data["message"].items() if key in _SHOWN} | {"content": content}
+    return Entry("reply", **{key: value for key, value in entry.data.items() if key != "prefix"} | {"message": message})
+
+
+_SHOWN = ("id", "type", "role", "model", "stop_reason", "usage")
+
+
+def call_block(call: Entry) -> Json:
+    return {"type": "tool_use", **{key: call.data[key] for key in ("id", "name", "input")}}
+
+
+def result_block(result: Entry) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": result.data["id"]}
+    if content := [block for block in result.content if block["type"] != "text" or block["text"].strip()]:
+        block["content"] = content
+    if result.data.get("is_error"):
+        block |= {"content": content or [text_block("The call failed.")], "is_error": True}
+    return block
+
+
+def _digest(parts: list[str]) -> str:
+    return hashlib.sha256(encode(parts)).hexdigest()
+
+
+def _portable(log: tuple[Entry, ...]) -> Iterator[tuple[str, list[Json]]]:
+    finished = {entry.data["id"] for entry in log if entry.kind == "result"}
+    skipped = withdrawn(log)
+    for index, entry in enumerate(log):
+        if index in skipped:
+            continue
+        if entry.kind in ("user", "note"):
+            yield "user", entry.content
+        elif entry.kind == "result":
+            yield "user", [result_block(entry)]
+        elif entry.kind == "call":
+            yield "assistant", [call_block(entry)]
+        elif entry.kind == "reply":
+            unfinished = [call for call in calls_in(entry) if call["id"] not in finished]
+            blocks = served(entry.content)
+            yield "assistant", [block for block in blocks if block["type"] not in THINKING and block not in unfinished]
+
+
+def _role_and_blocks(message: Mapping[str, Any]) -> tuple[str, list[Json]]:
+    if not isinstance(message, Mapping):
+        raise ValueError("it is not a dict")
+    role, content = message.get("role"), message.get("content")
+    if role not in ("system", "user", "assistant"):
+        raise ValueError(f"the role must be system, user or assistant, not {role!r}")
+    if message.get("tool_calls"):
+        raise ValueError("give tool calls as tool_use blocks in its content")
+    if not isinstance(content, str | list):
+        raise ValueError("the content must be text or a list of blocks")
+    blocks = [text_block(content)] if isinstance(content, str) else clean(content)
+    check_blocks(blocks)
+    return role, [_unmarked(block) for block in blocks if block["type"] not in THINKING]
+
+
+def _unmarked(block: Json) -> Json:
+    """lobes places the cache marks, and a request may hold only four."""
+    if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+        check_blocks(block["content"])
+        block["content"] = [_unmarked(inner) for inner in block["content"]]
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def _paired(log: list[Entry]) -> Iterator[Entry]:
+    called = {call["id"] for entry in log if entry.kind == "reply" for call in calls_in(entry)}
+    answered = {entry.data["id"] for entry in log if entry.kind == "result"}
+    for entry in log:
+        if entry.kind == "reply":
+            blocks = [block for block in entry.content if block["type"] != "tool_use" or block["id"] in answered]
+            yield from _entries("assistant", blocks)
+        elif entry.kind != "result" or entry.data["id"] in called:
+            yield entry
+
+
+def _entries(role: str, blocks: list[Json]) -> Iterator[Entry]:
+    if role == "assistant":
+        stop = "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn"
+        yield Entry("reply", message={"role": "assistant", "content": blocks, "stop_reason": stop})
+        return
+    for block in blocks:
+        if block["type"] == "tool_result":
+            content = block.get("content") or []
+            content = [text_block(content)] if isinstance(content, str) else content
+            result = {"kind": "result", "id": block.get("tool_use_id"), "content": content}
+            yield Entry.from_json(result | ({"is_error": True} if block.get("is_error") else {}))
+    if rest := [block for block in blocks if block["type"] != "tool_result"]:
+        yield Entry("user", content=rest)

@@ -1,0 +1,223 @@
+"""The log: the entries of a conversation. It only grows, and requests are derived from it.
+
+kind        data                            meaning
+setup       system, tools, [appended]       The exact prompt and tools from here on. With `appended` (content blocks),
+                                            a model that can is told of the change and keeps the earlier prefix.
+user        content                         A message from the caller. It begins an exchange.
+note        content                         Text in the user's role that lobes wrote, such as a re-ask.
+reply       message, [prefix], [native]     A reply as it came. `prefix` fingerprints what its thinking is bound to;
+                                            `native` says that the API enforced the schema.
+call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
+waiting     id, name, args, digest          The call needs approval. `digest` fingerprints the tool's definition.
+decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call.
+started     id, [read_only]                 The call is about to run.
+result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect.
+            [unknown]
+compaction  keep, summary | block           Stands in for the entries before index `keep`.
+rejected                                    The last `user` entry was refused unanswered. A new one takes its place.
+withheld    entry, block, mark              The API refused this block of the result at index `entry`. `mark` is sent
+                                            in its place.
+mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
+                                            mismatched thinking), "no_thinking" (thinking so far is left out) or
+                                            "plain" (no beta and no system message: the endpoint refused one).
+
+An entry may hold further keys, which requests ignore.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+from .._util.jsonio import MAX_NESTING, Json, decode, encode, is_deeper
+from .._util.outline import COUNT, Outline, check, misfit, tagged
+
+_SOURCED = {"source": {"type?": str, "data?": str}}
+BLOCK = tagged(
+    "type",
+    {
+        "text": {"text": str},
+        "tool_use": {"id": str, "name": str, "input": dict},
+        "image": _SOURCED,
+        "document": _SOURCED,
+    },
+    {"id??": str, "tool_use_id??": str},
+)
+_COUNTS = {
+    "input_tokens??": COUNT,
+    "output_tokens??": COUNT,
+    "cache_read_input_tokens??": COUNT,
+    "cache_creation_input_tokens??": COUNT,
+    "cache_creation??": {"ephemeral_5m_input_tokens??": COUNT, "ephemeral_1h_input_tokens??": COUNT},
+    "model??": str,
+}
+_INCIDENTAL: dict[str, Outline] = {
+    "id": str,
+    "model": str,
+    "usage": _COUNTS | {"iterations??": [_COUNTS], "server_tool_use??": {"web_search_requests??": COUNT}},
+    "input_transformations": [dict],
+}
+_ENTRIES: dict[str, dict[str, Any]] = {
+    "setup": {"system": str, "tools": [{"name?": str}], "appended??": [BLOCK], "deleted?": [COUNT]},
+    "user": {"content": [BLOCK], "briefs?": str},
+    "note": {"content": [BLOCK]},
+    "reply": {"message": {"content": [BLOCK]} | {f"{name}??": outline for name, outline in _INCIDENTAL.items()}},
+    "call": {"id": str, "name": str, "input": dict},
+    "waiting": {"id": str, "name": str, "args": dict, "digest": str},
+    "decision": {"id": str, "approved": bool},
+    "started": {"id": str},
+    "result": {"id": str, "content": [BLOCK]},
+    "compaction": {"keep": COUNT},
+    "rejected": {},
+    "withheld": {"entry": COUNT, "block": COUNT, "mark": str},
+    "mode": {"name": str},
+}
+_ENTRY = tagged("kind", _ENTRIES, {"id?": str, "facts?": [COUNT]})
+
+
+class Entry:
+    """Never changed once made, which is why its encoding can be kept."""
+
+    __slots__ = ("data", "encoded", "kind")
+
+    def __init__(self, kind: str, /, **data: Any) -> None:
+        self.kind = kind
+        self.data: Json = data
+        self.encoded: Any = None
+        """Its blocks as they are sent; filled in by the first request that holds it."""
+
+    @property
+    def content(self) -> list[Json]:
+        blocks: list[Json] = self.data["message"]["content"] if self.kind == "reply" else self.data["content"]
+        return blocks
+
+    def to_json(self) -> Json:
+        return {"kind": self.kind, **self.data}
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        """Raises `ValueError` for what is not an entry."""
+        kind = data.get("kind") if isinstance(data, dict) else None
+        if not isinstance(kind, str) or kind not in _ENTRIES:
+            raise ValueError("an entry is of no known kind")
+        check(data, _ENTRY, f"a {kind} entry")
+        if kind == "compaction":
+            check(data, {"block": {"content": str}} if "block" in data else {"summary": str}, "a compaction entry")
+        return cls(kind, **{key: value for key, value in data.items() if key != "kind"})
+
+    def dumps(self) -> bytes:
+        return encode(self.to_json())
+
+    @classmethod
+    def loads(cls, stored: bytes | str) -> Self:
+        return cls.from_json(decode(stored))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and (self.kind, self.data) == (other.kind, other.data)
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.kind}>"
+
+
+def check_blocks(blocks: Any) -> None:
+    """Raises `ValueError` unless each block has the fields that lobes reads."""
+    check(blocks, [BLOCK], "a content block")
+    if any(block["type"] != "text" and is_deeper(block) for block in blocks):
+        raise ValueError(f"a content block is nested more than {MAX_NESTING} levels deep")
+
+
+def drop_odd_fields(message: Json) -> None:
+    """A reply is of use without those of its incidental fields that are of the wrong type. Its cost is then unknown."""
+    for name, outline in _INCIDENTAL.items():
+        if (value := message.get(name)) is not None and misfit(value, outline) is not None:
+            del message[name]
+
+
+def last(log: Sequence[Entry], *kinds: str) -> int:
+    """The index of the last entry of one of these kinds, or -1."""
+    for index in range(len(log) - 1, -1, -1):
+        if log[index].kind in kinds:
+            return index
+    return -1
+
+
+def current_setup(log: Sequence[Entry]) -> Entry | None:
+    index = last(log, "setup")
+    return log[index] if index >= 0 else None
+
+
+def turns_of(log: Sequence[Entry]) -> list[slice]:
+    """Each runs from a message of the caller's up to the next."""
+    starts = [index for index, entry in enumerate(log) if entry.kind == "user"]
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(log)])]
+
+
+def withdrawn(log: Sequence[Entry]) -> set[int]:
+    """The indices of the entries that are not sent again: a rejected message and what lobes had added to it."""
+    found: set[int] = set()
+    asked, rejected = 0, False
+    for index, entry in enumerate(log):
+        if entry.kind == "user":
+            if rejected:
+                added = ("user", "note", "call", "result", "withheld")
+                found.update(at for at in range(asked, index) if log[at].kind in added)
+            asked, rejected = index, False
+        elif entry.kind in ("rejected", "reply"):
+            rejected = entry.kind == "rejected"
+    return found
+
+
+def withheld(log: Sequence[Entry], skipped: set[int]) -> dict[int, dict[int, str]]:
+    """The marks that stand in for blocks of results, by entry and block. `skipped` is what is `withdrawn`."""
+    marks: dict[int, dict[int, str]] = {}
+    for index, entry in enumerate(log):
+        if entry.kind == "withheld" and index not in skipped:
+            marks.setdefault(entry.data["entry"], {})[entry.data["block"]] = entry.data["mark"]
+    return marks
+
+
+def calls_in(reply: Entry) -> list[Json]:
+    """The `tool_use` blocks that a reply asks the client to run."""
+    return [block for block in served(reply.content) if block["type"] == "tool_use"]
+
+
+def served(content: list[Json]) -> list[Json]:
+    """Without the thinking and the calls of a model that the server fell back from."""
+    hops = [index for index, block in enumerate(content) if block["type"] == "fallback"]
+    if not hops:
+        return content
+    void = ("thinking", "redacted_thinking", "tool_use")
+    return [block for block in content[: hops[-1]] if block["type"] not in void] + content[hops[-1] :]
+
+
+def open_calls(log: Sequence[Entry]) -> list[Json]:
+    """The calls of the last reply that have no result yet."""
+    index = last(log, "reply")
+    if index < 0:
+        return []
+    answered = {entry.data["id"] for entry in log[index:] if entry.kind == "result"}
+    return [call for call in calls_in(log[index]) if call["id"] not in answered]
+
+
+def final_reply(log: Sequence[Entry]) -> Entry | None:
+    """The reply that ended the model's turn, if nobody has spoken since."""
+    index = last(log, "reply", "user", "note", "result")
+    if index >= 0 and log[index].kind == "reply":
+        return log[index] if log[index].data["message"].get("stop_reason") in ("end_turn", "stop_sequence") else None
+    return None
+
+
+def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:
+    """For each call of the last reply, its latest entry of each kind. A `waiting` voids what came before it."""
+    history: dict[str, dict[str, Entry]] = {}
+    for entry in log[last(log, "reply") + 1 :]:
+        if entry.kind in ("waiting", "decision", "started", "result"):
+            steps = history.setdefault(entry.data["id"], {})
+            if entry.kind == "waiting":
+                steps.clear()
+            steps[entry.kind] = entry
+    return history
+
+
+def waiting_calls(log: Sequence[Entry]) -> list[Entry]:
+    """The `waiting` entries that nobody has answered."""
+    return [steps["waiting"] for steps in call_history(log).values() if steps.keys() == {"waiting"}]

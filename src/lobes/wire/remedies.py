@@ -1,0 +1,78 @@
+"""Refused requests that another way of asking can cure."""
+
+import re
+from collections.abc import Sequence
+
+from .._util.jsonio import encode
+from ..core.log import Entry, last, withdrawn, withheld
+from ..errors import APIError, LobesError
+from . import Attempt, Claude
+from .failures import is_mismatch, is_overflow
+from .request import RequestTooLarge, can_drop_blocks
+
+_SCHEMA = re.compile(r"too complex for compilation|grammar is too large|output_config|json_schema|structured output")
+_FEATURE = re.compile(r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role")
+_FILES = {"image": re.compile(r"(?i)\bimages?\b"), "document": re.compile(r"(?i)\b(pdf|document)s?\b")}
+_TOO_MANY = re.compile(r"too many|too much media|maximum of \d+|dimensions")
+_SMALL_BYTES = 2_000  # Leaving out less makes no room.
+
+NOTICES = {
+    "drop_block": "the API found replayed thinking bound to another conversation: from here on it drops such thinking",
+    "no_thinking": "the API refused replayed thinking, so the thinking so far is left out",
+    "plain": "the endpoint refused a beta or a system message, so this conversation goes on without them",
+}
+
+
+def refuses_schema(error: APIError, attempt: Attempt) -> bool:
+    text = str(error)
+    return bool(error.status == 400 and attempt.ask.schema and _SCHEMA.search(text) and "effort" not in text)
+
+
+def next_mode(error: APIError, attempt: Attempt, claude: Claude, tried: set[str]) -> Entry | None:
+    """A `mode` entry that may cure the error. It goes in the log, so the conversation remembers it."""
+    transcript, modes = attempt.transcript, []
+    if is_mismatch(error):
+        if claude.on_mismatch == "error":
+            return None
+        unbound = "different conversation" in str(error) and claude.on_mismatch == "recover"
+        if unbound and "drop_block" not in transcript.modes and can_drop_blocks(claude, transcript):
+            modes.append("drop_block")
+        modes.append("no_thinking")
+    elif error.status == 400 and "plain" not in transcript.modes and _FEATURE.search(str(error)):
+        unasked = transcript.appends or set(attempt.request.betas) - set(claude.betas)
+        modes += ["plain"] if unasked else []
+    mode = next((mode for mode in modes if mode not in tried), None)
+    return Entry("mode", name=mode) if mode else None
+
+
+def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
+    """`withheld` entries for the parts of tools' results that are most likely at fault; more, if it is called again.
+
+    The caller's own attachments are never left out. If they were the cause, these are withdrawn with their message.
+    """
+    status, replied, sent = getattr(error, "status", None), last(log, "reply"), _result_blocks(log)
+    too_large = status == 413 or isinstance(error, RequestTooLarge)
+    kinds = [kind for kind, sign in _FILES.items() if too_large or (status == 400 and sign.search(str(error)))]
+    files = [(index, at) for index, at in sent if log[index].content[at]["type"] in kinds]
+    old, new = [it for it in files if it[0] < replied], [it for it in files if it[0] > replied]
+    if too_large or (isinstance(error, APIError) and is_overflow(error)):
+        sizes = {(index, at): len(encode(log[index].content[at])) for index, at in sent if index > replied}
+        large = sorted((it for it in sizes if sizes[it] > _SMALL_BYTES), key=sizes.__getitem__)
+        suspects = old or large[len(large) // 2 :]
+    else:  # Where the files are too many, those that the model has seen make room. A bad one has only just come.
+        suspects = (old or new) if _TOO_MANY.search(str(error)) else (new or old)
+    mark = f"[Left out, since a request that held this was refused: {error}]"
+    return [Entry("withheld", entry=index, block=at, mark=mark) for index, at in suspects]
+
+
+def _result_blocks(log: Sequence[Entry]) -> list[tuple[int, int]]:
+    """Those that are still sent, by entry and block."""
+    compacted, skipped = last(log, "compaction"), withdrawn(log)
+    marks = withheld(log, skipped)
+    return [
+        (index, at)
+        for index in range(log[compacted].data["keep"] if compacted >= 0 else 0, len(log))
+        if log[index].kind == "result" and index not in skipped
+        for at in range(len(log[index].content))
+        if at not in marks.get(index, ())
+    ]
