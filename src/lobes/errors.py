@@ -107,7 +107,14 @@ class ConflictError(LobesError):
 
 
 class StoreError(LobesError):
-    """The store is full, damaged or out of reach. What it had committed is kept."""
+    """The store is full, damaged or out of reach. What it had committed is kept.
+
+    `retryable` is true when the fault can pass by itself: the database is away, or locked by another process.
+    """
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
 
 
 class ApprovalRequired(LobesError):
