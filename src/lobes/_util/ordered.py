@@ -22,7 +22,10 @@ async def each(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:
 
 
 async def in_order(
-    items: Iterable[A] | AsyncIterable[A], work: Callable[[int, A], Coroutine[Any, Any, R]], concurrency: int
+    items: Iterable[A] | AsyncIterable[A],
+    work: Callable[[int, A], Coroutine[Any, Any, R]],
+    concurrency: int,
+    grace: float = 0,
 ) -> AsyncGenerator[R, None]:
     """After an error nothing more starts, and what has started may finish. Closing the generator cancels it."""
     outcomes: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()

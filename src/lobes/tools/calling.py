@@ -27,7 +27,9 @@ def layers(function: Any) -> Iterator[Any]:
             function = function.__func__ if inspect.ismethod(function) else getattr(function, "__wrapped__", None)
 
 
-async def attempt(work: Callable[[], Awaitable[R]], timeout: float | None) -> R | BaseException:
+async def attempt(
+    work: Callable[[], Awaitable[R]], timeout: float | None, finish: str | None = None
+) -> R | BaseException:
     """The result of `work`, or what stopped it. Its own task keeps its cancellations apart from the caller's."""
 
     async def guarded() -> R | BaseException:
@@ -52,4 +54,10 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     value = await in_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
+
+
+async def call_check(check: Callable[[Any], Any], output: Any) -> Any:
+    """Call the user's `check`, sync or async, and return what it says."""
+    value = check(output)
     return await value if inspect.isawaitable(value) else value
