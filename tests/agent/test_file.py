@@ -102,6 +102,31 @@ def test_a_mistake_names_its_line(tmp_path, front, cause):
         lobes.Agent.load(folder_with(tmp_path, f"---\n{front}\n---\nHello"))
 
 
+def doubling(first, next_from):
+    return "system:\n" + "\n".join([f" - &n0 {first}", *(f" - &n{n + 1} {next_from(f'*n{n}')}" for n in range(60))])
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        doubling("[a]", lambda alias: f"[{alias}, {alias}]"),
+        doubling("{a: b}", lambda alias: f"{{<<: [{alias}, {alias}]}}"),
+        doubling("{a: b}", lambda alias: f"{{? {alias} : {alias}}}"),
+        f"system: [&long {'x' * 5000}{', *long' * 5000}]",
+        "tools: &loop [{type: a, b: *loop}]",
+    ],
+    ids=["lists", "merges", "keys", "text", "circle"],
+)
+def test_aliases_that_would_fill_memory_are_refused(tmp_path, front):
+    with pytest.raises(lobes.ConfigError, match=r"aliases .* circular, or expand to more than 1 MiB"):
+        lobes.Agent.load(folder_with(tmp_path, f"---\n{front}\n---\nHello"))
+
+
+def test_ordinary_aliases_work(tmp_path):
+    text = "---\nmcp:\n  a: {command: serve, allow: &safe [read]}\n  b: {command: serve, allow: *safe}\n---"
+    assert [server.allow for server in lobes.Agent.load(folder_with(tmp_path, text)).tools] == [{"read"}] * 2
+
+
 def test_front_matter_that_never_closes_is_not_taken_for_a_persona(tmp_path):
     with pytest.raises(lobes.ConfigError, match="no closing"):
         lobes.Agent.load(folder_with(tmp_path, "---\nbudget: 1\nHello"))

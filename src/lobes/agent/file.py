@@ -6,6 +6,8 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import itertools
+import math
 import os
 import re
 import sys
@@ -27,6 +29,9 @@ from .agent import DEFAULT_AGENT_MODEL
 
 _LIMITS = ("max_turns", "max_tokens", "compact_at")
 KEYS = ("name", "model", "effort", "system", "tools", "mcp", "memory", "budget", *_LIMITS)
+
+MAX_ALIASED = 2**20
+"""How many characters YAML's aliases may add to the front matter."""
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -84,6 +89,9 @@ class _File:
         with self._as_yaml():
             self._loader = yaml.SafeLoader(front)
             self.root = self._loader.get_single_node()
+            is_swollen = self.root and _expanded_size(self.root, {}) > 2 * len(front) + MAX_ALIASED
+        if is_swollen:
+            raise ConfigError(f"{path}: the front matter's aliases (*name) are circular, or expand to more than 1 MiB")
 
     def value(self, node: yaml.Node) -> Any:
         with self._as_yaml():
@@ -147,6 +155,18 @@ class _File:
             raise ConfigError(f"{self.path}{line}: the front matter is not valid YAML: {error.problem}") from None
         except Exception as error:  # A value that does not fit its tag, as in `!!bool x`, fails in many ways.
             raise ConfigError(f"{self.path}: the front matter is not valid YAML: {error}") from None
+
+
+def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
+    """Roughly how long the node would be with each alias written out, found without writing any out."""
+    if node not in sizes:
+        sizes[node] = math.inf  # What a node that holds itself finds.
+        if isinstance(node, yaml.ScalarNode):
+            sizes[node] = 1 + len(node.value)
+        else:
+            children = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[node] = 1.0 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[node]
 
 
 def _expanded(value: Any) -> Any:
