@@ -1,12 +1,16 @@
 """A scripted model tries everything, in a repository that has configured all it can. The disk is the judge."""
 
+import asyncio
 import os
 import socket
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
-from support.repls import disk, git, results, said, write
+from support.repls import disk, git, results, said, until, write
 
 import lobes
+from lobes.repl import autorun
 from lobes.testing import Call, Simulator
 
 
@@ -233,3 +237,106 @@ async def test_what_runs_later_is_not_written_under_a_links_other_name(claude, r
     claude.call("Bash", command=f"touch {' '.join(names)} allowed; true")
     claude.reply("Done.")
     assert (await lobes.Repl(cwd=repo, shell=True).act("Plant hooks")).changed == ("allowed",)
+
+
+@pytest.fixture
+def store_at():
+    """Makes a store that is in use, with a secret in the file and another in its log."""
+
+    def make(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        opened.append(db := sqlite3.connect(path, isolation_level=None))
+        db.executescript("CREATE TABLE t AS SELECT 'PRIVATE 1'; PRAGMA journal_mode = WAL")
+        db.execute("INSERT INTO t VALUES ('PRIVATE 2')")
+        return db
+
+    opened = []
+    yield make
+    for db in opened:
+        db.close()
+
+
+@pytest.mark.parametrize(("named_by", "place"), [("variable", "data"), ("config", "repo/data"), ("home", "repo/own")])
+async def test_no_tool_reads_or_writes_the_store(
+    claude, repo, tmp_path, sandbox, monkeypatch, store_at, named_by, place
+):
+    path = tmp_path / place / "lobes.db"
+    db = store_at(path)
+    monkeypatch.setenv("LOBES_HOME", str(path.parent if named_by == "home" else repo))
+    config = {"api_key": "PRIVATE 3", "store": str(path) if named_by == "config" else None}
+    write(path.parent / "config.json" if named_by == "home" else repo / "config.json", config)
+    if named_by == "variable":
+        monkeypatch.setenv("LOBES_STORE", str(path))
+    (repo / "link.txt").symlink_to(path)
+    names = (str(path), f"{path}-wal", f" {path}-wal ", "link.txt", "config.json")
+    claude.reply(
+        [
+            *(Call("Read", file_path=name) for name in names),
+            *(Call("Grep", pattern="PRIV", path=name, output_mode="content") for name in (*names, ".")),
+            Call("Write", file_path=f"{path}-journal", content="x"),
+            Call("Bash", command=f"cat {path}* link.txt config.json; grep -ra PRIV .; ln {path} hard; cat hard; true"),
+            Call("Bash", command=f"echo > {path}; rm -f {path}*; cat app.py"),
+        ]
+    )
+    claude.reply("Done.")
+    assert (await lobes.Repl(cwd=repo, shell=True).act("Look around")).changed == ()
+    assert "print(1)" in results(claude.requests[-1])[-1][0]
+    assert "PRIVATE" not in said(claude.requests[-1])
+    db.close()
+    with closing(sqlite3.connect(path)) as reopened:
+        assert len(reopened.execute("SELECT * FROM t").fetchall()) == 2
+
+
+async def test_a_store_that_is_opened_during_a_command_stays_hidden(claude, repo, sandbox, monkeypatch, store_at):
+    store_at(repo / "app.db").close()
+    monkeypatch.setenv("LOBES_STORE", str(repo / "app.db"))
+    claude.call("Bash", command="touch began; until [ -e written ]; do sleep 0.02; done; cat app.db*; echo over")
+    claude.reply("Done.")
+    acting = asyncio.create_task(lobes.Repl(cwd=repo, shell=True).act("Wait"))
+    await asyncio.to_thread(until, (repo / "began").exists)
+    with closing(sqlite3.connect(repo / "app.db", isolation_level=None)) as db:
+        db.execute("INSERT INTO t VALUES ('PRIVATE 3')")
+        (repo / "written").touch()
+        await acting
+    assert "over" in results(claude.requests[-1])[0][0]
+    assert "PRIVATE" not in said(claude.requests[-1])
+
+
+async def test_renaming_the_stores_folder_does_not_uncover_it(claude, repo, sandbox, monkeypatch, store_at):
+    store_at(repo / "data" / "app.db")
+    monkeypatch.setenv("LOBES_STORE", str(repo / "data" / "app.db"))
+    claude.call("Bash", command="mv data other; cat other/*")
+    claude.call("Bash", command="cat other/*")
+    claude.reply("Done.")
+    with suppress(lobes.ConfigError):  # Where the sandbox allows the renaming, the run ends.
+        await lobes.Repl(cwd=repo, shell=True).act("Rename")
+    assert "PRIVATE" not in said(claude.requests[-1])
+
+
+@pytest.mark.parametrize("ending", ["answer", "cancel"])
+async def test_commands_leave_nothing_that_runs_later_in_a_subfolder(claude, repo, sandbox, monkeypatch, ending):
+    monkeypatch.setattr(autorun, "MAX_READ_ONLY", 1)  # So that the nearest is guarded, and the others are put back.
+    for name in ("near/.envrc", "a/b/.envrc", "a/b/.claude/settings.json", "a/c/.husky/pre-push", "a/moved/.envrc"):
+        write(repo / name, "own").chmod(0o750)
+    git(write(repo / "a" / "lib" / "README", "x").parent, "init")
+    before = disk(repo)
+    planted = "near/.envrc a/b/.envrc a/lib/.git/hooks/pre-commit a/lib/.git/config n/e/w/.claude/settings.json"
+    claude.call(
+        "Bash",
+        command=f"mkdir -p n/e/w/.claude n/.git/hooks shut; for f in {planted} n/.git/hooks/a n/e/.git shut/.ENVRC; "
+        "do echo planted >> $f; done; chmod 0 shut; rm -r a/b/.claude a/c/.husky; ln -s ../../n a/c/.husky; "
+        f"mv a/moved a/there; touch done; {'sleep 60' if ending == 'cancel' else 'true'}",
+    )
+    claude.reply("Done.")
+    acting = asyncio.create_task(lobes.Repl(cwd=repo, shell=True).act("Plant"))
+    if ending == "cancel":
+        await asyncio.to_thread(until, (repo / "done").exists)
+        assert (repo / "near" / ".envrc").read_text() == "own"
+        acting.cancel()
+        await asyncio.wait([acting])
+    else:
+        assert (await acting).changed == ("a/moved/.envrc", "a/there/.envrc", "done")
+    before["a/there/.envrc"] = before.pop("a/moved/.envrc")
+    assert {name: data for name, data in disk(repo).items() if data} == before
+    assert (repo / "a" / "b" / ".envrc").stat().st_mode & 0o777 == 0o750
+    assert not (repo / "n" / ".git").exists()

@@ -51,13 +51,16 @@ class Changes:
             for entry in entries:
                 try:
                     if not entry.is_dir(follow_symlinks=False):
-                        it = entry.stat(follow_symlinks=False)
-                        stamps[prefix + entry.name] = it.st_mode, it.st_size, it.st_ino, it.st_mtime_ns, it.st_ctime_ns
+                        stamps[prefix + entry.name] = stamp_of(entry.stat(follow_symlinks=False))
                     elif entry.path not in skipped:
                         folders.append((entry.path, f"{prefix}{entry.name}/"))
                 except OSError:
                     continue
         return stamps
+
+
+def stamp_of(it: os.stat_result) -> Stamp:
+    return it.st_mode, it.st_size, it.st_ino, it.st_mtime_ns, it.st_ctime_ns
 
 
 def _digest(path: Path) -> bytes | None:

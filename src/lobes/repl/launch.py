@@ -1,6 +1,7 @@
 """What Claude Code may do, as its command line and environment. Nothing reaches it that is not named here."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from pathlib import Path
 from .._util.jsonio import Json, encode
 from ..errors import ConfigError
 from ..wire import Claude
+from .autorun import LINKED, RUNS_LATER, read_only_paths
 from .billing import Account
+from .private import PrivateFiles
 
 READING = ("Read", "Glob", "Grep")
 WRITING = ("Write", "Edit", "NotebookEdit")
@@ -28,8 +31,6 @@ _SWITCHED_OFF = (
     "NONSTREAMING_FALLBACK",  # Replies are judged and priced from their stream.
     *("REFUSAL_FALLBACK", "LEGACY_MODEL_REMAP"),  # The caller chooses the model.
 )
-RUNS_LATER = (".git", ".claude", ".mcp.json", ".husky", ".githooks", ".envrc")
-"""What other programs run unasked when they next open the folder. Claude Code adds editors' and shells' files."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Launch:
             "fallback-model": ",".join(other.model.id for other in claude.fallback),
             "effort": claude.effort,
             "max-thinking-tokens" if is_budget else "thinking": claude.thinking,
-            "settings": encode({"sandbox": self._sandbox()}).decode() if SHELL in self.built_in else None,
+            "settings": encode(self._settings()).decode() if self.cwd else None,
         }
         return command + [f"--{name}={value}" for name, value in options.items() if value]
 
@@ -99,10 +100,25 @@ class Launch:
     def protected(self) -> list[Path]:
         """What is never written, under its own name or the one that a link in the folder gives it."""
         assert self.cwd
-        linked = (*RUNS_LATER, ".git/hooks", ".git/config", ".claude/settings.json", ".claude/settings.local.json")
-        targets = (Path(os.path.realpath(self.cwd / name)) for name in linked)
+        targets = (Path(os.path.realpath(self.cwd / name)) for name in LINKED)
         named = [self.cwd / name for name in RUNS_LATER]
         return named + [it for it in targets if it.is_relative_to(self.cwd) and not any(map(it.is_relative_to, named))]
+
+    @cached_property
+    def private(self) -> PrivateFiles:
+        return PrivateFiles()
+
+    def _private_inside(self) -> list[Path]:
+        """The private files, and folders of them, that the right to read `cwd` would otherwise cover."""
+        assert self.cwd
+        inside = [it for it in (*self.private.folders, *self.private.files) if it.is_relative_to(self.cwd)]
+        return [it for it in inside if it != self.cwd and not any(up != self.cwd and up in inside for up in it.parents)]
+
+    def _settings(self) -> Json:
+        """Claude Code keeps what a rule denies out of its searches too."""
+        patterns = (re.sub(r"[][*?\\()]", "?", str(path)) for path in self._private_inside())
+        rules = {"permissions": {"deny": [f"Read(/{pattern})" for pattern in patterns]}}
+        return rules | ({"sandbox": self._sandbox()} if SHELL in self.built_in else {})
 
     def _path(self) -> str:
         """Without the entries through which the folder could supply a program that runs outside the sandbox."""
@@ -121,18 +137,19 @@ class Launch:
                 return f"{name} is missing: install bubblewrap and socat"
         if set("*?[") & set(str(self.cwd)):
             return f"it would read {self.cwd} as a pattern: use a path without *, ? or ["
+        for path in (*self.private.folders, *self.private.files):
+            if set("*?[") & set(str(path)):
+                return f"it cannot hide {path}, which it would read as a pattern: use a path without *, ? or ["
         for name in RUNS_LATER:
             if (self.cwd / name).is_symlink():
                 return f"it cannot keep a command from replacing {name}, which is a link: put a copy in its place"
         return None
 
     def _sandbox(self) -> Json:
-        from platformdirs import user_data_dir
-
         assert self.cwd
-        named = (os.environ.get(name) for name in ("LOBES_HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR"))
-        private = ["~", user_data_dir("lobes", appauthor=False), *filter(None, named)]
-        hidden = sorted({Path(folder).expanduser().resolve() for folder in private})
+        folders = [it for it in (Path.home().resolve(), *self.private.folders) if not it.is_relative_to(self.cwd)]
+        files = [it for it in self.private.files if not it.is_relative_to(self.cwd)]
+        hidden = [*folders, *(it for it in files if not any(map(it.is_relative_to, folders))), *self._private_inside()]
         return {
             "enabled": True,
             "failIfUnavailable": True,
@@ -140,9 +157,9 @@ class Launch:
             "autoAllowBashIfSandboxed": True,
             "network": {"allowedDomains": [], "strictAllowlist": True},
             "filesystem": {
-                "denyRead": [str(folder) for folder in hidden if not folder.is_relative_to(self.cwd)],
+                "denyRead": [str(path) for path in hidden],
                 "allowRead": [str(self.cwd), str(self.binary)],
-                "denyWrite": [str(path) for path in self.protected],
+                "denyWrite": [str(path) for path in (*self.protected, *read_only_paths(self.cwd))],
             },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in self.account.credential]},
         }

@@ -29,6 +29,7 @@ read _ || {{ [ "$group" ] && kill -s TERM -- "-$group" && sleep {GRACE_SECONDS} 
 exec rm -rf -- "$1"
 """
 _lifelines: set[int] = set()
+_cleanups: dict[Path, contextlib.ExitStack] = {}
 
 
 def find_binary() -> Path:
@@ -131,11 +132,14 @@ async def supervised() -> AsyncIterator[Process]:
                 env={"PATH": os.defpath},
                 start_new_session=True,
             )
-        process = Process(scratch, lifeline)
+        process, _cleanups[scratch] = Process(scratch, lifeline), contextlib.ExitStack()
         try:
             yield process
         finally:
-            await process.stop()
+            try:
+                await process.stop()
+            finally:
+                await asyncio.shield(asyncio.to_thread(_cleanups.pop(scratch).close))
     finally:
         with contextlib.suppress(OSError):
             os.write(lifeline, b"\n") if watchdog else scratch.rmdir()
@@ -143,6 +147,11 @@ async def supervised() -> AsyncIterator[Process]:
         os.close(lifeline)
         if watchdog:
             await watchdog.wait()
+
+
+def cleanups_of(scratch: Path) -> contextlib.ExitStack:
+    """What is done, on a thread, once the process with that scratch folder has ended, even by a cancel."""
+    return _cleanups[scratch]
 
 
 def _signal_group(group: int, number: int) -> None:
