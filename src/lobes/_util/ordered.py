@@ -1,15 +1,38 @@
-"""Working on many items at once, and giving the outcomes in order."""
+"""Working on many items at once and giving the outcomes in order, and the sync twins of methods that do."""
 
 import asyncio
+import functools
+import logging
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from typing import Any, Generic, ParamSpec, TypeVar
 
+from .sync import SyncCall, interrupted, iterating
+
+P = ParamSpec("P")
 A = TypeVar("A")
 R = TypeVar("R")
 
 LOOK_AHEAD = 8
 """Times the concurrency: how far the work may run ahead of a slow item or a slow consumer."""
+NOT_PROMPTS = (str, bytes, Mapping)
+"""Iterable, but each letter or key would be paid for as a prompt."""
+GROUP = 32
+GROUP_SECONDS = 0.001
+"""A sync caller's input and rows pass in groups, since each stop of the loop has a cost."""
+
+logger = logging.getLogger("lobes")
 
 
 async def each(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:
@@ -27,7 +50,11 @@ async def in_order(
     concurrency: int,
     grace: float = 0,
 ) -> AsyncGenerator[R, None]:
-    """After an error nothing more starts, and what has started may finish. Closing the generator cancels it."""
+    """Yield `work(position, item)` for each item, in order, with up to `concurrency` under way.
+
+    After an error nothing more starts, and what has started may finish. After a cancellation it has `grace` seconds
+    for that, which a second one cuts short. Closing the generator for another reason cancels it at once.
+    """
     outcomes: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
     ready: deque[tuple[int, A, asyncio.Future[R]]] = deque()
     workers: set[asyncio.Task[None]] = set()
@@ -41,7 +68,9 @@ async def in_order(
             position, item, outcome = ready.popleft()
             room.set()
             try:
-                outcome.set_result(await work(position, item))
+                value = await work(position, item)
+                if not outcome.cancelled():
+                    outcome.set_result(value)
             except Exception as error:
                 failed = True
                 if not outcome.cancelled():
@@ -80,9 +109,16 @@ async def in_order(
         feeder.result()
     finally:
         ready.clear()
-        for task in (feeder, *workers):
-            task.cancel()
-        await asyncio.gather(feeder, *workers, return_exceptions=True)
+        feeder.cancel()
+        try:
+            if grace and workers and (consumer := asyncio.current_task()) and consumer.cancelling():
+                if interrupted():
+                    logger.warning("Waiting up to %g s for the work under way. Press Ctrl-C again to stop now.", grace)
+                await asyncio.wait(workers, timeout=grace)
+        finally:
+            for task in workers:
+                task.cancel()
+            await asyncio.gather(feeder, *workers, return_exceptions=True)
 
 
 class ClosedInOrder(Generic[R]):
@@ -115,3 +151,59 @@ class ClosedInOrder(Generic[R]):
         await self._chain.aclose()
         if kind is None and self._closed_early:  # The rows must not seem to have simply ended.
             raise asyncio.CancelledError
+
+
+def fed_iter(method: Callable[P, AsyncIterator[R]]) -> Callable[P, Generator[R, None, None]]:
+    """The sync twin of an async generator method whose first argument is its input: `map_sync = fed_iter(map)`.
+
+    The input is read on the caller's thread, as a database cursor must be.
+    """
+
+    @functools.wraps(method)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> Generator[R, None, None]:
+        with iterating(lambda call: _with_input(call, method, args, kwargs), GROUP) as call:
+            while call.has_item():
+                yield call.items.popleft()
+
+    return twin
+
+
+def fed(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, R]:
+    """The sync twin of a coroutine method whose first argument is its input, which is read on the caller's thread."""
+
+    @functools.wraps(method)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> R:
+        async def work(call: SyncCall[R]) -> R:
+            return await _with_input(call, method, args, kwargs)
+
+        with SyncCall(work) as call:
+            return call.result()
+
+    return twin
+
+
+def _with_input(call: SyncCall[Any], method: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+    if len(args) > 1 and isinstance(args[1], Iterable) and not isinstance(args[1], NOT_PROMPTS):
+        args = (args[0], _read_by_caller(call, args[1]), *args[2:])
+    return method(*args, **kwargs)
+
+
+async def _read_by_caller(call: SyncCall[Any], items: Iterable[A]) -> AsyncIterator[A]:
+    def read(unread: Iterator[A]) -> tuple[list[A], Exception | None]:
+        """Some items, and what ended the input after them."""
+        group: list[A] = []
+        until = time.monotonic() + GROUP_SECONDS
+        try:
+            while not call.closing and (not group or (len(group) < GROUP and time.monotonic() < until)):
+                group.append(next(unread))
+        except Exception as error:
+            return group, error
+        return group, None
+
+    unread, ending = await call.on_caller(lambda: iter(items)), None
+    while ending is None:
+        group, ending = await call.on_caller(lambda: read(unread))
+        for item in group:
+            yield item
+    if not isinstance(ending, StopIteration):
+        raise ending

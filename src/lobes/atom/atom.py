@@ -6,8 +6,7 @@ from collections.abc import AsyncGenerator
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from .._util.feeding import fed, fed_iter
-from .._util.ordered import ClosedInOrder
+from .._util.ordered import ClosedInOrder, fed, fed_iter
 from .._util.sync import blocking
 from ..bulk import CONCURRENCY, Estimate, Prompts, Row
 from ..core.log import Entry, current_setup

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from .._util.checks import whole_number
-from .._util.feeding import NOT_PROMPTS
+from .._util.ordered import NOT_PROMPTS
 from ..errors import ConfigError
 from ..wire import Claude, as_dollars, require_prices
 from .estimate import estimate

@@ -102,7 +102,7 @@ class _Chat:
 
     def _turn(self, stream: Stream[Any]) -> None:
         try:
-            result = self._screen.follow(stream)
+            result = self._screen.follow(stream, self._agent)
         except KeyboardInterrupt:
             self._end_turn()
             if not sys.stdin.isatty():

@@ -21,7 +21,7 @@ def finish(agent: Agent, screen: Screen, stream: Stream[Any], session: str | Non
     """Follow a turn to its end, as the running command's --scope, --schema and --json say."""
     given = click.get_current_context().params
     try:
-        result = screen.follow(stream)
+        result = screen.follow(stream, agent)
     except ApprovalRequired as wait:
         if wait.usage.requests:
             common.remark(f"{wait.cost} so far", dim=True)

@@ -22,7 +22,7 @@ NOBODY = "nobody was there to approve it"
 
 
 class Screen:
-    """Turns run on the background loop, and this thread does all the reading and writing, so Ctrl-C lands here."""
+    """Shows a turn. All reading and writing happens outside the event loop, so Ctrl-C can end a question."""
 
     def __init__(self, live: bool) -> None:
         self.live = live and sys.stdout.isatty()
@@ -35,7 +35,9 @@ class Screen:
         if logging.lastResort:
             logging.lastResort.setFormatter(_Inert())  # A tool's traceback can quote the model.
 
-    def follow(self, stream: Stream[Any]) -> Result[Any]:
+    def follow(self, stream: Stream[Any], owner: object = None) -> Result[Any]:
+        """Show the events and return the result. `owner` is the agent, if it is one from `connected_sync`."""
+
         async def relay(emit: Emit) -> Result[Any]:
             self._emit = emit
             async with stream:
@@ -47,7 +49,7 @@ class Screen:
         # What a tool prints is no part of the answer.
         aside = contextlib.nullcontext() if self.live else contextlib.redirect_stdout(sys.stderr)
         try:
-            with aside, SyncStream(Stream(relay)) as events:
+            with aside, SyncStream(Stream(relay), owner) as events:
                 for event in events:
                     self._show(event)
                 return events.result()

@@ -3,8 +3,12 @@
 import asyncio
 import atexit
 import contextlib
+import os
 from collections.abc import AsyncGenerator, Callable, Hashable
 from typing import Any, TypeVar
+
+from .._util.loops import Loop
+from .._util.threads import keep_for_ever
 
 P = TypeVar("P")
 
@@ -31,11 +35,20 @@ def _close_orphans() -> None:
                 orphan[1].aclose().send(None)
 
 
+def _leave_to_parent() -> None:
+    keep_for_ever(*_pools.items())
+    _pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
+
+
 @atexit.register
 def _close_at_exit() -> None:
     _close_orphans()
     for (loop, _), (_, closer) in list(_pools.items()):
-        if not loop.is_running():
+        if not loop.is_running() and not isinstance(loop, Loop):  # Those close their generators themselves.
             loop.run_until_complete(closer.aclose())
 
 
