@@ -68,28 +68,30 @@ def stored(agent):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("points", [12, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("points", [9, pytest.param(200, marks=pytest.mark.slow)])
 def test_a_process_killed_at_any_point_loses_nothing_and_repeats_no_side_effect(
     claude, in_a_process, store, tmp_path, points
 ):
-    agent, seeded, seen = lobes.Agent(store=store), random.Random(points), Counter()
+    agent, seeded = lobes.Agent(store=store), random.Random(points)
     agent.sessions_sync()
     assert in_a_process(store=store, folder=str(tmp_path), prompt="Go", kill_at=NEVER) == 0
     ((_, steps),) = witnessed(tmp_path, "answer")
 
-    # Threads make the steps' order vary, so a short run goes on until a kill has fallen inside a writing call.
-    while seen["killed"] < points or (not seen["unknown"] and seen["killed"] < 400):
+    kills = [{"kill_in_call": n} for n in (1, 5, 6)] + [
+        {"kill_at": at} for at in seeded.sample(range(1, steps), points)
+    ]
+    for kill in kills:
         agent.erase_sync(scope="t")
         (tmp_path / "witness").unlink()
         claude.requests.clear()
         job = {"store": store, "folder": str(tmp_path), "prompt": "Go"}
-        ended = in_a_process(**job, kill_at=seeded.randrange(1, steps))
-        assert ended in (0, -signal.SIGKILL)
-        seen["killed"] += bool(ended)
+        if in_a_process(**job, **kill) != -signal.SIGKILL:  # Threads make the number of steps vary a little.
+            ((_, taken),) = witnessed(tmp_path, "answer")
+            assert taken <= kill["kill_at"]
         before, sent = stored(agent), claude.count
         had_answer = bool(before) and lobes.Episode(before).to_messages()[-1]["content"] == "Done"
         job["prompt"] = seeded.choice(["Go", "Go", "Carry on"])  # The same message resumes its turn.
-        assert in_a_process(**job, kill_at=None) == 0
+        assert in_a_process(**job) == 0
 
         log = stored(agent)
         assert log[: len(before)] == before and witnessed(tmp_path, "answer")[-1][0] == "Done"
@@ -104,5 +106,4 @@ def test_a_process_killed_at_any_point_loses_nothing_and_repeats_no_side_effect(
         starts = Counter(n for (n,) in witnessed(tmp_path, "start"))
         unknown = sum(bool(entry.data.get("unknown")) for entry in results.values())
         assert set(starts.values()) == {1} and len(starts) >= 6 - unknown and unknown <= 1
-        seen["unknown"] += unknown
-    assert seen["unknown"], "no kill fell inside a writing call"
+        assert unknown or "kill_at" in kill

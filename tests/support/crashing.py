@@ -1,4 +1,4 @@
-"""For each job on stdin, forks a process that runs a session and SIGKILLs itself at the given step.
+"""For each job on stdin, forks a process that runs a session and SIGKILLs itself at the given step, or inside a call.
 
 A step is any call or return in lobes, on any thread, calls into SQLite included.
 """
@@ -29,8 +29,10 @@ async def look(n: int) -> str:
     return f"seen {n}"
 
 
-def pay(ctx: lobes.Context[str], n: int) -> str:
-    witness(ctx.deps, "start", n)
+def pay(ctx: lobes.Context[dict], n: int) -> str:
+    witness(ctx.deps["folder"], "start", n)
+    if ctx.deps.get("kill_in_call") == n:
+        os.kill(os.getpid(), signal.SIGKILL)
     return f"paid {n}"
 
 
@@ -45,19 +47,19 @@ async def watched(stream, folder):
         return await stream.result()
 
 
-async def finish(agent, folder, prompt):
+async def finish(agent, job):
     """As a careful person would: a call whose first outcome is unknown is not approved again."""
     where = {"session": "s", "scope": "t"}
-    stream = agent.stream(prompt, deps=folder, idempotency_key=prompt, **where)
+    stream = agent.stream(job["prompt"], deps=job, idempotency_key=job["prompt"], **where)
     while True:
         try:
-            return await watched(stream, folder)
+            return await watched(stream, job["folder"])
         except lobes.ApprovalRequired as waiting:
             steps = [step for turn in (await agent.show(**where))["history"] for step in turn["steps"]]
             unknown = [step["args"] for step in steps if step.get("status") == "unknown"]
             deny = [call for call in waiting.calls if call.args in unknown]
             approve = [call for call in waiting.calls if call not in deny]
-            stream = agent.resume_stream(deps=folder, approve=approve, deny=deny, **where)
+            stream = agent.resume_stream(deps=job, approve=approve, deny=deny, **where)
 
 
 def work(job):
@@ -68,10 +70,10 @@ def work(job):
         if frame.f_code.co_filename.startswith(HOME) and next(steps) == job["kill_at"]:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    if job["kill_at"]:
+    if "kill_at" in job:
         threading.setprofile(step)
         sys.setprofile(step)
-    result = asyncio.run(finish(agent, job["folder"], job["prompt"]))
+    result = asyncio.run(finish(agent, job))
     witness(job["folder"], "answer", result.output, next(steps))
 
 
