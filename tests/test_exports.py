@@ -13,7 +13,7 @@ Agent
 Prompt Row write_table
 Repl
 Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote
-costs costs_sync
+costs costs_sync upgrade_store upgrade_store_sync
 """
 
 

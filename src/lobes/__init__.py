@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .panel import Calibrated, Decision, Panel, Quorum, Reviewer, Unanimous, Vote, WeightedVote
     from .repl import Repl
     from .store.report import costs, costs_sync
+    from .store.upgrade import upgrade_store, upgrade_store_sync
     from .tables import write_table
     from .tools import MCP, Context, tool
     from .wire import Claude
@@ -74,6 +75,8 @@ __all__ = [
     "costs_sync",
     "events",
     "tool",
+    "upgrade_store",
+    "upgrade_store_sync",
     "write_table",
 ]
 
@@ -88,6 +91,7 @@ _HOMES = {
     "repl": "Repl",
     "core.result": "Result",
     "store.report": "costs costs_sync",
+    "store.upgrade": "upgrade_store upgrade_store_sync",
     "loop.stream": "Stream",
     "tables": "write_table",
     "tools": "Context MCP tool",

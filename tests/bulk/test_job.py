@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 from support.bulk import collect, echo, outputs
-from support.stores import bytes_on_disk
+from support.stores import traces
 
 import lobes
 from lobes.store import open_store, spend
@@ -128,7 +128,7 @@ async def test_an_erased_job_leaves_no_answer(api, store):
     echo(api)
     await run(store, ["a private matter"])
     await atom.erase("j", store=store)
-    assert store.startswith("postgres") or b"PRIVATE MATTER" not in bytes_on_disk(store)
+    assert await traces(store, b"PRIVATE MATTER") == 0
     with pytest.raises(lobes.NotFoundError):
         await atom.erase("j", store=store)
     await run(store, ["a private matter"])

@@ -6,8 +6,8 @@ import time
 import pytest
 from support.stores import add_note, notes
 
-from lobes import SessionBusyError
-from lobes.store import Claim, ClaimLostError, claims, is_held, revoke
+from lobes import SessionBusyError, StoreError
+from lobes.store import Claim, ClaimLostError, claims, holders, is_held, revoke
 
 
 @pytest.fixture
@@ -69,11 +69,11 @@ async def test_a_revoked_holder_is_interrupted_and_commits_nothing(db, quick):
             await db.write(lambda tx: revoke(tx, "it"))
             await asyncio.sleep(60)
     assert claim.lost
-    await db.write(claim_on(db).take)
+    await db.write((successor := claim_on(db)).take)
     for step in (claim.check, claim.release):
         with pytest.raises(ClaimLostError):
             await db.write(lambda tx, step=step: (add_note(b"late")(tx), step(tx)))
-    assert await db.read(notes) == []
+    assert await db.read(notes) == [] and successor.held
 
 
 async def test_a_release_is_no_loss_and_other_time_outs_pass_through(db, quick):
@@ -87,7 +87,8 @@ async def test_a_release_is_no_loss_and_other_time_outs_pass_through(db, quick):
 
 async def test_revoking_goes_by_whole_parts(db):
     names = [("a", "s", "1"), ("a", "s", "2"), ("a", "s 2", "1"), ("a", "s2", "1"), ("a", "", "s"), ("b", "s", "1")]
-    await db.write(lambda tx: [claim_on(db, *name).take(tx) for name in names])
+    held = [claim_on(db, *name) for name in names]
+    await db.write(lambda tx: [claim.take(tx) for claim in held])
     assert await db.write(lambda tx: revoke(tx, "a", "s")) == 2
     assert await db.write(lambda tx: revoke(tx, "a", "")) == 1
     assert await db.read(lambda tx: [name for name in names if is_held(tx, *name)]) == [*names[2:4], names[5]]
@@ -133,3 +134,34 @@ async def test_a_frozen_holder_lapses_and_wakes_to_commit_nothing(db, store, spa
     holder.send_signal(signal.SIGCONT)
     assert holder.communicate("\n")[0] == "lost\n"
     assert await db.read(notes) == []
+
+
+async def test_a_running_holder_that_cannot_renew_keeps_its_claim_but_not_for_ever(db, store, spawn, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.05)
+    holder = spawn(HOLDER, store, 0)
+    assert holder.stdout.readline() == "held\n"
+    await asyncio.sleep(0.1)
+    with pytest.raises(SessionBusyError):
+        await db.write(claim_on(db).take)
+    monkeypatch.setattr(holders, "LEASES_OF_GRACE", 1)
+    await db.write(claim_on(db).take)
+    assert holder.communicate("\n")[0] == "lost\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the lease has to run out")
+async def test_a_process_that_got_a_dead_holders_id_is_not_taken_for_it(db):
+    claim = claim_on(db)
+    await db.write(lambda tx: (claim.take(tx), tx.run("UPDATE claims SET started = started - 1")))
+    assert not await db.read(lambda tx: is_held(tx, "it"))
+
+
+async def test_a_claim_that_a_live_process_has_abandoned_or_forgotten_is_deleted(db, quick):
+    with pytest.raises(StoreError):
+        async with claim_on(db) as claim:
+            await db.write(claim.take)
+            raise StoreError("away", retryable=True)
+    assert not await db.read(lambda tx: is_held(tx, "it"))
+    await db.write(claim_on(db, "forgotten").take)
+    async with asyncio.timeout(20):
+        while await db.read(lambda tx: tx.all("SELECT * FROM claims")):
+            await asyncio.sleep(0.02)

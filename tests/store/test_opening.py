@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 
-from lobes import ConfigError, LobesError, StoreError
+from lobes import ConfigError, LobesError, StoreError, upgrade_store
 from lobes._util import redirect
 from lobes.store import NO_SCOPE, check_key, format, need_store, open_store, scope_key
 from lobes.store.keys import MAX_KEY_BYTES
@@ -108,8 +108,9 @@ async def test_migrations_apply_in_order_and_whole_or_not_at_all(store, monkeypa
     monkeypatch.setattr(format, "FOLDER", folder)
     monkeypatch.setattr(format, "FORMAT", current + 2)
     with pytest.raises(StoreError, match="NONSENSE"):
-        await db.read(is_marked)
+        await upgrade_store(db)
     scripts[1].write_text("-- A comment; with a semicolon.\nINSERT INTO marked VALUES (1, 'a;b');\n")
+    assert await upgrade_store(db) == (current, current + 2)
     assert await db.read(lambda tx: tx.all("SELECT * FROM marked, lobes_format")) == [(1, "a;b", current + 2)]
 
 

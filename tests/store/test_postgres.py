@@ -7,7 +7,7 @@ from support.postgres import PASSWORD
 from support.stores import Gate, add_note, notes
 
 from lobes import StoreError
-from lobes.store import Claim, open_store, pool
+from lobes.store import Claim, claims, is_held, open_store, pool
 
 pytestmark = pytest.mark.cluster
 psycopg = pytest.importorskip("psycopg")
@@ -96,15 +96,69 @@ async def test_an_outage_is_an_error_and_the_store_works_after_it(db, postgres, 
     postgres.stop()
     with pytest.raises(StoreError, match=r"cannot be reached.*refused") as caught:
         await db.write(add_note(b"no"))
-    assert PASSWORD not in str(caught.value)
+    assert caught.value.retryable and PASSWORD not in str(caught.value)
     postgres.start()
     await db.write(add_note(b"yes"))
     assert await db.read(notes) == [b"yes"]
 
 
 async def test_a_wrong_password_is_named(store):
-    with pytest.raises(StoreError, match="password authentication failed"):
+    with pytest.raises(StoreError, match="password authentication failed") as caught:
         await open_store(store.replace(PASSWORD, "wrong")).read(notes)
+    assert not caught.value.retryable
+
+
+async def test_a_failover_is_waited_out(db, postgres):
+    postgres.stop()
+    postgres.start(standby=True)
+    write = asyncio.create_task(db.write(add_note(b"once")))
+    await asyncio.sleep(0.5)
+    postgres.promote()
+    await write
+    assert await db.read(notes) == [b"once"]
+
+
+async def test_shielded_writes_outlast_an_outage_and_keep_no_other_waiting(db, postgres, monkeypatch):
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.2)
+    postgres.stop()
+    results = asyncio.gather(*(db.write(add_note(b"result"), shield=True) for _ in range(20)))
+    await asyncio.sleep(0.5)
+    with pytest.raises(StoreError, match="cannot be reached"):
+        await db.write(add_note(b"no"))
+    postgres.start()
+    await results
+    assert await db.read(notes) == [b"result"] * 20
+
+
+ELSEWHERE = """
+import asyncio, sys
+from lobes.store import Claim, claims, holders, open_store, postgres
+claims.this_process = postgres.this_process = lambda: holders.Process("elsewhere", 1, 1)
+claims.LEASE_SECONDS, claims.BEAT_SECONDS = 0, 60
+claim = Claim(open_store(sys.argv[1]), "it", what="it")
+asyncio.run(claim.store.write(claim.take))
+print("held", flush=True)
+input()
+"""
+
+
+async def test_a_silent_holder_on_another_machine_keeps_its_claim_while_it_is_connected(db, store, spawn, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.1)
+    holder = spawn(ELSEWHERE, store)
+    assert holder.stdout.readline() == "held\n"
+    await asyncio.sleep(0.2)
+    assert await db.read(lambda tx: is_held(tx, "it"))
+    holder.communicate("\n")
+    await db.write(lambda tx: tx.lock("process", "elsewhere 1 1"))  # Waits until the server has seen it go.
+    assert not await db.read(lambda tx: is_held(tx, "it"))
+
+
+async def test_a_lease_that_ran_out_during_an_outage_stands_until_it_could_have_been_renewed(db, postgres, monkeypatch):
+    await db.write(lambda tx: tx.run("INSERT INTO claims VALUES ('it', 1, 0, 'elsewhere', 1, 1)"))
+    postgres.restart()
+    assert await db.read(lambda tx: is_held(tx, "it"))
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.001)
+    assert not await db.read(lambda tx: is_held(tx, "it"))
 
 
 async def test_a_frozen_write_loses_its_locks_and_runs_again(db):

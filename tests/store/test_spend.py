@@ -1,13 +1,15 @@
 import asyncio
 import decimal
+import random
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from support.stores import Gate
 
 import lobes
-from lobes.core.cost import totals
+from lobes.core.cost import Posting, totals
 from lobes.core.models.pricing import Terms, charges_for
 from lobes.store import open_store, spend
 from lobes.store.spend import Account
@@ -104,6 +106,35 @@ def test_costs_by_two_names_between_two_days(spent):
 async def test_costs_of_many_turns(store):
     await open_store(store).write(lambda tx: [spend.record(tx, TURN._replace(turn=n), [LIVE]) for n in range(450)])
     assert [row.cost.total for row in (await lobes.costs(store, by="agent")).rows] == [Decimal("2.25")]
+
+
+async def test_totals_stay_exact_while_rows_are_reversed_renamed_and_folded(store, monkeypatch):
+    monkeypatch.setattr(spend, "POSTS_PER_CATCH_UP", 5)
+    monkeypatch.setattr("lobes.store.totals.FEWEST_TO_FOLD", 3)
+    db, draw = open_store(store), random.Random(0)
+
+    async def request(account, nested):
+        await db.write(lambda tx: spend.post(tx, account, [Posting(UNPRICED, "2027-01-01", 1, nested)]))
+        settled = [Posting(UNPRICED, "2027-01-01", -1, nested), Posting(LIVE, "2027-01-01", 1, nested)]
+        await db.write(lambda tx: spend.post(tx, account, settled))
+
+    accounts = [draw.choice([Account(job="jan"), TURN._replace(turn=draw.randrange(20))]) for _ in range(150)]
+    await asyncio.gather(*(request(account, number % 3 == 0) for number, account in enumerate(accounts)))
+    await db.write(lambda tx: spend.forget_job(tx, "jan"))
+    assert await db.read(lambda tx: tx.value("SELECT count(*) FROM spend_totals"))
+    by_job, by_scope = [await lobes.costs(db, by=name) for name in ("job", "scope")]
+    assert by_job.total == by_scope.total and by_job.total.cost.total == Decimal("0.5")
+    assert [row.key for row in by_job.rows] == [{"job": None}]
+
+
+async def test_reports_hold_up_no_other_read(spent, monkeypatch):
+    gate = Gate()
+    monkeypatch.setattr("lobes.store.report._rows", lambda *_: gate() or [])
+    reports = asyncio.gather(*(lobes.costs(spent) for _ in range(10)))
+    await gate.reached()
+    assert await open_store(spent).read(lambda tx: spend.spent(tx, TURN)) == Decimal("0.01")
+    gate.open()
+    await reports
 
 
 @pytest.mark.parametrize(

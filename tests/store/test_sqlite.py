@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import random
+import re
 import sqlite3
 import stat
 
@@ -8,7 +9,7 @@ import pytest
 from support.stores import Gate, add_note, bytes_on_disk, notes
 
 from lobes import StoreError
-from lobes.store import engine, open_store, pool
+from lobes.store import claims, engine, is_held, open_store, pool
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ async def test_a_full_disk_fails_only_the_write_that_does_not_fit(db):
     await db.write(lambda tx: tx.value(f"PRAGMA max_page_count = {tx.value('PRAGMA page_count') + 10}"))
     bodies = [b"before", b"x" * 10**6, b"after"]
     results = await asyncio.gather(*(db.write(add_note(body)) for body in bodies), return_exceptions=True)
-    assert isinstance(results[1], StoreError) and "no room" in str(results[1])
+    assert isinstance(results[1], StoreError) and "no room" in str(results[1]) and not results[1].retryable
     assert await db.read(notes) == [b"before", b"after"]
 
 
@@ -104,6 +105,34 @@ async def test_a_lock_is_waited_for_off_the_loop_and_not_for_ever(db, store, mon
     assert await db.read(notes) == [b"yes"]
 
 
+async def test_a_shielded_write_outlasts_a_lock_unless_it_is_cancelled(db, store, monkeypatch):
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.05)
+    with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        kept, cancelled = (asyncio.create_task(db.write(add_note(it), shield=True)) for it in (b"kept", b"cancelled"))
+        with pytest.raises(StoreError, match="locked") as caught:
+            await db.write(add_note(b"ordinary"))
+        assert caught.value.retryable
+        cancelled.cancel()
+        with pytest.raises(StoreError, match="locked"):
+            await cancelled
+    await kept
+    assert await db.read(notes) == [b"kept"]
+
+
+async def test_a_lease_that_ran_out_behind_a_lock_stands_until_it_could_have_been_renewed(db, store, monkeypatch):
+    monkeypatch.setattr(pool, "AWAY_SECONDS", 0)
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0)
+    with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as other:
+        other.execute("INSERT INTO claims VALUES ('it', 1, 0, 'another container', 1, 1)")
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked"):
+            await db.write(notes)
+    assert await db.write(lambda tx: is_held(tx, "it"))
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0)
+    assert not await db.write(lambda tx: is_held(tx, "it"))
+
+
 async def test_writes_do_not_go_to_a_file_that_was_deleted(db, store):
     await db.read(notes)
     store.unlink()
@@ -124,6 +153,49 @@ async def test_a_purge_leaves_no_trace(store, seed):
     await db.purge()
     left = bytes_on_disk(store)
     assert b"MARKER" not in left and b"others" in left
+
+
+CHURNS = """
+import asyncio, random, select, sys
+from lobes.store import open_store
+db, draw = open_store(sys.argv[1]), random.Random(0)
+def churn(tx):
+    tx.run("INSERT INTO mixed VALUES (?, ?, ?)", -1, draw.random(), b"others" * draw.randrange(2, 900))
+    tx.run("UPDATE mixed SET body = body || 'x' WHERE rowid = ? AND owner < 0", draw.randrange(3000))
+writes = 0
+while not select.select([sys.stdin], [], [], 0.001)[0]:
+    asyncio.run(db.write(churn))
+    writes += 1
+    if writes == 1:
+        print(flush=True)
+print(writes)
+"""
+
+
+async def test_purges_amid_another_process_writes_leave_no_trace_and_no_damage(store, spawn):
+    db, draw = open_store(store), random.Random(0)
+    await db.write(lambda tx: tx.define("CREATE TABLE mixed (owner, n, body);\nCREATE INDEX by_n ON mixed (n, body);"))
+    rows = [(draw.randrange(-12, 12), draw.random(), draw.choice([3, 20, 60, 700])) for _ in range(3000)]
+    rows = [(owner, n, b"<%03d>" % owner * size) for owner, n, size in rows]
+    await db.write(lambda tx: tx.many("INSERT INTO mixed VALUES (?, ?, ?)", rows))
+    other = spawn(CHURNS, store)
+    other.stdout.readline()
+    for owner in range(12):
+        await db.write(lambda tx, owner=owner: tx.run("DELETE FROM mixed WHERE owner = ?", owner))
+        await db.purge()
+        assert b"<%03d>" % owner not in bytes_on_disk(store)
+    kept = int(other.communicate("\n")[0]) + sum(owner < 0 for owner, _, _ in rows)
+    assert not re.search(rb"<0\d\d>", bytes_on_disk(store))
+    assert await db.read(lambda tx: tx.all("PRAGMA integrity_check")) == [("ok",)]
+    assert await db.read(lambda tx: tx.value("SELECT count(*) FROM mixed")) == kept
+
+
+async def test_a_purge_with_nothing_to_remove_writes_nothing(db, store):
+    await db.write(add_note(b"kept"))
+    await db.purge()
+    before = store.stat().st_mtime_ns
+    await db.purge()
+    assert store.stat().st_mtime_ns == before
 
 
 async def test_a_purge_that_a_reader_holds_up_says_so(db, store, monkeypatch):

@@ -68,9 +68,15 @@ class Postgres:
     def running(self):
         return (self.data / "postmaster.pid").exists()
 
-    def start(self):
+    def start(self, standby=False):
+        """A standby is read-only until it is promoted."""
+        if standby:
+            (self.data / "standby.signal").touch()
         if not self.running:
             self._run("pg_ctl", "-w", "-l", "log", "start")
+
+    def promote(self):
+        self._run("pg_ctl", "-w", "promote")
 
     def stop(self, mode="fast"):
         """With "immediate", as in a crash."""

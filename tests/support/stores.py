@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.postgres import Postgres, why_unavailable
 
+from lobes.store import open_store
+
 
 @pytest.fixture(scope="session")
 def postgres():
@@ -30,6 +32,17 @@ def bytes_on_disk(path):
     """All that a SQLite store's files hold. Another process reads them, since closing one here would drop our locks."""
     files = sorted(Path(path).parent.glob(Path(path).name + "*"))
     return subprocess.run(["cat", *files], stdin=subprocess.DEVNULL, capture_output=True).stdout
+
+
+def everything(tx):
+    """Work that reads every row of every table."""
+    return repr([tx.all(f"SELECT * FROM {table}") for table in tx.tables()]).encode()
+
+
+async def traces(spec, marker):
+    """How often these bytes are in the store's rows, on either backend, and in its files if it is SQLite."""
+    store = open_store(spec)
+    return (await store.read(everything) + (bytes_on_disk(store.path) if store.path else b"")).count(marker)
 
 
 def add_note(body):

@@ -13,8 +13,9 @@ Work
     trip there. After an erase, call `store.purge()`.
 
 Adding a table
-    Put it in `formats/1/<use>.sql`, and its queries in `<use>.py`. Files apply in order of name; declare no foreign
-    keys. Once a format is released its folder is frozen, and changes go in the next. `copy` finds tables by itself.
+    Put it in `formats/2/<use>.sql`, and its queries in `<use>.py`. Files apply in order of name; declare no foreign
+    keys. What SQL cannot convert is a step in `migrations.py`. Once a format is released its folder is frozen, and
+    changes go in the next. `copy` finds tables by itself.
 
 Portable SQL
     Types are INTEGER (64 bits; also booleans, and times from `tx.now`), REAL, TEXT (compared by bytes) and BLOB.

@@ -15,22 +15,21 @@ import os
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from ..errors import SessionBusyError, StoreError
 from .engine import Store
-from .pool import Pool
+from .holders import LEASE_SECONDS, Process, is_live, this_process
+from .pool import Operation, Pool
 from .tx import Tx
 
-LEASE_SECONDS = 10.0
 BEAT_SECONDS = 1.0
 RENEWALS_PER_STATEMENT = 500
 
-_JOINT, _PAST_JOINT = "\x1f", "\x20"  # No key holds a control character.
-_forsaken: deque[int] = deque(maxlen=1000)
+_SEPARATOR, _PAST_SEPARATOR = "\x1f", "\x20"  # No key holds a control character.
+_HOLDER = "SELECT token, expires, machine, pid, started FROM claims WHERE name = ?"
+_DELETE = "DELETE FROM claims WHERE name = ? AND token = ?"
 
 
 class ClaimLostError(SessionBusyError):
@@ -42,7 +41,7 @@ class Claim:
 
     def __init__(self, store: Store, *name: str, what: str) -> None:
         self.store = store
-        self.name = _JOINT.join(name)
+        self.name = _SEPARATOR.join(name)
         self.what = what
         self.token = int.from_bytes(os.urandom(8)) >> 1
         self.held = False
@@ -53,12 +52,15 @@ class Claim:
 
     def take(self, tx: Tx) -> None:
         """Raises `SessionBusyError` if a live writer has the name."""
-        mine = (self.token, _expiry(tx), _machine(), os.getpid(), self.name)
-        insert = "INSERT INTO claims (token, expires, machine, pid, name) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        mine = (self.name, self.token, _expiry(tx), *this_process())
+        insert = (
+            "INSERT INTO claims (name, token, expires, machine, pid, started) VALUES (?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT DO NOTHING"
+        )
         while not tx.run(insert, *mine):
             if is_held(tx, self.name):
                 raise SessionBusyError(f"{self.what} is in use by another writer: try again when it has finished")
-            other = tx.locked("SELECT token, expires, machine, pid FROM claims WHERE name = ?", self.name)
+            other = tx.locked(_HOLDER, self.name)
             if other and not _is_live(tx, *other):
                 tx.run("DELETE FROM claims WHERE name = ?", self.name)
         tx.on_commit(self._taken)
@@ -78,13 +80,15 @@ class Claim:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        if self.held:
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, StoreError) and error.retryable:  # Even a take that failed may have committed.
+            self._abandon()
+        elif self.held:
             self._dropped()
             try:
-                await self.store.write(self._delete, shield=True)
-            except StoreError:  # It lapses by itself, and this process need not wait for that.
-                _forsaken.append(self.token)
+                await self.store.run(self._delete, "write", shield=True)
+            except StoreError:
+                self._abandon()
 
     @contextlib.asynccontextmanager
     async def interrupting(self) -> AsyncIterator[None]:
@@ -110,7 +114,7 @@ class Claim:
             self._on_loss = None
 
     def _delete(self, tx: Tx) -> int:
-        return tx.run("DELETE FROM claims WHERE name = ? AND token = ?", self.name, self.token)
+        return tx.run(_DELETE, self.name, self.token)
 
     def _loss(self) -> ClaimLostError:
         return ClaimLostError(f"{self.what} was cancelled, erased or taken over by another writer")
@@ -118,10 +122,16 @@ class Claim:
     def _taken(self) -> None:
         if not self._releasing:
             self.held = True
-            _heart.add(self)
+            _renewer.add(self)
 
     def _dropped(self) -> None:
         self.held = False
+        _renewer.remove(self)
+
+    def _abandon(self) -> None:
+        """Leave the row to be deleted when the store is back. This process need not wait for that."""
+        self.held = False
+        _renewer.add(self)
 
     def _missed(self) -> None:
         if self.held and not self._releasing:
@@ -132,72 +142,91 @@ class Claim:
 
 
 def is_held(tx: Tx, *name: str) -> bool:
-    holder = tx.one("SELECT token, expires, machine, pid FROM claims WHERE name = ?", _JOINT.join(name))
+    holder = tx.one(_HOLDER, _SEPARATOR.join(name))
     return holder is not None and _is_live(tx, *holder)
 
 
 def revoke(tx: Tx, *name: str) -> int:
     """End the claim on this name and on all that begin with these parts. Their holders commit nothing more."""
-    first = _JOINT.join(name)
-    return tx.run("DELETE FROM claims WHERE name >= ? AND name < ?", first, first + _PAST_JOINT)
+    first = _SEPARATOR.join(name)
+    return tx.run("DELETE FROM claims WHERE name >= ? AND name < ?", first, first + _PAST_SEPARATOR)
 
 
 def _expiry(tx: Tx) -> int:
     return tx.now + int(LEASE_SECONDS * 1000)
 
 
-def _is_live(tx: Tx, token: int, expires: int, machine: str, pid: int) -> bool:
-    if expires <= tx.now or token in _forsaken:
-        return False
-    if machine and machine == _machine():
-        try:
-            os.kill(pid, 0)
-        except OSError as error:
-            return not isinstance(error, ProcessLookupError)
-    return True
+def _is_live(tx: Tx, token: int, expires: int, machine: str, pid: int, started: int) -> bool:
+    return not _renewer.is_abandoned(token) and is_live(tx, Process(machine, pid, started), expires, LEASE_SECONDS)
 
 
-@functools.cache
-def _machine() -> str:
-    """Names this boot and this set of process ids, on Linux. Elsewhere a dead holder's lease has to run out."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot} {os.stat('/proc/self/ns/pid').st_ino} {os.uname().nodename}"
-    except OSError:
-        return ""
+class _Lease(NamedTuple):
+    pool: Pool
+    name: str
+    claim: weakref.ref[Claim]
+
+    def holder(self) -> Claim | None:
+        """`None` if the claim was abandoned, or its holder has forgotten it."""
+        claim = self.claim()
+        return claim if claim and claim.held else None
 
 
-class _Heart:
-    """Renews this process's claims, on one thread for each database, whatever the event loop is doing."""
+class _Renewer:
+    """Renews this process's claims and deletes its abandoned ones, on one thread for each database."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.claims: dict[Pool, weakref.WeakSet[Claim]] = {}  # A claim that its holder has forgotten lapses.
+        self.leases: dict[int, _Lease] = {}  # By token.
+        self.served: set[Pool] = set()
 
     def add(self, claim: Claim) -> None:
         pool = claim.store.pool
         with self.lock:
-            if pool not in self.claims:
-                self.claims[pool] = weakref.WeakSet()
-                threading.Thread(target=self._keep, args=(pool,), name="lobes claims", daemon=True).start()
-            self.claims[pool].add(claim)
+            self.leases[claim.token] = _Lease(pool, claim.name, weakref.ref(claim))
+            if pool not in self.served:
+                threading.Thread(target=self._serve, args=(pool,), name="lobes claims", daemon=True).start()
+                self.served.add(pool)
 
-    def _keep(self, pool: Pool) -> None:
+    def remove(self, claim: Claim) -> None:
+        with self.lock:
+            self.leases.pop(claim.token, None)
+
+    def is_abandoned(self, token: int) -> bool:
+        lease = self.leases.get(token)
+        return lease is not None and lease.holder() is None
+
+    def _serve(self, pool: Pool) -> None:
         time.sleep(BEAT_SECONDS)
         while self._beat(pool):
             time.sleep(BEAT_SECONDS)
 
     def _beat(self, pool: Pool) -> bool:
         with self.lock:
-            held = [claim for claim in self.claims[pool] if claim.held]
-            if not held:
-                del self.claims[pool]
+            leases = [(token, lease, lease.holder()) for token, lease in self.leases.items() if lease.pool is pool]
+            if not leases:
+                self.served.remove(pool)
                 return False
-        with contextlib.suppress(StoreError):  # The holder's own next write reports it.
-            renewed = pool.wait_for(lambda tx: _renew(tx, held), "write")
+        held = [claim for _, _, claim in leases if claim]
+        abandoned = [(lease.name, token) for token, lease, claim in leases if not claim]
+
+        def work(tx: Tx) -> set[int]:
+            tx.many(_DELETE, abandoned)
+            return _renew(tx, held)
+
+        # A connection is a sign of life, and a server ends one that stalls in a write. This keeps a reader's open.
+        pool.submit(Operation(lambda _: None, "read", threading.Event()))
+        try:
+            renewed = pool.wait_for(work, "write")
+        except StoreError as error:  # The holder's own next write reports it.
+            if error.retryable:
+                return True
+        else:
             for claim in held:
                 if claim.token not in renewed:
                     claim._missed()
+        with self.lock:
+            for _, token in abandoned:
+                self.leases.pop(token, None)
         return True
 
 
@@ -212,16 +241,15 @@ def _renew(tx: Tx, claims: list[Claim]) -> set[int]:
     return renewed
 
 
-_heart = _Heart()
+_renewer = _Renewer()
 
 
 def _in_child() -> None:
-    global _heart
-    for claims in _heart.claims.values():
-        for claim in claims:
+    global _renewer
+    for lease in _renewer.leases.values():
+        if claim := lease.claim():
             claim.held = False  # They are the parent's.
-    _heart = _Heart()
-    _machine.cache_clear()
+    _renewer = _Renewer()
 
 
 if hasattr(os, "register_at_fork"):

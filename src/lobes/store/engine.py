@@ -1,24 +1,25 @@
 """From what a user names to a store, and from a coroutine to a transaction."""
 
 import asyncio
-import hashlib
 import os
 import re
 import time
 import weakref
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from .._util import extras, redirect
 from ..errors import ConfigError, StoreError
-from .pool import PATIENCE_SECONDS, Job, Mode, Pool
+from .pool import PATIENCE_SECONDS, Mode, Operation, Pool
 from .tx import Connection, Driver, Tx
 
 R = TypeVar("R")
 StoreSpec: TypeAlias = "str | os.PathLike[str] | Store | None"
 
 MEMORY = ":memory:"
+PAGES_PER_LOCK = 2000
 _SCHEMES = ("postgresql://", "postgres://")
 _SERVER = re.compile(r"(\w+://)(?:.*@)?((?:[\w.%-]*|\[[\w:]*\])(?::\d+)?(?:/[\w.%-]*)?)(?:\?[^@]*)?", re.DOTALL)
 
@@ -61,59 +62,85 @@ class Store:
         return self._own
 
     def _sandboxed(self, sandbox: redirect.Redirect) -> Path:
+        import hashlib
+
         return sandbox.stores.resolve() / f"{hashlib.sha256(os.fsencode(self._identity)).hexdigest()[:16]}.db"
 
     async def read(self, work: Callable[[Tx], R]) -> R:
         """Run `work` on one snapshot, which holds every write that has returned."""
-        return await self.run(work, "read")
+        return await transact(self.pool, work, "read")
 
     async def write(self, work: Callable[[Tx], R], *, shield: bool = False) -> R:
         """Run `work` and commit it durably.
 
         If this raises `CancelledError`, nothing was written. A cancellation that comes too late for that lets the
         write return, and strikes at the task's next `await`. With `shield` every cancellation does so, which is
-        for recording what has already happened.
+        for recording what has already happened. Such a write also waits up to an hour for a store that is away,
+        though no more than the usual 30 seconds once its task is cancelled.
         """
-        return await self.run(work, "write", shield)
+        return await transact(self.pool, work, "write", shield, patient=shield)
 
     async def purge(self) -> None:
-        """Call this after an erase has committed. It rewrites a SQLite file, so that no trace of the rows is left."""
-        await self.run(lambda db: db.rewrite(), "bare")
+        """Call this after an erase has committed. It leaves no trace of the rows in a SQLite file or its log."""
+        if self.path is None:  # A server's files, log and backups are beyond a client's reach.
+            return
+        await self._outwait_readers(lambda db: db.empty_log())
+        pages = await self.run(lambda db: db.find_traces(), "long bare")
+        for start in range(0, len(pages), PAGES_PER_LOCK):
+            await self._outwait_readers(methodcaller("remove_traces", pages[start : start + PAGES_PER_LOCK]))
+        await self._outwait_readers(lambda db: db.empty_log())
+
+    async def _outwait_readers(self, step: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not await self.run(lambda db: db.empty_log(), "bare"):
+        while not await self.run(step, "bare"):
             if time.monotonic() > deadline:
-                raise StoreError(f"the rows are erased, but a long read keeps traces of them in {self.name}-wal")
+                message = f"the rows are erased, but a long read keeps traces of them in {self.name}: erase again"
+                raise StoreError(message, retryable=True)
             await asyncio.sleep(0.1)
+
+    def unmigrated(self) -> Pool:
+        """A new pool, whose connections leave the store in the format that it has."""
+        driver = _driver(self.path or self._target)
+        driver.migrates = False
+        return Pool(driver)
 
     def disconnect(self) -> None:
         """Close the connections now, as before moving the file. The next use opens new ones."""
         self.pool.disconnect()
 
     async def run(self, work: Callable[[Connection], R], mode: Mode, shield: bool = False) -> R:
-        task = asyncio.current_task()
-        assert task is not None
-        if task.cancelling() and not shield:
-            await asyncio.sleep(0)  # A cancellation that the last write put off strikes here.
-        loop = task.get_loop()
-        done: asyncio.Future[None] = loop.create_future()
-        job = Job(work, mode, done)
-        self.pool.submit(job)
-        put_off = False
-        while True:
-            try:
-                await done
+        return await transact(self.pool, work, mode, shield)
+
+
+async def transact(
+    pool: Pool, work: Callable[[Connection], R], mode: Mode, shield: bool = False, patient: bool = False
+) -> R:
+    """Run `work` in the pool. With `shield` a cancellation waits for it, and if `patient` it outlasts a long outage."""
+    task = asyncio.current_task()
+    assert task is not None
+    if task.cancelling() and not shield:
+        await asyncio.sleep(0)  # A cancellation that the last write put off strikes here.
+    loop = task.get_loop()
+    done: asyncio.Future[None] = loop.create_future()
+    operation = Operation(work, mode, done, patient and not task.cancelling())
+    pool.submit(operation)
+    put_off = False
+    while True:
+        try:
+            await done
+            break
+        except asyncio.CancelledError:
+            if not shield and (operation.withdraw() or mode != "write"):
+                raise
+            put_off = True
+            operation.hurry()
+            done = operation.done = loop.create_future()
+            if operation.finished:
                 break
-            except asyncio.CancelledError:
-                if not shield and (job.withdraw() or mode != "write"):
-                    raise
-                put_off = True
-                done = job.done = loop.create_future()
-                if job.finished:
-                    break
-        if put_off:
-            loop.call_soon(_cancel_again, task)
-        value: R = job.result()
-        return value
+    if put_off:
+        loop.call_soon(_cancel_again, task)
+    value: R = operation.result()
+    return value
 
 
 def _cancel_again(task: asyncio.Task[Any]) -> None:

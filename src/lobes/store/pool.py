@@ -18,37 +18,71 @@ from .tx import Connection, Driver
 IDLE_SECONDS = 5.0
 PATIENCE_SECONDS = 30.0
 """How long work waits for a lock, or for a server to come back."""
+SHIELDED_PATIENCE_SECONDS = 60 * 60.0
+"""Likewise for a write that records what has already happened, until its task is cancelled."""
+AWAY_SECONDS = 2.0
+"""A longer wait than this is an outage, and not a busy moment."""
 EXIT_SECONDS = 2.0
 
 R = TypeVar("R")
-Mode: TypeAlias = Literal["read", "write", "bare"]  # Bare work runs outside a transaction.
+Mode: TypeAlias = Literal["read", "write", "bare", "long read", "long bare"]
+"""Bare work runs outside a transaction. Long work takes turns on a thread of its own, and so holds up nothing else."""
 
 
-class Job:
-    __slots__ = ("_fate", "callbacks", "deadline", "done", "error", "finished", "mode", "value", "work")
+class Operation:
+    """One piece of work on its way through a pool."""
 
-    def __init__(self, work: Callable[[Any], Any], mode: Mode, done: asyncio.Future[None] | threading.Event) -> None:
+    __slots__ = (
+        "_outcome",
+        "callbacks",
+        "deadline",
+        "done",
+        "error",
+        "faults",
+        "finished",
+        "mode",
+        "submitted",
+        "value",
+        "work",
+    )
+
+    def __init__(
+        self,
+        work: Callable[[Any], Any],
+        mode: Mode,
+        done: asyncio.Future[None] | threading.Event,
+        patient: bool = False,
+    ) -> None:
         self.work = work
         self.mode = mode
         self.done = done
-        self.deadline = time.monotonic() + PATIENCE_SECONDS
+        self.submitted = time.monotonic()
+        self.deadline = self.submitted + (SHIELDED_PATIENCE_SECONDS if patient else PATIENCE_SECONDS)
+        self.faults = 0
         self.finished = False
         self.value: Any = None
         self.error: BaseException | None = None
         self.callbacks: list[Callable[[], object]] = []
-        self._fate: dict[None, str] = {}  # `setdefault` is atomic, so the first thread to decide wins.
+        self._outcome: dict[None, str] = {}  # `setdefault` is atomic, so the first thread to decide wins.
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def hurry(self) -> None:
+        """Wait no longer than ordinary work would from now."""
+        self.deadline = min(self.deadline, time.monotonic() + PATIENCE_SECONDS)
 
     def withdraw(self) -> bool:
         """False if it is too late, because the commit is under way."""
-        return self._fate.setdefault(None, "withdrawn") == "withdrawn"
+        return self._outcome.setdefault(None, "withdrawn") == "withdrawn"
 
-    def seal(self) -> bool:
+    def start_commit(self) -> bool:
         """False if the caller has withdrawn it."""
-        return self._fate.setdefault(None, "sealed") == "sealed"
+        return self._outcome.setdefault(None, "committing") == "committing"
 
     @property
     def withdrawn(self) -> bool:
-        return self._fate.get(None) == "withdrawn"
+        return self._outcome.get(None) == "withdrawn"
 
     def result(self) -> Any:
         if self.error is not None:
@@ -68,71 +102,78 @@ class _Worker:
             with contextlib.suppress(self.driver.error):
                 db.close()
 
-    def settle(self, jobs: list[Job]) -> None:
-        """Give each job its value or its error."""
-        pause = 0.002
-        while jobs := [job for job in jobs if not job.withdrawn]:
-            error = self._attempt(jobs)
-            if error is None:
-                return
-            passing = isinstance(error, Exception) and self.driver.is_passing(error)
-            if passing and time.monotonic() < jobs[0].deadline:
-                time.sleep(pause)
-                pause = min(pause * 2, 0.2)
-            elif len(jobs) > 1:  # One write that fills the disk need not take its neighbours with it.
-                for job in jobs:
-                    self.settle([job])
-                return
+    def settle(self, operations: list[Operation]) -> list[Operation]:
+        """Give each operation its value or its error. Returns those that met a passing fault, and are to run again."""
+        operations = [operation for operation in operations if not operation.withdrawn]
+        error = self._attempt(operations) if operations else None
+        if error is None:
+            return []
+        if not (isinstance(error, Exception) and self.driver.is_passing(error)):
+            if len(operations) > 1:  # One write that fills the disk need not take its neighbours with it.
+                return [again for operation in operations for again in self.settle([operation])]
+            operations[0].error = self._explained(error)
+            return []
+        waiting = []
+        for operation in operations:
+            operation.faults += 1
+            if operation.faults > 1 and time.monotonic() - operation.submitted > AWAY_SECONDS:
+                self.driver.away_at = time.monotonic()
+            if operation.faults > 1 and operation.is_overdue():  # The first may come of this process's own stall.
+                operation.error = self._explained(error)
             else:
-                jobs[0].error = self._explained(error)
-                return
+                waiting.append(operation)
+        if waiting:
+            time.sleep(min(0.001 * 2 ** min(waiting[0].faults, 8), 0.2))
+        return waiting
 
-    def _attempt(self, jobs: list[Job]) -> BaseException | None:
+    def _attempt(self, operations: list[Operation]) -> BaseException | None:
         with self.busy:
             try:
                 self.db = self.db or self.driver.connect()
-                self._transact(self.db, jobs)
+                self._transact(self.db, operations)
+                del self.db.is_overdue  # Or it would keep the operation's value in memory.
             except BaseException as error:
                 self._roll_back()
                 return error
-        for job in jobs:
+        for operation in operations:
             try:
-                for callback in job.callbacks:
+                for callback in operation.callbacks:
                     callback()
             except Exception as error:  # Or this thread would end, and leave every caller waiting.
-                job.error = error
+                operation.error = error
         return None
 
-    def _transact(self, db: Connection, jobs: list[Job]) -> None:
-        if jobs[0].mode == "bare":
-            jobs[0].value = jobs[0].work(db)
+    def _transact(self, db: Connection, operations: list[Operation]) -> None:
+        db.is_overdue = operations[0].is_overdue
+        if operations[0].mode.endswith("bare"):
+            operations[0].value = operations[0].work(db)
             return
-        db.begin(write=jobs[0].mode == "write")
-        if len(jobs) == 1:
-            if not self._run(db, jobs[0]):
+        db.begin(write=operations[0].mode == "write")
+        if len(operations) == 1:
+            if not self._run(db, operations[0]):
                 db.roll_back()
                 return
         else:
-            for job in jobs:
+            for operation in operations:
                 db.run("SAVEPOINT work")
-                if not self._run(db, job):
+                if not self._run(db, operation):
                     db.run("ROLLBACK TO work")
                 db.run("RELEASE work")
         db.commit()
 
-    def _run(self, db: Connection, job: Job) -> bool:
-        """Whether to keep what the job wrote."""
-        job.error, job.callbacks, db.callbacks = None, [], []
+    def _run(self, db: Connection, operation: Operation) -> bool:
+        """Whether to keep what the operation wrote."""
+        operation.error, operation.callbacks, db.callbacks = None, [], []
         try:
-            job.value = job.work(db)
+            operation.value = operation.work(db)
         except self.driver.error:
             raise
         except BaseException as error:
-            job.error = error
+            operation.error = error
             return False
-        if job.seal():
-            job.callbacks = db.callbacks
-        return not job.withdrawn
+        if operation.start_commit():
+            operation.callbacks = db.callbacks
+        return not operation.withdrawn
 
     def _roll_back(self) -> None:
         try:
@@ -144,62 +185,66 @@ class _Worker:
     def _explained(self, error: BaseException) -> BaseException:
         if not isinstance(error, self.driver.error):
             return error
-        return StoreError(self.driver.explain(error))  # Not chained: the driver's own text may hold a password.
+        # Not chained: the driver's own text may hold a password.
+        return StoreError(self.driver.explain(error), retryable=self.driver.is_retryable(error))
 
 
 class _Lane:
-    """A queue of jobs, and up to `size` threads that serve it."""
+    """A queue of operations, and up to `size` threads that serve it."""
 
     def __init__(self, pool: "Pool", size: int, group: int) -> None:
         self.pool = pool
         self.size = size
         self.group = group
-        self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.operations: queue.SimpleQueue[Operation] = queue.SimpleQueue()
         self.workers: list[_Worker] = []
         self.unfinished = 0
         self.counting = threading.Lock()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, operation: Operation) -> None:
         with self.counting:
             if len(self.workers) < min(self.size, self.unfinished + 1):
                 worker = _Worker(self.pool.driver)
                 threading.Thread(target=self._serve, args=(worker,), name="lobes store", daemon=True).start()
                 self.workers.append(worker)
             self.unfinished += 1
-            self.jobs.put(job)
+            self.operations.put(operation)
 
     def _serve(self, worker: _Worker) -> None:
         with _pausing, self.counting:  # From here on, a pause finds this worker in the list.
             pass
         while True:
             try:
-                self._serve_group(worker, [self.jobs.get(timeout=IDLE_SECONDS)])
+                self._serve_group(worker, [self.operations.get(timeout=IDLE_SECONDS)])
             except queue.Empty:
                 with worker.busy:
                     worker.disconnect()
                 with self.counting:
-                    if self.jobs.empty():
+                    if self.operations.empty():
                         self.workers.remove(worker)
                         return
 
-    def _serve_group(self, worker: _Worker, jobs: list[Job]) -> None:
+    def _serve_group(self, worker: _Worker, operations: list[Operation]) -> None:
         if self.pool.driver.was_replaced():
             self.pool.disconnect()
-        while len(jobs) < self.group and not self.jobs.empty():
-            jobs.append(self.jobs.get_nowait())  # A lane that groups has one thread.
-        for mode, alike in itertools.groupby(jobs, lambda job: job.mode):
-            for group in [list(alike)] if mode == "write" else [[job] for job in alike]:
-                worker.settle(group)
+        while len(operations) < self.group and not self.operations.empty():
+            operations.append(self.operations.get_nowait())  # A lane that groups has one thread.
+        for mode, alike in itertools.groupby(operations, lambda operation: operation.mode):
+            for group in [list(alike)] if mode == "write" else [[operation] for operation in alike]:
+                if waiting := worker.settle(group):
+                    for operation in waiting:  # To the back, or a patient one would keep the rest past their time.
+                        self.operations.put(operation)
+                    group = [operation for operation in group if operation not in waiting]
                 with self.counting:
                     self.unfinished -= len(group)
                 _announce(group)
 
 
-def _announce(jobs: list[Job]) -> None:
+def _announce(operations: list[Operation]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
-    for job in jobs:
-        job.finished = True
-        done = job.done  # Read last: a cancelled caller swaps it, and then looks at `finished`.
+    for operation in operations:
+        operation.finished = True
+        done = operation.done  # Read last: a cancelled caller swaps it, and then looks at `finished`.
         if isinstance(done, threading.Event):
             done.set()
         else:
@@ -220,31 +265,39 @@ class Pool:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.start_afresh()
+        self.reset()
         with _pausing:
             _pools.add(self)
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         self.writes = _Lane(self, self.driver.writers, self.driver.group)
         self.reads = _Lane(self, self.driver.readers, 1) if self.driver.readers else self.writes
+        long = _Lane(self, 1, 1) if self.driver.readers else self.writes
+        self._lanes = {
+            "write": self.writes,
+            "bare": self.writes,
+            "read": self.reads,
+            "long read": long,
+            "long bare": long,
+        }
 
-    def submit(self, job: Job) -> None:
-        (self.reads if job.mode == "read" else self.writes).submit(job)
+    def submit(self, operation: Operation) -> None:
+        self._lanes[operation.mode].submit(operation)
 
     def wait_for(self, work: Callable[[Connection], R], mode: Mode) -> R:
         """Run work for a thread that has no event loop."""
         done = threading.Event()
-        job = Job(work, mode, done)
-        self.submit(job)
+        operation = Operation(work, mode, done)
+        self.submit(operation)
         done.wait()
-        value: R = job.result()
+        value: R = operation.result()
         return value
 
     @contextlib.contextmanager
     def paused(self, timeout: float = -1) -> Iterator[None]:
         """Let transactions end, close every connection, and open none inside the block."""
         with contextlib.ExitStack() as held:
-            for worker in {*self.writes.workers, *self.reads.workers}:
+            for worker in {worker for lane in self._lanes.values() for worker in list(lane.workers)}:
                 if worker.busy.acquire(timeout=timeout):
                     held.callback(worker.busy.release)
                     worker.disconnect()
@@ -277,7 +330,7 @@ def _in_child() -> None:
     _forking.close()
     _pausing = threading.RLock()
     for pool in _pools:
-        pool.start_afresh()
+        pool.reset()
 
 
 if hasattr(os, "register_at_fork"):
@@ -285,7 +338,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @atexit.register
-def _fold_logs_in() -> None:
+def _disconnect_all() -> None:
     """The last connection to close leaves a SQLite store as one file."""
     for pool in list(_pools):
         pool.disconnect(EXIT_SECONDS)

@@ -17,7 +17,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import NumericLoader
 
 from ..errors import ConfigError, StoreError
-from . import format, pool
+from . import format
+from .holders import this_process
 from .tx import Connection, Driver, Row, Value
 
 FROZEN_SECONDS = 5
@@ -31,12 +32,20 @@ _DEFAULTS = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
+    "target_session_attrs": "read-write",  # Of several hosts, the primary.
     "tcp_user_timeout": 20_000,
 }
 _SETTINGS = f"""
     SET search_path = lobes;
     SET lock_timeout = '{LOCK_SECONDS}s';
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
+# Each connection holds a shared lock on its process's name. The server drops it soon after that machine falls silent.
+_IS_CONNECTED = (
+    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
+    "AND (classid::bigint << 32 | objid::bigint) = ?::bigint"
+)
+_UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())::float"
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT {_NOW}"
 _BEGIN_WRITE = (
@@ -45,8 +54,11 @@ _BEGIN_WRITE = (
 
 # Each write numbers itself in its connection's receipt, which tells whether a commit that got no answer took effect.
 # A transaction id could not: after a crash the server may hand the same one out again.
-_RECEIPTS = "CREATE TABLE IF NOT EXISTS receipts (writer bigint PRIMARY KEY, number bigint, written bigint)"
-_RECEIPT = f"INSERT INTO receipts VALUES ({{}}, {{}}, {_NOW}) ON CONFLICT (writer) DO UPDATE"
+_RECEIPTS = """
+    CREATE TABLE IF NOT EXISTS receipts (writer bigint PRIMARY KEY, number bigint, written bigint);
+    LOCK TABLE receipts;
+    ALTER TABLE receipts ADD COLUMN IF NOT EXISTS format bigint NOT NULL DEFAULT 1"""
+_RECEIPT = f"INSERT INTO receipts VALUES ({{}}, {{}}, {_NOW}, {format.FORMAT}) ON CONFLICT (writer) DO UPDATE"
 _SIGN = f"{_BEGIN_WRITE}; {_RECEIPT} SET number = excluded.number, written = excluded.written RETURNING written"
 _LOOK_UP = f"{_RECEIPT} SET written = excluded.written RETURNING number"  # Waits for a commit that is under way.
 _TIDY = f"DELETE FROM receipts WHERE written < {_NOW} - {RECEIPT_SECONDS * 1000}"
@@ -93,7 +105,13 @@ def _numbered(sql: str) -> str:
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
+def _lock_key(*name: str) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(("lobes", *name)).encode()).digest()[:8], signed=True)
+
+
 class PostgresConnection(Connection):
+    driver: "PostgresDriver"
+
     def __init__(self, driver: "PostgresDriver") -> None:
         self.driver = driver
         self.db = psycopg.connect(**driver.options, autocommit=True)
@@ -125,22 +143,35 @@ class PostgresConnection(Connection):
         return [] if self.cursor.rownumber is None else self.cursor.fetchall()
 
     def each(self, sql: str, *args: Value) -> Iterator[Row]:
-        name = f"rows_{os.urandom(8).hex()}"  # The cursor ends with the transaction.
+        name = f"rows_{os.urandom(8).hex()}"  # One that is not read to its end closes with the transaction.
         self.cursor.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {_numbered(sql)}", args, prepare=False)
         while rows := self.cursor.execute(f"FETCH {ROWS_PER_FETCH} FROM {name}", prepare=False).fetchall():
             yield from rows
+        self.cursor.execute(f"CLOSE {name}", prepare=False)
 
     def locked(self, sql: str, *args: Value) -> Row | None:
         return self.one(sql + " FOR UPDATE", *args)
 
     def lock(self, *name: str) -> None:
-        digest = hashlib.sha256(ascii(("lobes", *name)).encode()).digest()
-        self.run("SELECT pg_advisory_xact_lock(?::bigint)", int.from_bytes(digest[:8], signed=True))
+        self.run("SELECT pg_advisory_xact_lock(?::bigint)", _lock_key(*name))
+
+    def some_unlocked(self, table: str, where: str, limit: int) -> str:
+        return f"ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {where} LIMIT {limit} FOR UPDATE SKIP LOCKED))"
+
+    def was_away(self, seconds: float) -> bool:
+        return super().was_away(seconds) or self.value(_UPTIME) < seconds
+
+    def is_connected(self, process: str) -> bool:
+        return self.one(_IS_CONNECTED, _lock_key("process", process)) is not None
 
     def begin(self, write: bool) -> None:
         self.writing = write
         self.number += write
-        self.now = self.script(_SIGN.format(self.writer, self.number) if write else _BEGIN_READ)
+        try:
+            self.now = self.script(_SIGN.format(self.writer, self.number) if write else _BEGIN_READ)
+        except errors.ReadOnlySqlTransaction:
+            self.close()  # The next connection may lead to the new primary.
+            raise psycopg.OperationalError("the server is read-only, as during a failover") from None
 
     def commit(self) -> None:
         try:
@@ -150,16 +181,16 @@ class PostgresConnection(Connection):
                 raise
 
     def _committed(self) -> bool:
-        deadline = time.monotonic() + pool.PATIENCE_SECONDS
         while True:
             try:
                 with contextlib.closing(PostgresConnection(self.driver)) as other:
                     other.script(_SETTINGS)
                     return bool(other.script(_LOOK_UP.format(self.writer, 0)) == self.number)
             except psycopg.Error as error:
-                if time.monotonic() > deadline:
+                if self.is_overdue():
                     cause = self.driver.explain(error)
-                    raise StoreError(f"the last write may or may not have been committed, because {cause}") from None
+                    message = f"the last write may or may not have been committed, because {cause}"
+                    raise StoreError(message, retryable=True) from None
                 time.sleep(0.2)
 
     def roll_back(self) -> None:
@@ -202,11 +233,20 @@ class PostgresConnection(Connection):
     def allow_pauses(self) -> None:
         self.run("SET LOCAL idle_in_transaction_session_timeout = 0")
 
-    def rewrite(self) -> None:
-        """The server's files, its log and its backups are beyond a client's reach."""
+    def begin_migration(self) -> None:
+        self.writing = False
+        self.script(_BEGIN_WRITE)
+        self.lock("migration")
+        if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = 'lobes'"):  # IF NOT EXISTS needs the privilege.
+            self.run("CREATE SCHEMA lobes")
+        self.script(_RECEIPTS)  # Every write begins with its receipt, so this waits for them all and admits no more.
+        self.now = self.script(f"SELECT {_NOW}")
+        self.allow_pauses()
 
-    def empty_log(self) -> bool:
-        return True
+    def shut_out_older(self, format: int) -> None:
+        self.run("ALTER TABLE receipts DROP CONSTRAINT IF EXISTS upgrade_lobes_to_write")
+        self.run("UPDATE receipts SET format = ?", format)
+        self.run(f"ALTER TABLE receipts ADD CONSTRAINT upgrade_lobes_to_write CHECK (format >= {format})")
 
 
 class PostgresDriver(Driver):
@@ -224,27 +264,34 @@ class PostgresDriver(Driver):
         with contextlib.ExitStack() as on_failure:
             db = on_failure.enter_context(contextlib.closing(PostgresConnection(self)))
             self._reached = True
-            db.script(_SETTINGS)
-            if not format.is_current(db, self.name):
-                self._migrate(db)
-            db.script(_TIDY)
+            db.script(f"{_SETTINGS}; SELECT pg_advisory_lock_shared({_lock_key('process', this_process().name)})")
+            found = format.read_version(db, self.name)
+            if self.migrates:
+                self._prepare(db, found)
             on_failure.pop_all()
         return db
 
-    def _migrate(self, db: PostgresConnection) -> None:
-        db.script(_BEGIN_WRITE)
-        db.lock("migration")
-        if not db.value("SELECT 1 FROM pg_namespace WHERE nspname = 'lobes'"):  # IF NOT EXISTS needs the privilege.
-            db.run("CREATE SCHEMA lobes")
-        format.migrate(db, self.name)
-        db.run(_RECEIPTS)
-        db.commit()
+    def _prepare(self, db: PostgresConnection, found: int) -> None:
+        if not found:
+            format.upgrade(db, self.name)
+        elif found < format.FORMAT:  # Other machines may depend on the store as it is.
+            raise StoreError(
+                f"the store {self.name} has format {found}, and this lobes needs {format.FORMAT}: "
+                "stop the older processes that use it, and run `lobes store upgrade`"
+            )
+        db.script(_TIDY)
 
     def is_passing(self, error: Exception) -> bool:
         if isinstance(error, psycopg.OperationalError) and error.sqlstate is None:
             # A server that was never there is more likely a typing mistake than a restart.
-            return self._reached or re.search("the database system is|too many clients", str(error)) is not None
+            return (
+                self._reached or re.search("the database system is|too many clients|read-only", str(error)) is not None
+            )
         return isinstance(error, _PASSING)
+
+    def is_retryable(self, error: Exception) -> bool:
+        unanswered = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
+        return self.is_passing(error) or (unanswered and not re.search("FATAL|password", str(error)))
 
     def explain(self, error: Exception) -> str:
         assert isinstance(error, psycopg.Error)

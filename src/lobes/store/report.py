@@ -1,6 +1,6 @@
 """`lobes.costs`: what a store's agents, panels and jobs have spent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,7 +9,7 @@ from typing import Any
 from .._util.sync import blocking
 from ..core.cost import NO_COST, NO_USAGE, ZERO, Cost, Usage
 from ..errors import ConfigError
-from . import spend
+from . import spend, totals
 from .engine import StoreSpec, need_store, open_store
 from .tx import Row, Tx
 
@@ -30,7 +30,7 @@ class Spend:
     batch_saved: Decimal = ZERO
 
     def to_json(self) -> dict[str, Any]:
-        saved = {name: f"{getattr(self, name).normalize(spend.EXACT):f}" for name in ("cache_saved", "batch_saved")}
+        saved = {name: f"{getattr(self, name).normalize(totals.EXACT):f}" for name in ("cache_saved", "batch_saved")}
         return {**self.key, "usage": self.usage.to_json(), "cost": self.cost.to_json(), **saved}
 
 
@@ -63,21 +63,30 @@ async def costs(
 
     def work(tx: Tx) -> CostReport:
         groups: dict[Row, list[list[Decimal]]] = {}
-        query = f"SELECT {', '.join((*names, 'figures'))} FROM spend WHERE nested = 0 AND day BETWEEN ? AND ?"
-        for row in tx.each(query, first, last):
+        for row in _rows(tx, names, first, last):
             group = groups.setdefault(row[:-1], [])
-            group.append(spend.parse(row[-1]))
+            group.append(totals.parse(row[-1]))
             if len(group) == _ROWS_PER_SUM:
-                group[:] = [spend.add(group)]
-        sums = {key: spend.add(groups[key]) for key in sorted(groups)}
+                group[:] = [totals.add(group)]
+        sums = {key: totals.add(groups[key]) for key in sorted(groups)}
         rows = [_spend(names, key, numbers) for key, numbers in sums.items()]
         rows = [row for row in rows if (row.usage, row.cost) != (NO_USAGE, NO_COST)]  # Reserved, and never reported.
-        return CostReport(names, rows, _spend((), (), spend.add(sums.values())) if sums else Spend({}))
+        return CostReport(names, rows, _spend((), (), totals.add(sums.values())) if sums else Spend({}))
 
-    return await need_store(open_store(store), "a report of costs").read(work)
+    return await need_store(open_store(store), "a report of costs").run(work, "long read")
 
 
 costs_sync = blocking(costs)
+
+
+def _rows(tx: Tx, names: Sequence[str], first: str, last: str) -> Iterator[Row]:
+    """The names and figures of rows that add up to the spend of those days."""
+    select, days = f"SELECT {', '.join((*names, 'figures'))} FROM", "day BETWEEN ? AND ?"
+    if set(names) <= set(totals.NAMES):
+        yield from tx.each(f"{select} spend_totals WHERE {days}", first, last)
+        yield from tx.each(f"{select} spend WHERE {totals.UNTOTALLED} AND {days}", first, last)
+    else:
+        yield from tx.each(f"{select} spend WHERE nested = 0 AND {days}", first, last)
 
 
 def _spend(names: Sequence[str], values: Row, numbers: Sequence[Decimal]) -> Spend:

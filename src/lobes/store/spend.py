@@ -1,20 +1,27 @@
 """What was spent, and on whose account. Charges are summed as they are written, so a huge job keeps a few rows."""
 
+import itertools
 import time
 from collections.abc import Iterable, Sequence
-from decimal import MAX_PREC, Context, Decimal, localcontext
+from decimal import Decimal
 from functools import reduce
-from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from ..core.cost import ZERO, Charge, Cost, Posting, Usage
-from .checksum import checksummed, verified
+from . import totals
+from .totals import EXACT, add, encode, parse
 from .tx import Row, Tx
 
-EXACT = Context(prec=MAX_PREC)
+POSTS_PER_CATCH_UP = 64
 
 _ACCOUNT = "job = ? AND panel = ? AND agent = ? AND scope = ? AND session = ? AND turn = ?"
+_DELETE = f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? AND nested = ? RETURNING figures, totalled"
+_INSERT = (
+    "INSERT INTO spend (job, panel, agent, scope, session, turn, day, model, nested, figures) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+)
+_posts = itertools.count()
 
 
 class Account(NamedTuple):
@@ -42,11 +49,15 @@ def post(tx: Tx, account: Account, postings: Iterable[Posting]) -> None:
         by_row.setdefault((day or today, model, int(nested)), []).append(numbers)
     for (day, model, inner), rows in sorted(by_row.items()):
         # This needs no lock: a write that loses the race for the row deletes nothing, and adds a row of its own.
-        delete = f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? AND nested = ? RETURNING figures"
-        summed = add([*rows, *(parse(text) for (text,) in tx.all(delete, *account, day, model, inner))])
+        for stored, totalled in tx.all(_DELETE, *account, day, model, inner):
+            rows.append(before := parse(stored))
+            if totalled:
+                totals.take_out(tx, (account.job, account.panel, account.agent, day, model), before)
+        summed = add(rows) if len(rows) > 1 else rows[0]
         if any(summed):
-            stored = checksummed(" ".join(map(str, summed)).encode())
-            tx.run("INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *account, day, model, stored, inner)
+            tx.run(_INSERT, *account, day, model, inner, encode(summed))
+    if by_row and next(_posts) % POSTS_PER_CATCH_UP == 0:
+        totals.catch_up(tx)
 
 
 def charges(tx: Tx, account: Account) -> list[Charge]:
@@ -71,7 +82,7 @@ def session_charges(tx: Tx, agent: str, scope: str, session: str, since: int = 0
     """The charges of each turn, from the turn `since` on."""
     query = "SELECT turn, model, figures FROM spend WHERE job = '' AND panel = '' AND agent = ? AND scope = ?"
     rows = tx.all(query + " AND session = ? AND turn >= ? ORDER BY turn", agent, scope, session, since)
-    return {turn: _by_model(row[1:] for row in some) for turn, some in groupby(rows, itemgetter(0))}
+    return {turn: _by_model(row[1:] for row in some) for turn, some in itertools.groupby(rows, itemgetter(0))}
 
 
 def forget_session(tx: Tx, agent: str, scope: str, session: str) -> None:
@@ -87,6 +98,7 @@ def forget_scope(tx: Tx, agent: str, scope: str) -> None:
 
 def forget_job(tx: Tx, job: str) -> None:
     tx.run("UPDATE spend SET job = '' WHERE job = ?", job)
+    tx.run("UPDATE spend_totals SET job = '' WHERE job = ?", job)
 
 
 def figures(charge: Charge) -> tuple[Decimal | int, ...]:
@@ -112,12 +124,3 @@ def charge_of(model: str, numbers: Sequence[Decimal]) -> Charge:
     input, output, cache_read, cache_write, tools, incomplete, *rest = numbers[7:]
     cost = Cost(input, output, cache_read, cache_write, tools, complete=incomplete <= 0)
     return Charge(model, Usage(*map(int, numbers[:7])), cost, *rest)
-
-
-def parse(stored: bytes) -> list[Decimal]:
-    return list(map(Decimal, verified(stored, "a record of spend").decode().split()))
-
-
-def add(rows: Iterable[Sequence[Decimal | int]]) -> list[Decimal]:
-    with localcontext(EXACT):
-        return [Decimal(sum(column)) for column in zip(*rows, strict=True)]

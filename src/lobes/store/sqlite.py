@@ -5,13 +5,16 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import StoreError
 from . import format
+from .scrub import PageFile
 from .tx import Connection, Driver, Row, Value
 
+FENCE = "upgrade_lobes_to_write_format_{}"
 OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 BUSY_SECONDS = 0.05  # SQLite waits ever longer between tries, so a fresh start competes better for the lock.
 WAL_BYTES_KEPT = 8 * 1024 * 1024
@@ -28,10 +31,12 @@ _CAUSES = {
 
 
 class SQLiteConnection(Connection):
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, driver: Driver, path: Path | str) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StoreError(f"a store needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
         self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.db.create_function(FENCE.format(format.FORMAT), 0, int)
+        self.driver = driver
 
     def run(self, sql: str, *args: Value) -> int:
         return self.db.execute(sql, args).rowcount
@@ -50,6 +55,9 @@ class SQLiteConnection(Connection):
 
     def lock(self, *name: str) -> None:
         """A write already has the whole file."""
+
+    def some_unlocked(self, table: str, where: str, limit: int) -> str:
+        return f"rowid IN (SELECT rowid FROM {table} WHERE {where} LIMIT {limit})"
 
     def begin(self, write: bool) -> None:
         self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -101,12 +109,65 @@ class SQLiteConnection(Connection):
     def allow_pauses(self) -> None:
         """SQLite never ends a transaction."""
 
-    def rewrite(self) -> None:
-        # secure_delete misses the copies of a row that stay in a page's free space when rows move between pages.
-        self.run("VACUUM")
+    def begin_migration(self) -> None:
+        self.begin(write=True)
+
+    def shut_out_older(self, format: int) -> None:
+        # The triggers never fire, but a statement compiles only on a connection that has the function which they name.
+        for table in self.tables():
+            for event in ("INSERT", "UPDATE", "DELETE"):
+                trigger, body = f"fence_{table}_{event.lower()}", f"SELECT {FENCE.format(format)}();"
+                self.run(f"DROP TRIGGER IF EXISTS {trigger}")
+                self.run(f"CREATE TRIGGER {trigger} BEFORE {event} ON {table} WHEN 0 BEGIN {body} END")
+
+
+class FileConnection(SQLiteConnection):
+    driver: "FileDriver"
 
     def empty_log(self) -> bool:
+        self.run("PRAGMA wal_checkpoint(PASSIVE)")  # Does most of the work, and holds up no writer.
         return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def find_traces(self) -> list[int]:
+        if hasattr(os, "pwrite"):
+            with self._pages() as file:
+                if file.is_plain:
+                    return file.stained()
+        self.run("VACUUM")
+        return []
+
+    def remove_traces(self, pages: list[int]) -> bool:
+        with self._pages() as file:
+            with contextlib.closing(SQLiteConnection(self.driver, self.driver.path)) as writer:
+                writer.begin(write=True)
+                if not self._catch_up():
+                    return False
+                file.zero_gaps(pages)
+                # A commit makes every other connection drop its cached pages, which it could otherwise write back.
+                writer.run(f"PRAGMA user_version = {int(not writer.value('PRAGMA user_version'))}")
+                writer.commit()
+            file.sync()
+        return True
+
+    def _catch_up(self) -> bool:
+        """Copy the whole log to the file, giving reads that began before the last commit a moment to end."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            ((busy, logged, copied),) = self.all("PRAGMA wal_checkpoint(PASSIVE)")
+            if not busy and logged == copied:
+                return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.002)
+
+    @contextlib.contextmanager
+    def _pages(self) -> Iterator[PageFile]:
+        try:
+            yield PageFile(self.driver.path)
+        except OSError as error:
+            raise StoreError(
+                f"the rows are erased, but traces of them may stay in {self.driver.name}: {error}"
+            ) from None
 
 
 class SQLiteDriver(Driver):
@@ -142,7 +203,7 @@ class FileDriver(SQLiteDriver):
                 self._create()
                 self._inode = os.stat(self.path).st_ino
                 with contextlib.ExitStack() as on_failure:
-                    db = on_failure.enter_context(contextlib.closing(SQLiteConnection(self.path)))
+                    db = on_failure.enter_context(contextlib.closing(FileConnection(self, self.path)))
                     self._prepare(db)
                     on_failure.pop_all()
             except OSError as error:
@@ -160,18 +221,16 @@ class FileDriver(SQLiteDriver):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
 
     def _prepare(self, db: SQLiteConnection) -> None:
-        current = format.is_current(db, self.name)
-        if not current:
+        found = format.read_version(db, self.name)
+        if not found:
             if not self.path.is_file() or self.path.stat().st_size == 1:  # SQLite takes one byte for an empty file.
                 raise StoreError(f"the store {self.name} is no database")
             self.path.chmod(0o600)  # SQLite gives the -wal and -shm files the same mode.
         for setting in ("synchronous=FULL", "secure_delete=ON", f"journal_size_limit={WAL_BYTES_KEPT}"):
             db.all(f"PRAGMA {setting}")
         db.all("PRAGMA journal_mode=WAL")
-        if not current:
-            db.begin(write=True)
-            format.migrate(db, self.name)
-            db.commit()
+        if found < format.FORMAT and self.migrates:
+            format.upgrade(db, self.name)
 
     def was_replaced(self) -> bool:
         try:
@@ -195,9 +254,9 @@ class MemoryDriver(SQLiteDriver):
 
     def connect(self) -> Connection:
         if self._db is None:
-            db = _Lasting(":memory:")
+            db = _Lasting(weakref.proxy(self), ":memory:")
             db.run("PRAGMA temp_store=MEMORY")
-            format.migrate(db, self.name)
+            format.migrate(db, 0, format.FORMAT)
             self._db = db
         return self._db
 

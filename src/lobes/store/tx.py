@@ -1,5 +1,7 @@
 """What `work` is given, and what a driver provides."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -14,6 +16,7 @@ class Tx(ABC):
     now: int
     """The database's clock when the transaction began, in milliseconds since 1970."""
     callbacks: list[Callable[[], object]]
+    driver: "Driver"
 
     @abstractmethod
     def run(self, sql: str, *args: Value) -> int:
@@ -47,6 +50,18 @@ class Tx(ABC):
     def lock(self, *name: str) -> None:
         """Wait for other writes that locked this name. For a row that may not exist yet; take only a few."""
 
+    @abstractmethod
+    def some_unlocked(self, table: str, where: str, limit: int) -> str:
+        """A condition for UPDATE or DELETE that picks up to `limit` matching rows, and waits for no other write."""
+
+    def was_away(self, seconds: float) -> bool:
+        """Whether the database is known to have been away, or locked for long, within the last `seconds`."""
+        return time.monotonic() - self.driver.away_at < seconds
+
+    def is_connected(self, process: str) -> bool:
+        """Whether the database knows of an open connection from this process."""
+        return False
+
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Call this once, on the store's thread, if the work commits. It must be quick and must not raise."""
         self.callbacks.append(callback)
@@ -54,6 +69,9 @@ class Tx(ABC):
 
 class Connection(Tx):
     """A driver's side of a transaction. One thread uses it at a time."""
+
+    is_overdue: Callable[[], bool] = staticmethod(lambda: True)
+    """Whether the caller has stopped waiting for a database that is away."""
 
     @abstractmethod
     def begin(self, write: bool) -> None: ...
@@ -95,12 +113,24 @@ class Connection(Tx):
         """Let this transaction stay open for as long as it takes."""
 
     @abstractmethod
-    def rewrite(self) -> None:
-        """Outside a transaction, remove from the database's file what deleted rows left behind."""
+    def begin_migration(self) -> None:
+        """Begin a write that runs alone, for as long as it takes."""
 
     @abstractmethod
+    def shut_out_older(self, format: int) -> None:
+        """Make every write fail on connections that were opened for a format before this one."""
+
     def empty_log(self) -> bool:
-        """Likewise for the write-ahead log. False while a reader needs it."""
+        """Outside a transaction, empty the write-ahead log. False while a reader needs it."""
+        return True
+
+    def find_traces(self) -> list[int]:
+        """Outside a transaction, and holding up no other, find the pages where deleted rows may have left bytes."""
+        return []
+
+    def remove_traces(self, pages: list[int]) -> bool:
+        """Outside a transaction, clean those pages. False while a reader is in the way."""
+        return True
 
 
 class Driver(ABC):
@@ -113,6 +143,10 @@ class Driver(ABC):
     """With none, reads share the writers' connections."""
     group: int
     """The most writes that share a commit."""
+    migrates = True
+    """If false, `connect` takes a store in whatever format it has, up to the current one."""
+    away_at = -math.inf
+    """When work was last held up for long by a passing fault, on the monotonic clock."""
 
     @abstractmethod
     def connect(self) -> Connection:
@@ -121,6 +155,10 @@ class Driver(ABC):
     @abstractmethod
     def is_passing(self, error: Exception) -> bool:
         """Whether nothing was committed, and another try may succeed."""
+
+    def is_retryable(self, error: Exception) -> bool:
+        """Whether the fault can end by itself, even if it is not worth waiting for."""
+        return self.is_passing(error)
 
     @abstractmethod
     def explain(self, error: Exception) -> str: ...
