@@ -39,13 +39,17 @@ def test_a_sync_stream_yields_events_and_can_be_left(claude):
         assert next(iter(stream)).type in ("thinking", "text")
 
 
-def test_a_sync_call_from_a_callback_is_an_error_and_no_deadlock(claude):
+def test_a_sync_call_from_async_code_of_a_sync_call_is_an_error_and_no_deadlock(claude):
     claude.reply("ok")
+
+    async def check(_):
+        lobes.Atom().ask_sync("Nested")
+
     with pytest.raises(lobes.ConfigError, match="await its async twin"):
-        lobes.Atom().ask_sync("Hi", check=lambda _: lobes.Atom().ask_sync("Nested"))
+        lobes.Atom().ask_sync("Hi", check=check)
 
 
-def test_the_background_loop_outlives_an_exit_in_a_callback(claude):
+def test_the_loop_outlives_an_exit_in_a_callback(claude):
     claude.reply("ok", times=3)
 
     def leave(_):
@@ -83,6 +87,23 @@ for works in (True, False):
         sys.exit()
     assert os.wait()[1] == 0
     ask()
+""",
+    "a fork inside a stream": """
+with atom.stream_sync('Hi') as stream:
+    if not os.fork():
+        ask()
+        sys.exit()
+    assert os.wait()[1] == 0
+    stream.result()
+""",
+    "a map left unfinished": "rows = atom.map_sync(['Hi'] * 500); next(rows)",
+    "a stream left unfinished": "next(iter(atom.stream_sync('Hi').__enter__()))",
+    "many threads": """
+from concurrent.futures import ThreadPoolExecutor
+import threading
+together = threading.Barrier(80)
+with ThreadPoolExecutor(80) as pool:
+    list(pool.map(lambda _: atom.ask_sync('Hi', check=lambda _: together.wait(15) >= 0), range(80)))
 """,
     "a generator left unfinished": """
 async def answers():

@@ -22,6 +22,7 @@ V = TypeVar("V")
 
 CLEANUP_SECONDS = 2
 """What is left for cleaning up after a second Ctrl-C."""
+GATHER_SECONDS = 0.005
 
 _current: contextvars.ContextVar[weakref.ref["SyncCall[Any]"]] = contextvars.ContextVar("sync call")
 _loop_of: dict[int, loops.Loop] = {}  # By their ids, the objects whose methods have to run on one loop.
@@ -42,7 +43,7 @@ class SyncCall(Generic[R]):
         self._borrowed = self.loop is not bound
         self.task: asyncio.Task[R] | None = None
         self.items: deque[Any] = deque()
-        self.done = self.closing = self.interrupted = False
+        self.done = self.closing = self.interrupted = self._wake_is_due = False
         self._requests: deque[tuple[Callable[[], Any], asyncio.Future[Outcome]]] = deque()
         self._wakeups: queue.SimpleQueue[None] | None = queue.SimpleQueue() if self.loop.background else None
         self.loop.calls.add(self)
@@ -72,7 +73,20 @@ class SyncCall(Generic[R]):
 
     def put(self, item: object) -> None:
         self.items.append(item)
-        self._wake()
+        if len(self.items) == 1:
+            self._wake()
+
+    def put_soon(self, item: object) -> None:
+        """`put`, but items that come close together wake the caller only once."""
+        if not self._wake_is_due:
+            self._wake_is_due = True
+            self.loop.call_later(GATHER_SECONDS, self._wake_for_items)
+        self.items.append(item)
+
+    def _wake_for_items(self) -> None:
+        self._wake_is_due = False
+        if self.items:
+            self._wake()
 
     async def on_caller(self, function: Callable[[], V]) -> V:
         """Have the caller run `function` outside the loop, once it has taken the items so far."""
@@ -207,7 +221,7 @@ def iterating(start: Callable[[SyncCall[None]], AsyncIterator[Any]], ahead: int)
         count = 0
         async with contextlib.aclosing(cast(AsyncGenerator[Any, None], start(call))) as items:
             async for item in items:
-                call.put(item)
+                call.put_soon(item)
                 count += 1
                 if count % ahead == 0:
                     await call.on_caller(lambda: None)

@@ -95,6 +95,12 @@ def cancel_at_next_await() -> None:
     task.get_loop().call_soon(cancel)
 
 
+async def checkpoint() -> None:
+    """Let a cancellation that was put off strike now, before something starts that cannot be taken back."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)
+
+
 def keep_for_ever(*inherited: object) -> None:
     """Never finalize these. A forked child that closed its parent's loops or connections would break them for both."""
     _kept.extend(inherited)

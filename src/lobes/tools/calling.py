@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 from .._util.sync import current_call, interrupted, pinned
-from .._util.threads import cancel_at_next_await, in_thread
+from .._util.threads import cancel_at_next_await, checkpoint, in_thread
 
 R = TypeVar("R")
 
@@ -58,6 +58,7 @@ async def attempt(
         except BaseException as error:
             return error
 
+    await checkpoint()
     task = asyncio.create_task(guarded())
     clock = task.get_loop().time
     deadline = None if timeout is None else clock() + timeout

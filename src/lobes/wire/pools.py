@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Hashable
 from typing import Any, TypeVar
 
 from .._util.loops import Loop
-from .._util.threads import keep_for_ever
+from .._util.threads import checkpoint, keep_for_ever
 
 P = TypeVar("P")
 
@@ -17,6 +17,7 @@ _pools: dict[tuple[asyncio.AbstractEventLoop, Hashable], tuple[Any, AsyncGenerat
 
 async def pooled(key: Hashable, make: Callable[[], P]) -> P:
     """The running loop's pool for `key`. `make` gives an object with an async `close`."""
+    await checkpoint()  # On an open connection, a request is sent before anything is awaited.
     slot = asyncio.get_running_loop(), key
     if slot not in _pools:
         _close_orphans()
