@@ -33,13 +33,13 @@ def measure():
 
 
 def timed_appends(url, path):
-    times, append = [], SessionJournal.append
+    times, append = [], SessionJournal._commit
 
     async def timed(*arguments, **options):
         began = time.process_time()
         await append(*arguments, **options)
         times.append(time.process_time() - began)
 
-    SessionJournal.append = timed
+    SessionJournal._commit = timed
     assert asyncio.run(loop_on_disk(url, path)) == work.DONE
     return times

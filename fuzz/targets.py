@@ -8,9 +8,9 @@ from unittest import mock
 
 import lobes
 from lobes._util.jsonio import decode, encode
-from lobes.agent.view import history
 from lobes.core.models import StrictLimits
 from lobes.core.schema import Invalid, shape_of
+from lobes.core.turns import read_turns
 from lobes.panel.files import read_history, read_items
 from lobes.repl import history as repl_history
 from lobes.tables import Table
@@ -79,7 +79,7 @@ def converse(transport, on=None):
 def carry_on(episode):
     repr(episode)
     encode(episode.redacted().to_messages())
-    list(history(episode.log, {}, {}))
+    [turn.to_json() for turn in read_turns(episode.log)]
     repl_history.series_of(episode.log, "session")
     converse(Canned(), on=episode)
 
@@ -111,9 +111,10 @@ def stream(data):
 
 @target(*seeds.FAILURES)
 def failure(data):
-    from lobes.wire.failures import wait_before_retry
+    from lobes.wire.failures import retry_after
+    from lobes.wire.retry import wait_before_retry
 
-    assert 0 <= wait_before_retry(1, {"retry-after": data.split(b"\n")[0].decode("latin-1")}) <= 60
+    assert 0 <= wait_before_retry(1, retry_after({"retry-after": data.split(b"\n")[0].decode("latin-1")})) <= 60
     converse(Canned((200, 400, 404, 529)[len(data) % 4], {}, data))
 
 
@@ -191,7 +192,7 @@ def claude_code(data):
             yield Recited(Path(scratch), lines)
 
     repl = lobes.Repl(lobes.Claude("claude/sonnet", api_key="made-up-key", max_retries=0), tools=[look])
-    with mock.patch("lobes.repl.run.supervised", supervised):
+    with mock.patch("lobes.repl.claude_code.supervised", supervised):
         result = asyncio.run(repl.ask("Is it in stock?"))
     encode(result.to_json())
     carry_on(result.episode)

@@ -52,6 +52,7 @@ class APIError(LobesError):
         request_id: str | None = None,
         type: str | None = None,
         code: str | None = None,
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -59,6 +60,8 @@ class APIError(LobesError):
         self.request_id = request_id
         self.type = type
         self.code = code
+        self.retry_after = retry_after
+        """The seconds that the API asked to wait, if it did."""
 
 
 class TruncatedError(LobesError):

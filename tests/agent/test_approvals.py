@@ -71,13 +71,29 @@ async def test_an_approval_is_void_once_the_definition_has_changed(claude, shop,
     assert shop.started == [("refund", 5)]
 
 
-async def test_a_removed_tool_never_runs_though_approved(claude, shop, store):
+async def test_code_without_an_approved_tool_leaves_the_call_for_code_that_has_it(claude, shop, store):
     claude.call("refund", cents=5)
+    claude.reply("Done")
+    calls = await parked(shop.agent(store=store).run("Refund", session="s"))
+    older = shop.agent(store=store, tools=[shop.look])
+    before = await older.episode("s")
+    with pytest.raises(lobes.ConfigError, match="calls the tool refund"):
+        await older.resume("s", approve=calls)
+    assert await older.episode("s") == before
+    await older.decide("s", approve=calls)
+    with pytest.raises(lobes.ConfigError, match="calls the tool refund"):
+        await older.resume("s")
+    assert (await shop.agent(store=store).resume("s")).output == "Done" and len(shop.started) == 1
+
+
+async def test_a_new_message_goes_past_an_approved_call_of_a_removed_tool(claude, shop, store):
     claude.call("refund", cents=5)
     claude.reply("I cannot")
     calls = await parked(shop.agent(store=store).run("Refund", session="s"))
-    await shop.agent(store=store, tools=[shop.look]).resume("s", approve=calls)
-    assert not shop.started and list(claude.requests[1].tools) == ["look"]
+    later = shop.agent(store=store, tools=[shop.look])
+    await later.decide("s", approve=calls)
+    assert (await later.run("Well?", session="s")).output == "I cannot"
+    assert not shop.started and "was not run" in claude.requests[1].prompt
 
 
 async def test_wrong_decisions_change_nothing(claude, shop, store):

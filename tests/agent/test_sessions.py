@@ -94,15 +94,17 @@ async def test_cancel_ends_a_turn_for_good_and_leaves_the_session_usable(claude,
     assert (await agent.run("Hi", session="s")).output == "Hello" and shop.started == [("ship", 1)]
 
 
-@pytest.mark.parametrize("ending", ["cancel", "erase"])
-async def test_a_reply_that_comes_after_the_claim_is_lost_is_still_paid_for(claude, store, monkeypatch, ending):
+@pytest.mark.parametrize(("ending", "session"), [("cancel", "s"), ("erase", "s"), ("erase", ...)])
+async def test_a_reply_that_comes_after_the_claim_is_lost_is_still_paid_for(
+    claude, store, monkeypatch, ending, session
+):
     monkeypatch.setattr(claims, "BEAT_SECONDS", 30)
     agent = lobes.Agent(store=store)
-    claude.reply(lambda request: getattr(agent, f"{ending}_sync")("s", scope="t") and "Too late")
+    claude.reply(lambda request: getattr(agent, f"{ending}_sync")(session, scope="t") and "Too late")
     with pytest.raises(lobes.SessionBusyError):
         await agent.run("Hi", session="s", scope="t")
     (row,) = (await lobes.costs(store, by="scope")).rows
-    assert (row.cost.total, row.key["scope"]) == (claude.bill, "t" if ending == "cancel" else None)
+    assert (row.cost.total, row.key["scope"]) == (claude.bill, None if session is ... else "t")
 
 
 async def test_a_repeated_idempotency_key_returns_the_stored_result(claude, shop, store):

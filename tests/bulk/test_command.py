@@ -164,15 +164,16 @@ def test_sigkill_loses_only_the_rows_in_flight(api, store):
 
 def test_requests_lost_to_sigkill_count_against_the_budget(api, store):
     fill(4)
-    api.reply("ok")
+    api.reply("ok", usage={"output_tokens": 900})  # Each lost request counts as having been this long.
     api.fail("stall", times=3)
     command = [*MAP, "--store", store, "--max-tokens", "1000", "--budget"]  # A request can cost just over a cent.
-    killed([*COMMAND, *command, "0.04"], lambda: api.count == 4)
+    killed([*COMMAND, *command, "0.047"], lambda: api.count == 4)
     api.reply("ok", times=None)
-    assert "over the budget" in lobes(*command, "0.04").stderr
+    assert "over the budget" in lobes(*command, "0.047").stderr
     assert api.count == 4
     assert lobes(*command, "1").exit_code == 0
-    assert Decimal(json.loads(lobes("costs", "--store", store, "--json").stdout)["total"]["cost"]["total"]) == api.bill
+    cost = json.loads(lobes("costs", "--store", store, "--json").stdout)["total"]["cost"]
+    assert (cost["total"], Decimal(cost["known"])) == (None, api.bill)
 
 
 KILLED_WHILE_CREATING = """

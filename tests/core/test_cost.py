@@ -7,8 +7,7 @@ from opentelemetry import trace
 from support.wire import streamed
 
 import lobes
-from lobes.core.cost import Charge
-from lobes.wire import Budget
+from lobes.loop import Budget
 
 M = 1_000_000
 BRIEF = "A long house style. " * 400
@@ -136,21 +135,17 @@ async def test_history_is_cached_once_it_is_continued(claude, cache):
     assert not cache or last.input_tokens < 20
 
 
-def spent(dollars):
-    return [Charge("model", lobes.Usage(), lobes.Cost(input=Decimal(dollars)), Decimal(dollars))]
-
-
 async def test_a_budget_waits_for_attempts_in_flight_and_refuses_what_can_never_fit():
-    budget = Budget(10)
-    await budget.reserve(Decimal(6))
-    cancelled, fits, never = (asyncio.create_task(budget.reserve(Decimal(amount))) for amount in (5, 5, 9))
+    budget, (nothing, one, five, six, nine) = Budget(Decimal(10)), map(Decimal, (0, 1, 5, 6, 9))
+    await budget.reserve(six, nothing)
+    cancelled, fits, never = (asyncio.create_task(budget.reserve(amount, nothing)) for amount in (five, five, nine))
     await asyncio.sleep(0)
     assert not fits.done()
-    budget.settle(Decimal(6), spent(1))
+    budget.settle(six, nothing, one)
     cancelled.cancel()
     await asyncio.sleep(0.01)
     assert fits.done() and budget.reserved == 5
-    budget.settle(Decimal(5), spent(1))
+    budget.settle(five, nothing, one)
     with pytest.raises(lobes.LimitError, match=r"\$8.00 left"):
         await never
 

@@ -181,7 +181,7 @@ def test_a_bad_message_is_named(message, says):
 
 @pytest.mark.parametrize(
     ("stored", "says"),
-    [("", "damaged"), ("[]", "no format"), (b"\xff", "damaged"), (None, "damaged"), ('{"format": 2}', "newer lobes")],
+    [("", "damaged"), ("[]", "no format"), (b"\xff", "damaged"), (None, "damaged"), ('{"format": 3}', "newer lobes")],
 )
 def test_what_is_no_episode_is_refused(stored, says):
     with pytest.raises(lobes.ConfigError, match=says):

@@ -10,9 +10,9 @@ from aiohttp import web
 from support.wire import KEY, claude_on, serving
 
 import lobes
-from lobes.core.episode import answer_text
+from lobes.core.blocks import answer_text
 from lobes.core.log import Entry
-from lobes.wire import RequestOptions, Sender, judge
+from lobes.wire import ReplySource, RequestOptions, judge
 from lobes.wire.parser import ResponseParser
 
 
@@ -63,7 +63,7 @@ async def test_every_exchange_gives_the_sdks_content_and_usage(exchanges, transp
             official, events = row["official"], []
             try:
                 emit = events.append if "event-stream" in row["content_type"] else None
-                attempt = await Sender(claude).send(log, RequestOptions(), emit)
+                attempt = await ReplySource(claude).reply(log, RequestOptions(), emit)
             except lobes.APIError as error:
                 failures += 1
                 assert (error.status, error.type) == (official.status_code, official.body["error"]["type"])

@@ -19,7 +19,7 @@ from lobes.core.models import EFFORTS, MODELS
         ({"thinking": 10}, "1024 tokens or more"),
         ({"thinking": True}, "thinking must be"),
         ({"effort": "extreme"}, "low, medium"),
-        ({"model": None}, "a model is a slug"),
+        ({"model": 5}, "a model is a slug"),
         ({"max_tokens": 128_001}, "at most 128,000"),
         ({"max_tokens": 0}, "max_tokens must be"),
         ({"max_retries": -1}, "max_retries must be"),

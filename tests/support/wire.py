@@ -43,10 +43,10 @@ def api(transport):
 @pytest.fixture
 def waits(monkeypatch):
     """The waits that retries ask for, which are skipped."""
-    from lobes.wire import source as sender
+    from lobes.wire import retry
 
-    asked, real = [], sender.wait_before_retry
-    monkeypatch.setattr(sender, "wait_before_retry", lambda *args: asked.append(real(*args)) or 0)
+    asked, real = [], retry.wait_before_retry
+    monkeypatch.setattr(retry, "wait_before_retry", lambda *args: asked.append(real(*args)) or 0)
     return asked
 
 

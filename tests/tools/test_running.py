@@ -94,8 +94,8 @@ async def test_any_other_exception_is_logged_and_shows_only_its_type(kind, caplo
 
     for function in (blocking, awaiting):
         outcome = await run(tool(function, timeout=30))
-        assert text_of(outcome.content) == f"The tool failed with {kind.__name__}."
-        assert (outcome.is_error, outcome.unknown) == (True, False)
+        assert text_of(outcome.content).startswith(f"The tool failed with {kind.__name__}. It may or may not have")
+        assert (outcome.is_error, outcome.unknown) == (True, True)
     assert [(record.name, record.exc_info[0]) for record in caplog.records] == [("lobes", kind)] * 2
 
 

@@ -2,9 +2,21 @@
 
 from ..loop import Signed
 from ..store.memory import Fact
-from .agent import DEFAULT_AGENT_MODEL, Agent
+from .agent import Agent
 from .memory import Memory
 from .records import agent_names, agent_names_sync
-from .view import Session
+from .resuming import CannotResumeError
+from .session import Session
+from .settings import DEFAULT_AGENT_MODEL
 
-__all__ = ["DEFAULT_AGENT_MODEL", "Agent", "Fact", "Memory", "Session", "Signed", "agent_names", "agent_names_sync"]
+__all__ = [
+    "DEFAULT_AGENT_MODEL",
+    "Agent",
+    "CannotResumeError",
+    "Fact",
+    "Memory",
+    "Session",
+    "Signed",
+    "agent_names",
+    "agent_names_sync",
+]

@@ -1,42 +1,33 @@
-"""The agent's settings, and the ways to run it."""
+"""`Agent`: the ways to run an agent, and to look at its sessions."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from decimal import Decimal
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Self
 
-from .._util.checks import whole_number
 from .._util.forwarding import forwarded
 from .._util.sync import blocking, blocking_iter
 from ..core.result import Result
 from ..core.schema import Output, T
-from ..errors import ConfigError
-from ..events import Emit, ToolCall
-from ..loop import ApproverAnswer, Check, History
-from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs
-from ..loop.loop import MAX_TURNS
+from ..events import Emit
+from ..loop import Check, History
+from ..loop.inputs import Attachments, Briefs
 from ..loop.stream import Stream, blocking_stream
-from ..store import StoreSpec, check_key, need_store, open_store
-from ..tools import Toolbox, ToolSource
-from ..wire import Claude, ModelLike, as_claude, as_dollars, require_prices
+from .call import AgentCall
 from .decisions import Approvals, Denials, decisions
-from .memory import Memory
-from .prompt import MEMORY_GUIDE, render
+from .message import Message
+from .prompt import render
 from .queue import TurnQueue
 from .records import SessionRecords
-from .run import Driver, Message, Run
-from .view import Session
-
-DEFAULT_AGENT_MODEL = "claude-opus-5-5"
-DEFAULT_NAME = "agent"
+from .session import Session
+from .settings import AgentSettings
 
 
-class Agent:
+class Agent(AgentSettings):
     """A persona with memory and tools, in sessions that survive waits, crashes and deploys.
 
     Args:
@@ -47,58 +38,9 @@ class Agent:
         budget: Dollars for one message, however often its turn is resumed.
         compact_at: The size in tokens at which the history is summarised; by default, most of the model's window.
         approver: Decides a call on the spot. `True` approves, `False` or a reason denies, `None` leaves it waiting.
+        tool_timeout: Seconds to wait for a tool that has no `timeout` of its own.
         defaults: The settings for a `model` that is given by name, and the model of new sessions if none is given.
     """
-
-    def __init__(
-        self,
-        model: ModelLike | None = None,
-        *,
-        name: str = DEFAULT_NAME,
-        persona: Briefs | None = None,
-        system: Briefs | None = None,
-        tools: Iterable[ToolSource] = (),
-        memory: bool = False,
-        store: StoreSpec = None,
-        max_turns: int = MAX_TURNS,
-        max_tokens: int | None = None,
-        budget: Decimal | float | str | None = None,
-        compact_at: int | None = None,
-        approver: Callable[[ToolCall], ApproverAnswer | Awaitable[ApproverAnswer]] | None = None,
-        defaults: Claude | None = None,
-    ) -> None:
-        self.switches_model = model is not None
-        """Whether a session that began on another model moves to this one."""
-        if defaults and isinstance(model, str):
-            model = defaults.using(model)
-        self.claude = as_claude((defaults or DEFAULT_AGENT_MODEL) if model is None else model)
-        self.name = check_key(name, "agent's name")
-        self.persona, self.system = as_briefs(persona), as_briefs(system)
-        self.store = open_store(store)
-        self.memory = Memory(self.name, self.store)
-        if not isinstance(memory, bool):
-            raise ConfigError(f"memory is True or False, not {memory!r}")
-        self.remembers = memory
-        if memory:
-            need_store(self.store, "memory")
-        self.tools = list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str | dict) else tools
-        self._toolbox = Toolbox(self.tools)
-        if memory:
-            self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
-        self.records = SessionRecords(self.name, self.store, {tool.wire_name: tool.name for tool in self._toolbox})
-        self.queue = TurnQueue(self.records)
-        self.max_turns = whole_number("max_turns", max_turns)
-        self.max_tokens = None if max_tokens is None else self.claude.cap(max_tokens)
-        self.compact_at = None if compact_at is None else whole_number("compact_at", compact_at)
-        self.budget = None if budget is None else as_dollars(budget)
-        if self.budget is not None:
-            require_prices(self.claude)
-        if not (approver is None or callable(approver)):
-            raise ConfigError(f"approver must be a function of the waiting call, not {type(approver).__name__}")
-        self.approver = approver
-        self.file: Path | None = None
-        self.driver: Driver | None = None
-        """Runs each turn in place of the loop, as Claude Code does for a subscription."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -130,7 +72,7 @@ class Agent:
         up, and is the `session` of the result or the error. `briefs` add to the system prompt for this turn.
         """
         message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await Run(self, session, scope, deps, output, check).send(message)
+        return await AgentCall(self, session, scope, deps, output, check).send(message)
 
     def stream(
         self,
@@ -151,7 +93,7 @@ class Agent:
 
         async def work(emit: Emit) -> Result[T]:
             message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-            return await Run(self, session, scope, deps, output, check, emit).send(message)
+            return await AgentCall(self, session, scope, deps, output, check, emit).send(message)
 
         return Stream(work)
 
@@ -169,7 +111,9 @@ class Agent:
     ) -> Session:
         """Store a message and run nothing. Any process can then `resume` the session."""
         message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await self.records.session(await Run(self, session, scope, None, str, None).submit(message), scope=scope)
+        return await self.records.session(
+            await AgentCall(self, session, scope, None, str, None).submit(message), scope=scope
+        )
 
     async def resume(
         self,
@@ -184,7 +128,7 @@ class Agent:
         by: str | None = None,
     ) -> Result[T]:
         """Record any decisions, and finish the session's last turn. A turn that is done costs no new request."""
-        return await Run(self, session, scope, deps, output, check).resume(decisions(approve, deny, by))
+        return await AgentCall(self, session, scope, deps, output, check).resume(decisions(approve, deny, by))
 
     def resume_stream(
         self,
@@ -201,13 +145,13 @@ class Agent:
         """`resume`, with events on the way."""
 
         async def work(emit: Emit) -> Result[T]:
-            return await Run(self, session, scope, deps, output, check, emit).resume(decisions(approve, deny, by))
+            return await AgentCall(self, session, scope, deps, output, check, emit).resume(decisions(approve, deny, by))
 
         return Stream(work)
 
     async def system_prompt(self, *, scope: str | None = None) -> str:
         """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
-        return render(self._instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
+        return render(self.instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
 
     async def _connected(self) -> AsyncIterator[Agent]:
         """A copy of the agent whose MCP servers stay connected, and keep their state, until the block ends."""
@@ -252,12 +196,6 @@ class Agent:
     turn_of_sync = blocking(turn_of)
     progress_sync = blocking(progress)
     erase_sync = blocking(erase)
-
-    def _instructions(self, briefs: str | None = None) -> str:
-        identity = "" if self.name == DEFAULT_NAME else f"Your name is {self.name}."
-        return read_briefs(
-            [*self.system, identity, *self.persona, MEMORY_GUIDE if self.remembers else "", briefs or ""]
-        )
 
     def __repr__(self) -> str:
         return f"Agent({self.claude.model.id!r}, name={self.name!r})"

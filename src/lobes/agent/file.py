@@ -25,7 +25,7 @@ from ..errors import ConfigError
 from ..store import check_key
 from ..tools import MCP, Toolbox, ToolSource
 from ..wire import Claude, as_claude, as_dollars
-from .agent import DEFAULT_AGENT_MODEL
+from .settings import DEFAULT_AGENT_MODEL
 
 _LIMITS = ("max_turns", "max_tokens", "compact_at")
 KEYS = ("name", "model", "effort", "system", "tools", "mcp", "memory", "budget", *_LIMITS)

@@ -1,115 +1,187 @@
 """A session in the hands of its one writer."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
-from contextvars import ContextVar
+import functools
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
 
 from .._util.jsonio import Json, clean, decode, encode
-from ..core.cost import Charge
+from ..core.cost import Charge, Posting, by_model
+from ..core.episode import Episode, LazyEpisode
 from ..core.log import Entry, waiting_calls
 from ..errors import LobesError, NotFoundError, StoreError
 from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
+from ..store.book import Book
 from ..store.sessions import Head, Key
+from .window import Window, shifted
 
 MAX_ERROR_CHARS = 1_000
+UNSUMMED_TURNS = 32
+"""The charges of older turns are summed in the session's row, so that reading its cost does not grow with it."""
 
-writer: ContextVar["SessionJournal | None"] = ContextVar("writer", default=None)
-"""The session that this task holds, so that its tools' writes can check the claim too."""
+_ENDINGS = ("done", "failed", "stopped", "cancelled")
 
 
 class SessionJournal(Journal):
-    """Commits entries and charges together, in a transaction that checks the claim."""
+    """Commits entries and postings together, in a transaction that checks the claim."""
 
-    def __init__(self, key: Key, claim: Claim, head: Head | None, log: list[Entry]) -> None:
-        super().__init__(log)
+    def __init__(
+        self, key: Key, claim: Claim, head: Head | None, about: Json, stored: list[bytes], charges: list[Charge]
+    ) -> None:
+        self._window = Window(*about.get("window", ()))
+        self.omitted = self._window.omitted
+        super().__init__(shifted(entry, -self.omitted) for entry in read_log(key, stored))
         self.key, self.claim = key, claim
         self.id = head.id if head else None
         self.status = head.status if head else None
-        self.about: Json = decode(head.about) if head else {}
+        self.about = about
         """Saved with each change of status."""
-        self.turn = sum(entry.kind == "user" for entry in log)
-        self._begun = False
-        self._unbooked: Sequence[Charge] = ()
+        self.turn: int = about.get("turns", 0)
+        """The number of the last turn that is stored."""
+        self.charges = charges
+        """What that turn had cost when the session was taken."""
+        self.book: Book | None = None
+        self._committed = len(self.log)
+        self._after_commit: list[Callable[[], None]] = []
+        self._begun = self._marked_running = False
 
-    async def append(self, *entries: Entry, charges: Sequence[Charge] = ()) -> None:
-        if charges:
-            self._unbooked = charges
-        asks = any(entry.kind == "user" for entry in entries)
-        await self._commit(entries, charges, "running" if asks or not self._begun else None)
+    def open_book(self, turn: int) -> Book:
+        """The book of this turn, whose postings the commits from here on take along."""
+        account = spend.Account("", "", *self.key, turn)
+        self.book = Book(self.claim.store, account, functools.partial(_account_now, account))
+        return self.book
+
+    def stage(self, *entries: Entry, then: Callable[[], None] | None = None) -> None:
         self._begun = True
+        self._after_commit += [then] if then else []
+        self.log += entries
 
-    async def close(self, status: str, *entries: Entry, error: str | None = None) -> None:
+    async def append(self, *entries: Entry) -> None:
+        if entries or self._committed < len(self.log):
+            # What has already happened is recorded even under cancellation; what is about to is not.
+            await self._commit(entries, shield=all(entry.kind != "started" for entry in entries))
+
+    async def reserve(self, reservation: Posting) -> None:
+        """Store a request's reservation, and with it what is staged."""
+        await self._commit((), shield=False, reservations=[reservation])
+
+    async def close(self, status: str, *entries: Entry, error: str | None = None, **ending: Any) -> None:
         """The last write. A session with an undecided call waits, whatever else has happened."""
-        waits = [as_event(entry).to_json() for entry in waiting_calls([*self.log, *entries])]
-        ending = {"pending": waits, "error": None if waits else error}
-        await self._commit(entries, (), "waiting" if waits else status, ending)
+        if waits := [as_event(entry).to_json() for entry in waiting_calls([*self.log, *entries])]:
+            status, error = "waiting", None
+        elif status in _ENDINGS:
+            entries = (*entries, Entry("status", status=status, **({"error": error} if error else {}), **ending))
+        if (window := self._window.narrowed(self.log)).omitted:
+            self.about["window"] = window
+        await self._commit(entries, shield=True, closing=(status, {"pending": waits, "error": error}))
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Records how the block ends, and gives the session up."""
-        token = writer.set(self)
+    async def recording_failure(self) -> AsyncIterator[None]:
+        """If the block raises after it has begun to write, record why and give the session up."""
         try:
             yield
         except BaseException as error:
-            with contextlib.suppress(LobesError):  # The first error is the one to report.
-                if self._unbooked:
-                    await self.claim.store.write(self._book_without_claim, shield=True)
-                if self._begun:
-                    await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
+            if self._begun:
+                with contextlib.suppress(LobesError):  # The first error is the one to report.
+                    if isinstance(error, StoreError) and error.retryable:  # That is no fault of the turn's.
+                        await self.close("queued")
+                    else:
+                        await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
             raise
-        finally:
-            writer.reset(token)
-        await self.close("done")
+
+    def episode(self) -> Episode:
+        if not self.omitted:
+            return super().episode()
+        return stored_episode(self.claim.store, self.key, self.id, self.length)
 
     async def _commit(
-        self, entries: Sequence[Entry], charges: Sequence[Charge], status: str | None, ending: Json | None = None
+        self,
+        entries: Sequence[Entry],
+        shield: bool,
+        reservations: Sequence[Posting] = (),
+        closing: tuple[str, Json] | None = None,
     ) -> None:
-        first, encoded = len(self.log), [entry.dumps() for entry in entries]
-        turn = self.turn + sum(entry.kind == "user" for entry in entries)
-        seen = [id for entry in entries for id in entry.data.get("facts", ())]
-        about = encode(self.about | {"turns": turn, "pending": [], "error": None} | (ending or {})) if status else b""
+        new, first, book = [*self.log[self._committed :], *entries], self.omitted + self._committed, self.book
+        encoded = [shifted(entry, self.omitted).dumps() for entry in new]
+        asked = [(seq, entry.data.get("key", "")) for seq, entry in enumerate(new, first) if entry.kind == "user"]
+        turns = [(number, *message) for number, message in enumerate(asked, self.turn + 1)]
+        seen = [id for entry in new for id in entry.data.get("facts", ())]
+        status, ending = closing or ("running" if turns or not self._marked_running else "", None)
+        state = {"turns": self.turn + len(turns), "pending": [], "error": None} | (ending or {})
+        about = encode(self.about | state) if status else b""
 
         def work(tx: Tx) -> int:
-            (self.claim.release if ending else self.claim.check)(tx)
+            (self.claim.release if closing else self.claim.check)(tx)
             id = sessions.save(tx, self.key, status, about) if status else self.id
             assert id is not None
             sessions.append(tx, id, first, encoded)
-            if charges:
-                spend.record(tx, spend.Account("", "", *self.key, turn), charges)
+            if turns:
+                sessions.add_turns(tx, id, turns)
+            if book:
+                book.write(tx, [*postings, *reservations])
             if seen:
                 memory.sight(tx, *self.key, seen)
             return id
 
-        # What has already happened is recorded even under cancellation; what is about to is not.
-        self.id = await self.claim.store.write(work, shield=not any(it.kind in ("user", "started") for it in entries))
-        if charges:
-            self._unbooked = ()
-        if turn != self.turn:
-            self.charges.clear()
-        self.turn, self.status = turn, status or self.status
-        await super().append(*entries, charges=charges)
-
-    def _book_without_claim(self, tx: Tx) -> None:
-        """The money was spent though the session is lost. An erased one's name is not written back."""
-        named = self.id is not None and sessions.exists(tx, self.id)
-        account = spend.Account("", "", *self.key, self.turn) if named else spend.Account(agent=self.key.agent)
-        spend.record(tx, account, self._unbooked)
+        with book.taking() if book else contextlib.nullcontext(list[Posting]()) as postings:
+            self.id = await self.claim.store.write(work, shield=shield)
+        self.log += entries
+        self.turn, self.status, self._committed = self.turn + len(turns), status or self.status, len(self.log)
+        self._begun = self._marked_running = not closing
+        while self._after_commit:
+            self._after_commit.pop(0)()
 
 
 @contextlib.asynccontextmanager
 async def holding(store: Store, key: Key, by_force: bool = False) -> AsyncIterator[SessionJournal]:
-    """Claim the session and read it. The block is interrupted if the claim is lost."""
+    """Claim the session and read what a turn needs of it. The block is interrupted if the claim is lost."""
     async with sessions.claim_on(store, key) as claim, claim.interrupting():
 
-        def work(tx: Tx) -> tuple[Head | None, list[bytes], dict[int, list[Charge]]]:
-            head = sessions.take(tx, key, claim, by_force)
-            return (head, sessions.entries(tx, head), spend.session_charges(tx, *key)) if head else (None, [], {})
+        def work(tx: Tx) -> tuple[Head | None, Json, list[bytes], list[Charge]]:
+            if (head := sessions.take(tx, key, claim, by_force)) is None:
+                return None, {}, [], []
+            about = decode(head.about)
+            start, also = Window(*about.get("window", ()))
+            return head, about, sessions.entries(tx, head, start, also=also), _last_charges(tx, key, about)
 
-        head, stored, charges = await store.write(work)
-        journal = SessionJournal(key, claim, head, read_log(key, stored))
-        journal.charges = charges.get(journal.turn, [])
-        yield journal
+        yield SessionJournal(key, claim, *await store.write(work))
+
+
+def _account_now(account: spend.Account, tx: Tx) -> spend.Account:
+    """Where an erase has moved the account's reservations, if it has."""
+    if sessions.exists(tx, Key(account.agent, account.scope, account.session)):
+        return account
+    nameless = spend.Account(agent=account.agent, scope=account.scope)
+    return nameless if spend.charges(tx, nameless) else spend.Account(agent=account.agent)
+
+
+def summed_charges(about: Json) -> tuple[int, list[Charge]]:
+    """How many of a session's turns have their charges summed in its row, and those sums."""
+    turns, sums = about.get("summed", (0, ()))
+    return turns, [Charge.from_json(charge) for charge in sums]
+
+
+def _last_charges(tx: Tx, key: Key, about: Json) -> list[Charge]:
+    """The last turn's. Now and then it adds those of earlier turns to the sums in `about`."""
+    turn, (summed, sums) = about["turns"], summed_charges(about)
+    is_due = turn - summed > UNSUMMED_TURNS
+    charges = spend.session_charges(tx, *key, since=summed + 1 if is_due else turn)
+    if is_due:
+        sums += [charge for number, some in charges.items() if number < turn - 1 for charge in some]
+        about["summed"] = turn - 2, [charge.to_json() for charge in by_model(sums)]
+    return charges.get(turn, [])
+
+
+def stored_episode(store: Store, key: Key, id: int | None, length: int) -> Episode:
+    """The first `length` entries of a session, which are read when they are first used."""
+
+    def work(tx: Tx) -> list[bytes]:
+        if (head := sessions.find(tx, key)) is None or head.id != id:
+            raise no_session(key)
+        return sessions.entries(tx, head, stop=length)
+
+    return LazyEpisode(lambda: tuple(read_log(key, store.pool.wait_for(work, "read"))))
 
 
 def read_log(key: Key, stored: list[bytes]) -> list[Entry]:

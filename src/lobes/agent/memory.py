@@ -8,10 +8,11 @@ from .._util.checks import whole_number
 from .._util.jsonio import Json, clean
 from .._util.sync import blocking
 from ..errors import ConfigError, NotFoundError, ToolError
+from ..loop import enclosing
 from ..store import Store, Tx, check_key, memory, need_store
 from ..store.memory import MAX_ID, Author, Fact
 from ..tools import Context, Tool, tool
-from .journal import writer
+from .journal import SessionJournal
 
 MAX_PAGE = 1_000
 MAX_FACT_CHARS = 2_000
@@ -130,7 +131,10 @@ class Memory:
 
     async def _act(self, where: tuple[str, str], work: Callable[[Tx], builtins.list[Fact]]) -> builtins.list[Fact]:
         """A tool's work. Inside a session it checks the claim, so that an erased scope is not written back."""
-        journal = writer.get()
+        run = enclosing()
+        while run and run.writer is None:
+            run = run.parent
+        journal: SessionJournal | None = run.writer if run else None
         if journal is None or journal.key[:2] != where or journal.claim.store is not self._store:
             return await self._store.write(work)
 

@@ -2,7 +2,7 @@
 
 from .journal import holding
 from .records import SessionRecords
-from .view import Session
+from .session import Session
 
 MAX_DEATHS = 3
 

@@ -1,32 +1,39 @@
-"""What can be done with an agent's sessions without its model or its tools."""
+"""`SessionRecords`: what can be done with an agent's sessions without its model or its tools."""
 
 import re
 from collections.abc import Callable, Mapping
 from types import EllipsisType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-from .._util.jsonio import Json
+from .._util.jsonio import Json, decode
 from .._util.sync import blocking
-from ..core.cost import Charge
 from ..core.episode import Episode
-from ..core.log import Entry, waiting_calls
+from ..core.log import Entry
+from ..core.turns import Status, Turn, read_turns
 from ..errors import ConfigError, NotFoundError
 from ..events import ToolCall
-from ..loop import as_event, closing
+from ..loop import closing
 from ..store import Store, StoreSpec, Tx, check_key, need_store, open_store, scope_key, sessions, spend
 from ..store.sessions import Head, Key
 from .decisions import Approvals, Denials, decisions, news
-from .journal import holding, no_session, read_log
+from .journal import SessionJournal, holding, no_session, read_log, stored_episode
 from .memory import page_size
-from .view import Session, history, summary
+from .session import Session, read_session
+
+R = TypeVar("R")
 
 PAGE = 50
 
 
-class Snapshot(NamedTuple):
-    session: Session
-    log: list[Entry]
-    charges: dict[int, list[Charge]]
+class Earlier(NamedTuple):
+    """What a session holds under an idempotency key."""
+
+    turns: int = 0
+    is_done: bool = False
+    """Whether its last turn is."""
+    number: int | None = None
+    """Of the turn that the key began, if it began one."""
+    message: Entry | None = None
 
 
 class SessionRecords:
@@ -36,7 +43,7 @@ class SessionRecords:
 
     async def session(self, session: str, *, scope: str | None = None) -> Session:
         """Its status, cost and waiting calls, without reading its log."""
-        return (await self.read(session, scope, with_log=False)).session
+        return await self._read(self.key(session, scope), lambda tx, head: read_session(tx, self.name, head))
 
     async def sessions(
         self, *, scope: str | None = None, limit: int = PAGE, before: str | None = None
@@ -59,16 +66,43 @@ class SessionRecords:
 
     async def pending(self, session: str, *, scope: str | None = None) -> list[ToolCall]:
         """The calls that wait for a decision."""
-        return [as_event(entry) for entry in waiting_calls((await self.read(session, scope)).log)]
+        return (await self.session(session, scope=scope)).pending
 
     async def episode(self, session: str, *, scope: str | None = None) -> Episode:
         """The whole log, thinking included."""
-        return Episode(tuple((await self.read(session, scope)).log))
+        key = self.key(session, scope)
+        return Episode(tuple(read_log(key, await self._read(key, sessions.entries))))
 
     async def show(self, session: str, *, scope: str | None = None) -> Json:
         """The session as JSON for people: its summary, and under "history" each turn with its calls and cost."""
-        found, log, charges = await self.read(session, scope)
-        return found.to_json() | {"history": list(history(log, charges, self._tool_names))}
+        key = self.key(session, scope)
+        found, now, stored, charges = await self._read(
+            key, lambda tx, head: (*self._state(tx, head), sessions.entries(tx, head), spend.session_charges(tx, *key))
+        )
+        turns = read_turns(read_log(key, stored), charges, self._tool_names, now)
+        return found.to_json() | {"history": [turn.to_json() for turn in turns]}
+
+    async def turn(self, session: str, number: int, *, scope: str | None = None) -> tuple[Session, Turn]:
+        """The session and one of its turns, without reading the others."""
+        key = self.key(session, scope)
+
+        def work(tx: Tx, head: Head) -> tuple[Session, Turn]:
+            stored = sessions.entries(tx, head, *self._span(tx, head, number))
+            (found, now), charges = self._state(tx, head), spend.charges(tx, spend.Account("", "", *key, number))
+            return found, Turn(
+                read_log(key, stored), number, charges, self._tool_names, now if number == found.turns else None
+            )
+
+        return await self._read(key, work)
+
+    async def episode_until(self, session: str, number: int, *, scope: str | None = None) -> Episode:
+        """The log up to the end of a turn. It is read when it is first used."""
+
+        def work(tx: Tx, head: Head) -> tuple[int, int]:
+            return head.id, min(self._span(tx, head, number)[1], sessions.last_entry(tx, head.id) + 1)
+
+        key = self.key(session, scope)
+        return stored_episode(self.store, key, *await self._read(key, work))
 
     async def decide(
         self,
@@ -80,12 +114,23 @@ class SessionRecords:
         by: str | None = None,
     ) -> Session:
         """Record decisions and run nothing. Once no call waits, the session is queued for `resume`."""
-        decided = decisions(approve, deny, by)
-        if news((await self.read(session, scope)).log, decided):  # A repeat does not need the claim.
-            async with holding(self.store, self.key(session, scope)) as journal:
-                if fresh := news(journal.log, decided):
-                    await journal.close("queued", *fresh)
+        decided, found = decisions(approve, deny, by), await self.session(session, scope=scope)
+        is_awaited = {call.id for call in found.pending}.intersection(entry.data["id"] for entry in decided)
+        if not is_awaited and not news((await self.episode(session, scope=scope)).log, decided):
+            return found  # Repeats need no claim, so they are taken while the turn runs too.
+        async with holding(self.store, self.key(session, scope)) as journal:
+            if fresh := await self.news(journal, decided):
+                await journal.close("queued", *fresh)
         return await self.session(session, scope=scope)
+
+    async def news(self, journal: SessionJournal, decided: list[Entry]) -> list[Entry]:
+        """The decisions that answer a waiting call. A repeat may be of one that lies behind a summary."""
+        try:
+            return news(journal.log, decided)
+        except NotFoundError:
+            if not journal.omitted:
+                raise
+        return news(read_log(journal.key, await self._read(journal.key, sessions.entries)), decided)
 
     async def cancel(self, session: str, *, scope: str | None = None) -> bool:
         """End the turn for good, in whichever process it runs. False if it had ended. A new message may follow."""
@@ -98,23 +143,26 @@ class SessionRecords:
 
     async def turn_of(self, session: str, idempotency_key: str, *, scope: str | None = None) -> int | None:
         """The number of the turn that a message with this key began."""
-        try:
-            log = (await self.read(session, scope)).log
-        except NotFoundError:
-            return None
-        keys = [entry.data.get("key") for entry in log if entry.kind == "user"]
-        return keys.index(idempotency_key) + 1 if idempotency_key in keys else None
+        return (await self.earlier(session, idempotency_key, scope)).number
+
+    async def earlier(self, session: str, idempotency_key: str, scope: str | None) -> Earlier:
+        key, idempotency_key = self.key(session, scope), check_key(idempotency_key, "idempotency key")
+
+        def work(tx: Tx) -> Earlier:
+            if (head := sessions.find(tx, key)) is None:
+                return Earlier()
+            number, seq = sessions.turn_by_key(tx, head.id, idempotency_key) or (None, 0)
+            message = read_log(key, sessions.entries(tx, head, seq, seq + 1))[0] if number else None
+            return Earlier(decode(head.about)["turns"], head.status == "done", number, message)
+
+        return await self.store.read(work)
 
     async def progress(self, session: str, *, scope: str | None = None) -> tuple[str, int, bool]:
         """Cheap to poll, and different whenever the session's status or log is."""
         key = self.key(session, scope)
-
-        def work(tx: Tx) -> tuple[str, int, bool]:
-            if (head := sessions.find(tx, key)) is None:
-                raise no_session(key)
-            return head.status, sessions.last_entry(tx, head.id), sessions.is_claimed(tx, key)
-
-        return await self.store.read(work)
+        return await self._read(
+            key, lambda tx, head: (head.status, sessions.last_entry(tx, head.id), sessions.is_claimed(tx, key))
+        )
 
     async def erase(self, session: str | EllipsisType = ..., *, scope: str | None = None) -> int:
         """Remove a session for good or, given only a scope, all its sessions and its memory. Counts the sessions."""
@@ -126,7 +174,8 @@ class SessionRecords:
         else:
             whole = scope_key(scope)
             erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
-        await self.store.purge()
+        if erased or session is ...:
+            await self.store.purge()
         return erased
 
     @property
@@ -136,24 +185,26 @@ class SessionRecords:
     def key(self, session: str, scope: str | None) -> Key:
         return Key(self.name, scope_key(scope), check_key(session, "session id"))
 
-    async def read(self, session: str, scope: str | None, with_log: bool = True) -> Snapshot:
-        key = self.key(session, scope)
-
-        def work(tx: Tx) -> tuple[Head, bool, dict[int, list[Charge]], list[bytes]]:
+    async def _read(self, key: Key, work: Callable[[Tx, Head], R]) -> R:
+        def found(tx: Tx) -> R:
             if (head := sessions.find(tx, key)) is None:
                 raise no_session(key)
-            return head, *self._state(tx, head), sessions.entries(tx, head) if with_log else []
+            return work(tx, head)
 
-        head, claimed, charges, stored = await self.store.read(work)
-        return Snapshot(summary(self.name, head, claimed, charges), read_log(key, stored), charges)
+        return await self.store.read(found)
 
     async def _list(self, select: Callable[[Tx], list[Head]]) -> list[Session]:
-        rows = await self.store.read(lambda tx: [(head, *self._state(tx, head)) for head in select(tx)])
-        return [summary(self.name, *row) for row in rows]
+        return await self.store.read(lambda tx: [read_session(tx, self.name, head) for head in select(tx)])
 
-    def _state(self, tx: Tx, head: Head) -> tuple[bool, dict[int, list[Charge]]]:
-        key = Key(self.name, head.scope, head.name)
-        return sessions.is_claimed(tx, key), spend.session_charges(tx, *key)
+    def _state(self, tx: Tx, head: Head) -> tuple[Session, tuple[Status, str | None]]:
+        """The session, and how its last turn stands. One that is done stays so while the next writer has the claim."""
+        found = read_session(tx, self.name, head)
+        return found, ("done" if head.status == "done" else found.status, found.error)
+
+    def _span(self, tx: Tx, head: Head, number: int) -> tuple[int, int]:
+        if span := sessions.turn_span(tx, head.id, number):
+            return span
+        raise NotFoundError(f"session {head.name!r} has no turn {number}")
 
 
 async def agent_names(store: StoreSpec = None) -> list[str]:

@@ -14,7 +14,7 @@ from ..core.models import DEFAULT_MODEL
 from ..core.result import Result
 from ..core.schema import Output, T
 from ..events import Emit
-from ..loop import Check, History, Journal, Turn, Typed, log_of, opening, setup_for
+from ..loop import Check, History, Journal, Loop, RunContext, Typed, log_of, opening, setup_for
 from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
 from ..loop.stream import Stream, blocking_stream
 from ..wire import ModelLike, RequestOptions, as_claude
@@ -49,7 +49,7 @@ class Atom:
 
         `briefs` replace the atom's own, or those of the episode that is continued.
         """
-        return await self._turn(prompt, output, on, attach, briefs, max_tokens, check).run()
+        return await self._ask(prompt, output, on, attach, briefs, max_tokens, check)
 
     def stream(
         self,
@@ -63,11 +63,7 @@ class Atom:
         check: Check[T] | None = None,
     ) -> Stream[T]:
         """`ask`, with events on the way: `async with atom.stream(...) as stream`."""
-
-        async def work(emit: Emit) -> Result[T]:
-            return await self._turn(prompt, output, on, attach, briefs, max_tokens, check, emit).run()
-
-        return Stream(work)
+        return Stream(lambda emit: self._ask(prompt, output, on, attach, briefs, max_tokens, check, emit))
 
     async def map(
         self,
@@ -164,7 +160,7 @@ class Atom:
         system = read_briefs(self.briefs if briefs is None else briefs)
         return Bulk(Question(self.claude, system, output, max_tokens, check), job, store, batch, budget, concurrency)
 
-    def _turn(
+    async def _ask(
         self,
         prompt: str,
         output: Output[T],
@@ -174,7 +170,7 @@ class Atom:
         max_tokens: int | None,
         check: Check[T] | None,
         emit: Emit | None = None,
-    ) -> Turn[T]:
+    ) -> Result[T]:
         self.claude.cap(max_tokens)
         goal, log = Typed(self.claude, output, check), log_of(on)
         kept = current_setup(log) if briefs is None else None
@@ -184,8 +180,11 @@ class Atom:
             setup = Entry("setup", system=system, tools=[])
         entries = opening(log, setup, user_content(prompt, attach), goal.instructions)
         # Writing to the cache costs extra, so only what has shown that it comes again is marked.
-        ask = RequestOptions(max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log))
-        return Turn(self.claude, Journal((*log, *entries)), goal, ask, emit=emit)
+        options = RequestOptions(
+            max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log)
+        )
+        async with RunContext(emit=emit) as run:
+            return await Loop(run, self.claude, Journal((*log, *entries)), goal, options).answer()
 
     def _used_before(self, system: str) -> bool:
         if hash(system) in self._used_briefs:

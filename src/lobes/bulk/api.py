@@ -1,6 +1,5 @@
 """The Message Batches endpoints, through the official SDK."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from datetime import datetime
@@ -12,7 +11,7 @@ import httpx2
 from .._util.jsonio import Json, decode
 from ..errors import APIError, ConfigError
 from ..wire import Claude
-from ..wire.failures import wait_before_retry
+from ..wire.retry import retrying
 
 R = TypeVar("R")
 
@@ -24,7 +23,7 @@ PAGE = 100
 class BatchApi:
     def __init__(self, claude: Claude) -> None:
         self.sdk = claude.route.sdk()
-        self._retries = claude.max_retries
+        self._claude = claude
         if self.sdk.platform in ("bedrock", "mantle", "vertex", "foundry"):
             raise ConfigError(f"Message Batches are not served on {self.sdk.platform}: leave out batch=True")
 
@@ -73,16 +72,8 @@ class BatchApi:
         if (last := b"".join(unread)).strip():
             yield _parsed(last, "result")
 
-    async def retrying(self, call: Callable[[], Awaitable[R]], may: Callable[[APIError], bool] | None = None) -> R:
-        failures = 0
-        while True:
-            try:
-                return await call()
-            except APIError as error:
-                failures += 1
-                if not error.retryable or failures > self._retries or (may and not may(error)):
-                    raise
-            await asyncio.sleep(wait_before_retry(failures, {}))
+    async def retrying(self, call: Callable[[], Awaitable[R]], only_if: Callable[[APIError], bool] | None = None) -> R:
+        return await retrying(lambda _: call(), [self._claude], only_if=only_if)
 
     async def _get(self, path: str, field: str, **params: Any) -> Json:
         options = _options(params=params)

@@ -11,11 +11,12 @@ from typing import IO, Generic, TypeVar
 from .._util.ordered import each
 from ..core.cost import ZERO, dollars
 from ..errors import ConfigError
-from ..wire import Attempt, Budget, Request, build_request
+from ..loop import Budget
+from ..wire import Attempt, Request, build_request
 from .estimate import estimate, worst_case
 from .job import Job
+from .row_runner import RowRunner
 from .rows import Prompt, Prompts, Row
-from .run import Run
 from .submissions import Submissions, custom_id, log, new_id
 
 T = TypeVar("T")
@@ -74,16 +75,16 @@ async def spooled(prompts: Prompts) -> AsyncIterator[_Spool]:
 
 
 class Batched(Generic[T]):
-    def __init__(self, run: Run[T], job: Job, budget: Decimal | None) -> None:
-        self._run, self._job, self._budget = run, job, budget
-        self._submissions = Submissions(run.question.claude, job)
+    def __init__(self, runner: RowRunner[T], job: Job, budget: Decimal | None) -> None:
+        self._runner, self._job, self._budget = runner, job, budget
+        self._submissions = Submissions(runner.question.claude, job, runner.run.ledger)
 
     async def rows(self, prompts: Prompts) -> AsyncGenerator[Row[T], None]:
         async with self._begun(prompts) as spool:
             async with self._job.claim.interrupting():
                 while await self._wave(spool):
                     await self._submissions.wait()
-            async with contextlib.aclosing(self._run.over(spool, reports=True)) as rows:
+            async with contextlib.aclosing(self._runner.over(spool, reports=True)) as rows:
                 async for row in rows:
                     if not isinstance(row, Row):
                         raise ConfigError("an attachment or a check's verdict changed during the job: run it again")
@@ -96,41 +97,39 @@ class Batched(Generic[T]):
 
     @contextlib.asynccontextmanager
     async def _begun(self, prompts: Prompts) -> AsyncIterator[_Spool]:
-        async with spooled(prompts) as spool, self._job.held():
+        async with spooled(prompts) as spool, self._job.held(), self._runner.run:
             await self._submissions.look()
-            if budget := await self._ledger():
-                needed = (await estimate(self._run, spool, batch=True)).at_most or ZERO
-                if needed > (left := budget.limit - budget.spent - budget.reserved):
+            if budget := await self._room():
+                needed = (await estimate(self._runner, spool, batch=True)).at_most or ZERO
+                if needed > budget.left:
                     log.warning(
                         "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so "
                         "they go in several waves of up to 24 hours each; a lower max_tokens avoids that",
                         dollars(needed),
-                        dollars(max(ZERO, left)),
+                        dollars(max(ZERO, budget.left)),
                     )
             yield spool
 
-    async def _ledger(self) -> Budget | None:
-        if self._budget is None:
+    async def _room(self) -> Budget | None:
+        """The job's budget as it stands, within those of any work around it."""
+        limits = [] if self._budget is None else [self._budget]
+        if not (limits or self._runner.run.ledger.outer_budgets()):
             return None
-        budget = Budget(self._budget, await self._job.spent())
-        budget.reserved = sum((it.reserved for it in await self._job.submissions()), ZERO)
-        return budget
+        spent, outer = await self._job.spent(), self._runner.run.ledger.outer_budgets()
+        limit = min([*limits, *(spent + budget.left for budget in outer)])
+        return Budget(limit, spent, sum((it.reserved for it in await self._job.submissions()), ZERO))
 
     async def _wave(self, spool: _Spool) -> bool:
         """Submit the missing requests that the budget has room for. Returns whether any batch is under way."""
-        budget, seen = await self._ledger(), set[bytes]()
+        budget, seen = await self._room(), set[bytes]()
         drafts: dict[tuple[str, ...], _Draft] = {}  # By betas, which hold for a whole batch.
-        async with contextlib.aclosing(self._run.over(spool)) as rows:
+        async with contextlib.aclosing(self._runner.over(spool)) as rows:
             async for row in rows:
                 if isinstance(row, Row) or row.attempt is None or row.digest in seen:
                     continue
                 amount = worst_case(row.attempt, batch=True) or ZERO
-                if budget:
-                    if budget.spent + budget.reserved + amount > budget.limit:
-                        if not budget.reserved:
-                            raise budget.exhausted(amount)
-                        break
-                    budget.reserved += amount
+                if budget and not budget.take(amount):
+                    break
                 request = self._unstreamed(row.attempt)
                 if request.betas in drafts and not drafts[request.betas].fits(request):
                     await self._send(drafts.pop(request.betas), request.betas)
@@ -145,8 +144,7 @@ class Batched(Generic[T]):
     def _unstreamed(self, attempt: Attempt) -> Request:
         if not attempt.request.stream:
             return attempt.request
-        claude = next(it for it in self._run.question.claude.chain if it.model.id == attempt.request.model.id)
-        return build_request(claude, attempt.transcript, attempt.ask, stream=False)
+        return build_request(attempt.claude, attempt.transcript, attempt.options, stream=False)
 
     async def _send(self, draft: _Draft, betas: tuple[str, ...]) -> None:
         draft.body[-1:] = b"]}"

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from .._util.checks import whole_number
 from .._util.ordered import NOT_PROMPTS
 from ..errors import ConfigError
+from ..loop import Budget, Ledger, RunContext
 from ..wire import Claude, as_dollars, require_prices
 from .estimate import estimate
 from .question import Question
+from .row_runner import RowRunner
 from .rows import CONCURRENCY, Estimate, Prompts, Row
-from .run import Run
 
 if TYPE_CHECKING:
     from ..store import StoreSpec
@@ -45,7 +46,8 @@ class Bulk(Generic[T]):
     def rows(self, prompts: Prompts) -> AsyncGenerator[Row[T], None]:
         if self._batch:
             return self._batched().rows(_checked(prompts))
-        return Run(self._question, self._job, self._concurrency).live(_checked(prompts), self._budget)
+        budget = None if self._budget is None else Budget(self._budget)
+        return RowRunner(self._question, self._job, self._concurrency).live(_checked(prompts), budget)
 
     def on_workers(self, prompts: Prompts, dispatch: "Dispatch") -> AsyncGenerator[Row[T], None]:
         """For a job whose output is text or a JSON Schema, with no `check`: code cannot be stored."""
@@ -58,12 +60,12 @@ class Bulk(Generic[T]):
         return await self._batched().submit(_checked(prompts))
 
     async def estimate(self, prompts: Prompts) -> Estimate:
-        run = Run(self._question.needing_no_key(), self._job, forgets_failures=True)
+        run = RowRunner(self._question.needing_no_key(), self._job, forgets_failures=True)
         return await estimate(run, _checked(prompts), self._batch)
 
     async def stored(self, prompts: Prompts, otherwise: Exception) -> AsyncGenerator[Row[T], None]:
         """The rows as the job has them now. Those that it lacks get `otherwise` for an error."""
-        async with contextlib.aclosing(Run(self._question.needing_no_key(), self._job).over(prompts)) as rows:
+        async with contextlib.aclosing(RowRunner(self._question.needing_no_key(), self._job).over(prompts)) as rows:
             async for row in rows:
                 yield row if isinstance(row, Row) else Row(row.key, error=otherwise)
 
@@ -72,7 +74,7 @@ class Bulk(Generic[T]):
             raise ConfigError('a batch outlives the call, so it needs a name: pass job="..."')
         from .batches import READ_AT_ONCE, Batched
 
-        return Batched(Run(self._question, self._job, READ_AT_ONCE), self._job, self._budget)
+        return Batched(RowRunner(self._question, self._job, READ_AT_ONCE), self._job, self._budget)
 
 
 def job_named(name: str, store: "StoreSpec") -> "Job":
@@ -86,7 +88,7 @@ async def cancel(claude: Claude, job: "Job") -> None:
         if await job.submissions():
             from .submissions import Submissions
 
-            await Submissions(claude, job).cancel()
+            await Submissions(claude, job, RunContext(Ledger(book=job.book)).ledger).cancel()
 
 
 def _checked(prompts: Prompts) -> Prompts:

@@ -5,13 +5,11 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from .._util.jsonio import encode
 from ..core.cost import NO_COST, ZERO
 from ..core.models.pricing import BATCH, charges_for
 from ..wire import Attempt
-from ..wire.size import likely_tokens
+from .row_runner import RowRunner
 from .rows import Estimate, Prompts, Row
-from .run import Run
 
 ASSUMED_OUTPUT_TOKENS = 300
 BYTES_PER_TOKEN = 3
@@ -21,7 +19,7 @@ def worst_case(attempt: Attempt, batch: bool) -> Decimal | None:
     return attempt.worst_case and attempt.worst_case * (BATCH if batch else 1)
 
 
-async def estimate(run: Run[Any], prompts: Prompts, batch: bool) -> Estimate:
+async def estimate(run: RowRunner[Any], prompts: Prompts, batch: bool) -> Estimate:
     rows = requests = unfit = input_tokens = output_tokens = 0
     cost, at_most, seen = NO_COST, ZERO, set[bytes]()
     briefs = len(run.question.system.encode()) // BYTES_PER_TOKEN
@@ -34,7 +32,7 @@ async def estimate(run: Run[Any], prompts: Prompts, batch: bool) -> Estimate:
                 if run.job:
                     seen.add(row.digest)
                 request = attempt.request
-                tokens = likely_tokens(attempt.transcript) + len(encode(attempt.ask.schema)) // BYTES_PER_TOKEN
+                tokens = attempt.size.likely
                 cached = min(briefs, tokens) if request.cached and briefs >= (request.model.min_cacheable or 0) else 0
                 usage = {
                     "input_tokens": tokens - cached,

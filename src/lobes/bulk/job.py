@@ -7,9 +7,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from decimal import Decimal
 from typing import Generic, TypeVar
 
-from ..core.cost import Charge
+from ..core.cost import Posting
 from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..store import Claim, ClaimLostError, StoreSpec, Tx, check_key, jobs, need_store, open_store, revoke, shards, spend
+from ..store import (
+    Claim,
+    Store,
+    StoreSpec,
+    Tx,
+    check_key,
+    jobs,
+    need_store,
+    open_store,
+    revoke,
+    shards,
+    spend,
+)
+from ..store.book import Book
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -25,6 +38,7 @@ class Job:
         self.claim = Claim(self.store, "job", self.name, what=f"the job {self.name!r}")
         self._finds = Grouped(self._find_all)
         self._saves = Grouped(self._save_all)
+        self.book = _GroupedBook(self.store, self.name, self._saves)
 
     @contextlib.asynccontextmanager
     async def held(self, *, seize: bool = False) -> AsyncIterator[None]:
@@ -59,12 +73,12 @@ class Job:
 
         return await self.store.write(checked, shield=shield)
 
-    async def find(self, digest: bytes) -> jobs.Kept:
-        return (await self._finds.add(digest)).get(digest) or jobs.Kept()
+    async def find(self, digest: bytes) -> jobs.StoredRow:
+        return (await self._finds.add(digest)).get(digest) or jobs.StoredRow()
 
-    async def save(self, digest: bytes, tape: bytes, charges: list[Charge], failed: bool) -> None:
+    async def save(self, digest: bytes, tape: bytes, failed: bool) -> None:
         """Goes ahead even if the caller is cancelled, since the row has been paid for."""
-        await self._saves.add(jobs.Landed(digest, tape, charges, failed))
+        await self._saves.add(jobs.NewResponses(digest, tape, failed=failed))
 
     async def spent(self) -> Decimal:
         return await self.store.read(lambda tx: spend.spent(tx, spend.Account(job=self.name)))
@@ -89,15 +103,42 @@ class Job:
     def _unknown(self) -> NotFoundError:
         return NotFoundError(f"there is no job {self.name!r} in {self.store.name}")
 
-    async def _find_all(self, digests: list[bytes]) -> dict[bytes, jobs.Kept]:
+    async def _find_all(self, digests: list[bytes]) -> dict[bytes, jobs.StoredRow]:
         return await self.store.read(lambda tx: jobs.find(tx, self.name, digests))
 
-    async def _save_all(self, rows: list[jobs.Landed]) -> None:
+    async def _save_all(self, items: list[jobs.NewResponses | Posting]) -> None:
+        """One commit for the rows that have landed, their charges, and the reservations of the next requests."""
+        rows = [item for item in items if isinstance(item, jobs.NewResponses)]
+        reservations = [item for item in items if isinstance(item, Posting)]
+
+        def work(tx: Tx) -> None:
+            jobs.save(tx, self.name, rows)
+            self.book.write(tx, [*postings, *reservations])
+
+        with self.book.taking() as postings:
+            await self.write(work, shield=True)
+
+
+class _GroupedBook(Book):
+    def __init__(self, store: Store, job: str, saves: "Grouped[jobs.NewResponses | Posting, None]") -> None:
+        account = spend.Account(job=job)
+
+        def account_now(tx: Tx) -> spend.Account:
+            return account if jobs.exists(tx, job) or spend.charges(tx, account) else spend.Account()
+
+        super().__init__(store, account, account_now)
+        self._saves = saves
+
+    async def reserve(self, reservation: Posting) -> None:
         try:
-            await self.write(lambda tx: jobs.save(tx, self.name, rows), shield=True)
-        except ClaimLostError:
-            await self.store.write(lambda tx: jobs.charge_late(tx, self.name, rows), shield=True)
+            await self._saves.add(reservation)
+        except asyncio.CancelledError:  # The write goes ahead all the same.
+            self.add([reservation._replace(sign=-1)])
             raise
+
+    async def flush(self) -> None:
+        await self._saves.drained()
+        await super().flush()
 
 
 class Grouped(Generic[A, R]):

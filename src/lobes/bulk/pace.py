@@ -1,4 +1,4 @@
-"""`Pace`: a gate that keeps attempts under the rate limits that the API's headers describe."""
+"""`Pace`: a `Wrapper` that keeps attempts under the rate limits that the API's headers describe."""
 
 import asyncio
 import math
@@ -7,10 +7,10 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ..core.cost import Usage
-from ..wire import Attempt
-from ..wire.failures import MAX_WAIT_SECONDS, wait_before_retry
-from ..wire.size import likely_tokens
-from .tape import stops_the_job
+from ..errors import APIError, ConfigError
+from ..wire import Attempt, Send
+from ..wire.failures import stops_all_requests
+from ..wire.retry import MAX_WAIT_SECONDS, wait_before_retry
 
 WARM_SECONDS = 20
 """How long the rest wait for a first reply. By then it has begun, and so its prefix is cached."""
@@ -114,10 +114,11 @@ class _Lane:
                 turn.set_result(None)
             self.waiting.popleft()
 
-    def learn(self, attempt: Attempt, now: float) -> None:
+    def learn(self, attempt: Attempt, error: BaseException | None) -> None:
+        now = time.monotonic()
         sent, guess, expected = self.flying.pop(id(attempt))
         headers = attempt.parser.headers
-        if attempt.error is None and attempt.charges:
+        if error is None and attempt.charges:
             self.replies, self.refusals, self.window = self.replies + 1, 0, self.window + 1 / self.window
             if guess:
                 self._average(guess, attempt.charges[-1].usage)
@@ -129,12 +130,12 @@ class _Lane:
                 ours = int(remaining) * self.share
                 bucket.rate, bucket.size = int(limit) * self.share / 60, max(bucket.size, ours + amount)
                 bucket.correct(ours, expected.get(name), sent)
-        if getattr(attempt.error, "status", None) == 429:
+        if isinstance(error, APIError) and error.status == 429:
             if sent >= self.paused_until:  # The others of the same burst tell nothing new.
                 self.refusals += 1
                 if not self.buckets:
                     self.window = max(1, min(self.window, len(self.flying) + 1) / 2)
-            pause = max(wait_before_retry(max(1, self.refusals), headers), LEAST_PAUSE_SECONDS)
+            pause = max(wait_before_retry(max(1, self.refusals), error.retry_after), LEAST_PAUSE_SECONDS)
             self.paused_until = max(self.paused_until, now + pause)
 
     def _average(self, guess: int, usage: Usage) -> None:
@@ -163,10 +164,24 @@ class Pace:
                 if not turn.done():
                     turn.set_result(None)
 
-    async def enter(self, attempt: Attempt) -> None:
+    async def __call__(self, send: Send, attempt: Attempt) -> None:
         model = attempt.request.model.id
         lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane(self._share))
-        guess = likely_tokens(attempt.transcript) if lane.buckets or not lane.replies else 0
+        await self._take_turn(lane, attempt)
+        try:
+            await send(attempt)
+        except BaseException as error:
+            lane.learn(attempt, error)
+            if isinstance(error, ConfigError) or (isinstance(error, APIError) and stops_all_requests(error)):
+                self.halt(error)
+            raise
+        else:
+            lane.learn(attempt, None)
+        finally:
+            lane.release()
+
+    async def _take_turn(self, lane: _Lane, attempt: Attempt) -> None:
+        guess = attempt.size.likely if lane.buckets or not lane.replies else 0
         try:
             if not self.halted and (lane.waiting or lane.admit(attempt, guess)):
                 lane.waiting.append((attempt, guess, turn := asyncio.get_running_loop().create_future()))
@@ -177,10 +192,3 @@ class Pace:
         except BaseException:
             lane.flying.pop(id(attempt), None)
             raise
-
-    async def leave(self, attempt: Attempt) -> None:
-        lane = self._lanes[attempt.request.model.id]
-        lane.learn(attempt, time.monotonic())
-        if isinstance(attempt.error, Exception) and stops_the_job(attempt.error):
-            self.halt(attempt.error)
-        lane.release()

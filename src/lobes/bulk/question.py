@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import hashlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import Generic, Self, TypeVar
 
 from .._util.jsonio import Json, encode
@@ -11,12 +11,13 @@ from .._util.threads import in_thread
 from ..core.result import Result
 from ..core.schema import Output, shape_of
 from ..errors import ConfigError
-from ..loop import Check, Journal, Turn, Typed, opening, setup_for
+from ..loop import Check, Journal, Loop, RunContext, Typed, opening, setup_for
 from ..loop.inputs import user_content
-from ..wire import Claude, RequestOptions
-from ..wire.route import ANTHROPIC, Route
+from ..wire import Claude, RequestOptions, Wrapper
+from ..wire.retry import Patience
+from ..wire.route import Route
+from ..wire.transport import ANTHROPIC
 from .rows import Prompt
-from .tape import Player
 
 T = TypeVar("T")
 
@@ -79,8 +80,10 @@ class Question(Generic[T]):
         whole.update(encode(content))
         return whole.digest()[:DIGEST_BYTES]
 
-    def answer(self, content: list[Json], player: Player) -> Awaitable[Result[T]]:
+    def answer(
+        self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper], patience: Patience | None
+    ) -> Awaitable[Result[T]]:
         goal = Typed(self.claude, self._output, self._check)
-        log = opening((), self._setup, content, goal.instructions)
-        ask = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
-        return Turn(player.claude, Journal(log), goal, ask, sender=player).run()
+        journal = Journal(opening((), self._setup, content, goal.instructions))
+        options = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
+        return Loop(run, self.claude, journal, goal, options, wrappers=wrappers, patience=patience).answer()

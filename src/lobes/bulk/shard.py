@@ -11,8 +11,8 @@ from ..store import Store, shards
 from ..wire import Claude
 from .job import Job
 from .question import Question
+from .row_runner import RowRunner
 from .rows import Prompt
-from .run import Run
 from .shard_budget import ShardBudget
 
 PAGE_ROWS = 32
@@ -75,19 +75,19 @@ class Shard(Job):
         question = _Stored(claude_for(plan.model, plan.max_tokens), plan.system, output)
         if question.fingerprint != plan.fingerprint:
             raise ConfigError("a worker has another ANTHROPIC_BASE_URL, or another version of lobes, than this command")
-        purses = [ShardBudget(self, self._number, Decimal(plan.budget), Decimal(plan.spent))] if plan.budget else []
-        run = Run(question, self, plan.concurrency, share=plan.share)
+        budget = ShardBudget(self, self._number, Decimal(plan.budget), Decimal(plan.spent)) if plan.budget else None
+        run = RowRunner(question, self, plan.concurrency, share=plan.share)
         count, done = 0, b""
         try:
-            async with contextlib.aclosing(run.live(self._prompts(stopping), None, *purses)) as rows:
+            async with contextlib.aclosing(run.live(self._prompts(stopping), budget)) as rows:
                 async for row in rows:
                     count, done = count + 1, row.key
                     if count % PAGE_ROWS == 0:
                         await self._drop(done)
             await self._drop(done)
         finally:
-            for purse in purses:
-                await purse.settled()
+            if budget:
+                await budget.settled()
 
     async def _drop(self, up_to: bytes) -> None:
         await self.write(lambda tx: shards.drop_prompts(tx, self.name, self._number, up_to))

@@ -1,69 +1,81 @@
-"""`ShardBudget`: a run's budget, kept in the store so that it holds across workers."""
+"""`ShardBudget`: a job's budget, kept in the store so that it holds across workers."""
 
 import asyncio
 from decimal import Decimal
+from typing import NamedTuple
 
 from ..core.cost import ZERO
 from ..errors import LimitError, LobesError
+from ..loop import Budget
 from ..store import Tx, shards
-from ..wire import Attempt, Budget
 from .job import Grouped, Job
 
 POLL_SECONDS = 0.1
 
 
-class ShardBudget:
-    """A `Gate` for one shard. As with a `Budget`, each attempt reserves its worst case before it goes."""
+class _Change(NamedTuple):
+    worst: Decimal
+    if_lost: Decimal
+    spent: Decimal | None = None
+    """`None` asks for a reservation, and an amount settles one."""
+
+
+class ShardBudget(Budget):
+    """One shard's view of the budget. Each shard has a row in the store with what it has spent and reserved."""
 
     def __init__(self, job: Job, shard: int, limit: Decimal, spent: Decimal) -> None:
         """`spent` is by earlier runs."""
-        self._job, self._shard, self._limit, self._before = job, shard, limit, spent
-        self._posts = Grouped(self._post_all)
+        super().__init__(limit)
+        self._job, self._shard, self._before = job, shard, spent
+        self._changes = Grouped(self._apply_all)
         self._failure: Exception | None = None
 
-    async def enter(self, attempt: Attempt) -> None:
-        while (granted := (await self._posts.add((attempt, True)))[id(attempt)]) is False:
+    async def reserve(self, worst: Decimal, if_lost: Decimal) -> None:
+        change = _Change(worst, if_lost)
+        while (granted := (await self._changes.add(change))[id(change)]) is False:
             await asyncio.sleep(POLL_SECONDS)
         if isinstance(granted, LimitError):
+            self.refusals.add(granted)
             raise granted
 
-    async def leave(self, attempt: Attempt) -> None:
+    def settle(self, worst: Decimal, if_lost: Decimal, spent: Decimal) -> None:
         """Nothing waits for this write: until it lands, the worst case stays reserved."""
-        self._posts.add((attempt, False)).add_done_callback(lambda it: it.cancelled() or it.exception())
+        self._changes.add(_Change(worst, if_lost, spent)).add_done_callback(lambda it: it.cancelled() or it.exception())
 
     async def settled(self) -> None:
-        await self._posts.drained()
+        await self._changes.drained()
 
-    async def _post_all(self, posts: list[tuple[Attempt, bool]]) -> dict[int, bool | LimitError]:
+    async def _apply_all(self, changes: list[_Change]) -> dict[int, bool | LimitError]:
         if self._failure:  # What a lost write should have freed would be waited for in vain.
             raise self._failure
-        job = self._job
-        asks = {id(attempt): attempt.worst_case or ZERO for attempt, enters in posts if enters}
-        left = [attempt for attempt, enters in posts if not enters]
-        freed = sum((attempt.worst_case or ZERO for attempt in left), ZERO)
-        paid = sum((charge.at_most for attempt in left for charge in attempt.charges), ZERO)
-
-        def work(tx: Tx) -> dict[int, bool | LimitError]:
-            tabs = shards.tabs(tx, job.name, job.claim)
-            whole = Budget(self._limit, self._before + paid + sum(tab.spent for tab in tabs))
-            whole.reserved = sum((tab.reserved for tab in tabs), ZERO) - freed
-            if whole.spent + whole.reserved + sum(asks.values()) > whole.limit:
-                # What a dead worker had in flight will never be settled, so it is not waited for.
-                lost = sum(it.reserved for it in tabs if it.reserved and not shards.is_claimed(tx, job.name, it.shard))
-                whole.spent, whole.reserved = whole.spent + lost, whole.reserved - lost
-            before, answers = whole.reserved, dict[int, bool | LimitError]()
-            for key, amount in asks.items():
-                try:
-                    answers[key] = whole.take(amount)
-                except LimitError as error:
-                    answers[key] = error
-            own = next(tab for tab in tabs if tab.shard == self._shard)
-            reserved = own.reserved - freed + whole.reserved - before
-            shards.set_tab(tx, job.name, shards.Tab(own.shard, own.spent + paid, reserved))
-            return answers
-
         try:
-            return await job.store.write(work)
+            return await self._job.store.write(lambda tx: self._apply(tx, changes))
         except LobesError as error:
             self._failure = error
             raise
+
+    def _apply(self, tx: Tx, changes: list[_Change]) -> dict[int, bool | LimitError]:
+        job, answers = self._job, dict[int, bool | LimitError]()
+        others = {it.shard: it for it in shards.spending(tx, job.name, job.claim)}
+        own, asks = others.pop(self._shard), [change for change in changes if change.spent is None]
+        for worst, if_lost, spent in changes:
+            if spent is not None:
+                own = own.plus(spent, -worst, -if_lost)
+        everyone = [own, *others.values()]
+        whole = Budget(
+            self.limit, sum((it.spent for it in everyone), self._before), sum((it.reserved for it in everyone), ZERO)
+        )
+        if sum(ask.worst for ask in asks) > whole.left:
+            # What a dead worker had in flight will never be settled, so it is not waited for.
+            for other in others.values():
+                if other.reserved and not shards.is_claimed(tx, job.name, other.shard):
+                    whole.settle(other.reserved, other.if_lost, other.if_lost)
+        for ask in asks:
+            try:
+                answers[id(ask)] = whole.take(ask.worst)
+            except LimitError as error:
+                answers[id(ask)] = error
+            if answers[id(ask)] is True:
+                own = own.plus(ZERO, ask.worst, ask.if_lost)
+        shards.set_spending(tx, job.name, own)
+        return answers

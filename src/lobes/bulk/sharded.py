@@ -15,8 +15,8 @@ from ..store import shards
 from .batches import spooled
 from .job import Job
 from .question import Question
+from .row_runner import RowRunner
 from .rows import Prompt, Prompts, Row
-from .run import Run
 from .shard import Plan
 
 log = logging.getLogger("lobes.bulk")
@@ -48,7 +48,7 @@ class Sharded:
             finally:
                 with contextlib.suppress(LobesError):  # The next run clears them too.
                     await job.write(lambda tx: shards.clear(tx, job.name), shield=True)
-            async with contextlib.aclosing(Run(self._question, job).over(spool, reports=True)) as rows:
+            async with contextlib.aclosing(RowRunner(self._question, job).over(spool, reports=True)) as rows:
                 async for row in rows:
                     yield row if isinstance(row, Row) else Row(row.key, error=_unanswered())
 
@@ -59,7 +59,7 @@ class Sharded:
         keyed = (
             Prompt(it, key=it) if isinstance(it, str) else Prompt(it.text, attach=it.attach, key=it) for it in prompts
         )
-        async with contextlib.aclosing(Run(self._question, job).over(keyed)) as rows:
+        async with contextlib.aclosing(RowRunner(self._question, job).over(keyed)) as rows:
             async for row in rows:
                 if isinstance(row, Row):
                     continue

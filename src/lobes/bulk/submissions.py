@@ -11,13 +11,14 @@ from decimal import Decimal
 from .._util.jsonio import Json
 from ..core.log import check_blocks
 from ..errors import APIError, LobesError, NotFoundError
+from ..loop import Ledger
 from ..store import jobs
 from ..wire import Claude
-from ..wire.failures import failure
+from ..wire.failures import failure, stops_all_requests
 from ..wire.source import terms_for
 from .api import BatchApi
 from .job import Job
-from .tape import error_line, message_line, priced, stops_the_job
+from .tape import error_line, message_line, priced
 
 FIRST_POLL_SECONDS = 0.25
 MAX_POLL_SECONDS = 60
@@ -38,8 +39,8 @@ def custom_id(submission: int, digest: bytes) -> str:
 
 
 class Submissions:
-    def __init__(self, claude: Claude, job: Job) -> None:
-        self._claude, self._job = claude, job
+    def __init__(self, claude: Claude, job: Job, ledger: Ledger) -> None:
+        self._claude, self._job, self._ledger = claude, job, ledger
         self._api = BatchApi(claude)
         self._strangers: set[str] = set()
         self._stop: LobesError | None = None
@@ -150,10 +151,11 @@ class Submissions:
         )
 
     async def _collect(self, submission: jobs.Submission, batch: str) -> None:
-        job, prefix, group = self._job, custom_id(submission.id, b""), list[jobs.Landed]()
+        job, prefix, group = self._job, custom_id(submission.id, b""), list[jobs.NewResponses]()
 
         async def flush() -> None:
-            await job.write(lambda tx: jobs.collect(tx, job.name, submission.id, group))
+            charges = await job.write(lambda tx: jobs.collect(tx, job.name, submission.id, group))
+            self._ledger.record(charges, booked=True)
             group.clear()
 
         async with contextlib.aclosing(self._api.results(batch)) as results:
@@ -167,7 +169,7 @@ class Submissions:
             raise APIError(f"the results of {batch} lack {lacking:,} rows", retryable=True)
         log.info("%s has ended", batch)
 
-    def _landed(self, digest: bytes, result: Json, batch: str) -> jobs.Landed:
+    def _landed(self, digest: bytes, result: Json, batch: str) -> jobs.NewResponses:
         match result["type"]:
             case "succeeded":
                 message = result["message"]
@@ -177,19 +179,19 @@ class Submissions:
                     check_blocks(message["content"])
                 except (ValueError, LookupError, TypeError):
                     malformed = APIError("the reply is malformed", retryable=True)
-                    return jobs.Landed(digest, error_line(malformed, charges), charges)
-                return jobs.Landed(digest, message_line(message, batch=True), charges)
+                    return jobs.NewResponses(digest, error_line(malformed, charges, batch=True), charges)
+                return jobs.NewResponses(digest, message_line(message, batch=True), charges)
             case "canceled":
                 self._stop = LobesError(f"{batch} was cancelled: run the job again to ask the rows that it left")
-                return jobs.Landed(digest, b"")
+                return jobs.NewResponses(digest, b"")
             case "errored":
                 error = failure(200, {}, result["error"], self._api.sdk.secrets)
             case other:
                 error = APIError(f"the batch ended without an answer ({other})", retryable=other == "expired")
-        if stops_the_job(error):
+        if stops_all_requests(error):
             self._stop = error
-            return jobs.Landed(digest, b"")
-        return jobs.Landed(digest, error_line(error))
+            return jobs.NewResponses(digest, b"")
+        return jobs.NewResponses(digest, error_line(error, batch=True))
 
     async def _close(self, submission: jobs.Submission) -> None:
         await self._job.write(lambda tx: jobs.close(tx, self._job.name, submission.id))

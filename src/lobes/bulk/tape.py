@@ -4,23 +4,16 @@ The ordinary loop runs on it, and goes to the API only past its end. So a stored
 and a batch gets the loop's re-asks, retries and fallback: the request at which the tape ends goes into the next batch.
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._util.jsonio import Json, decode, encode
 from ..core.cost import Charge
-from ..core.log import Entry, drop_odd_fields
+from ..core.log import drop_odd_fields
 from ..core.models.pricing import Terms, charges_for
-from ..errors import APIError, ConfigError
-from ..events import Event
-from ..wire import Attempt, Claude, Gate, RequestOptions, Sender
-from ..wire.failures import SPEND_CAPS
-
-RATE_LIMITED_ROUNDS = 5
-"""Each of `max_retries`. A 429 is the pace's fault and not the row's."""
-
-_OUT_OF_MONEY = re.compile(r"usage limit|spend limit|credit balance", re.IGNORECASE)
+from ..errors import APIError
+from ..wire import Attempt, Send
+from ..wire.failures import stops_all_requests
 
 
 class Unanswered(Exception):
@@ -30,25 +23,14 @@ class Unanswered(Exception):
         self.attempt = attempt
 
 
-class _Played(Exception):
-    """The attempt has its message from the tape."""
-
-
-def stops_the_job(error: BaseException) -> bool:
-    """Whether an attempt's error would be that of every row."""
-    if not isinstance(error, APIError):
-        return isinstance(error, ConfigError)
-    broke = error.code in SPEND_CAPS or (error.status == 400 and bool(_OUT_OF_MONEY.search(str(error))))
-    return broke or error.status in (401, 402, 403, 404)
-
-
 def message_line(message: Json, batch: bool = False) -> bytes:
     return encode({"message": message, "batch": batch}) + b"\n"
 
 
-def error_line(error: APIError, charges: Sequence[Charge] = ()) -> bytes:
+def error_line(error: APIError, charges: Sequence[Charge] = (), batch: bool = False) -> bytes:
     facts = {name: getattr(error, name) for name in ("status", "retryable", "request_id", "type", "code")}
-    return encode({"error": str(error), "facts": facts, "charges": [it.to_json() for it in charges]}) + b"\n"
+    line = {"error": str(error), "facts": facts, "charges": [it.to_json() for it in charges], "batch": batch}
+    return encode(line) + b"\n"
 
 
 def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
@@ -56,50 +38,36 @@ def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
     return charges_for(message.get("model") or model, message.get("usage"), terms)
 
 
-class Player(Sender):
-    """A sender, and its own first gate if it has a tape. With `gates=None` it raises `Unanswered` where that ends."""
+class Tape:
+    """A `Wrapper` that replays what is recorded and records what is new. Unless `live`, it never sends."""
 
-    def __init__(self, claude: Claude, tape: bytes, gates: Sequence[Gate] | None, records: bool) -> None:
-        super().__init__(claude, (self, *(gates or ())) if tape or records or gates is None else gates)
-        self.tape = tape
-        self.spent: list[Charge] = []
-        """The charges that are new."""
-        self._ahead = tape.splitlines()
-        self._live = gates is not None
+    def __init__(self, recorded: bytes, live: bool, charges: list[Charge]) -> None:
+        """What the replayed responses once cost is added to `charges`."""
+        self.recorded = recorded
+        self._ahead = [decode(line) for line in reversed(recorded.splitlines())]
+        self._live, self._charges = live, charges
 
-    async def send(
-        self, log: Sequence[Entry], ask: RequestOptions, emit: Callable[[Event], None] | None = None
-    ) -> Attempt:
-        rounds = RATE_LIMITED_ROUNDS if self._live else 1
-        while True:
-            try:
-                return await super().send(log, ask, emit)
-            except _Played:
-                assert self.last
-                return self.last
-            except APIError as error:
-                rounds -= 1
-                if not (rounds and error.status == 429 and error.retryable):
-                    raise
-
-    async def enter(self, attempt: Attempt) -> None:
-        if not self._ahead:
-            if self._live:
+    async def __call__(self, send: Send, attempt: Attempt) -> None:
+        while self._ahead:
+            line = self._ahead.pop()
+            if "message" in line:
+                attempt.parser.message, terms = line["message"], replace(attempt.terms, batch=line["batch"])
+                self._charges += priced(line["message"], attempt.request.model.id, terms)
                 return
+            self._charges += map(Charge.from_json, line["charges"])
+            if not line["facts"]["retryable"] or self._counts_as_a_try(line):
+                raise APIError(line["error"], **line["facts"], retry_after=0)
+        if not self._live:
             raise Unanswered(attempt)
-        line = decode(self._ahead.pop(0))
-        if "error" in line:
-            self.charges += map(Charge.from_json, line["charges"])
-            attempt.parser.headers = {"retry-after": "0"}
-            raise APIError(line["error"], **line["facts"])
-        attempt.parser.message = line["message"]
-        self.charges += priced(line["message"], attempt.request.model.id, replace(attempt.terms, batch=line["batch"]))
-        raise _Played
+        try:
+            await send(attempt)
+        except APIError as error:
+            # Of a passing fault only the cost is kept.
+            if attempt.charges if error.retryable else not stops_all_requests(error):
+                self.recorded += error_line(error, attempt.charges)
+            raise
+        self.recorded += message_line(attempt.message)
 
-    async def leave(self, attempt: Attempt) -> None:
-        self.spent += attempt.charges
-        error = attempt.error
-        if error is None and attempt.parser.message:
-            self.tape += message_line(attempt.parser.message)
-        elif isinstance(error, APIError) and error.status != 429 and not stops_the_job(error):
-            self.tape += error_line(error, attempt.charges)
+    def _counts_as_a_try(self, line: Json) -> bool:
+        """A passing fault is never replayed, but the batches that have failed a row so far bound how many more ask."""
+        return bool(line.get("batch")) and not self._live and not any("message" in it for it in self._ahead)

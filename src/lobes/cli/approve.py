@@ -73,7 +73,7 @@ def _decide(
     common.remark("Recorded." if news else "That was already decided.")
     # A repeat must not set off a later turn.
     if news and not record_only and (runner := _runner(keeper, found, store, max_tokens)):
-        screen = Screen(live=not as_json and schema is None)
+        screen = Screen(live=not as_json and schema is None and not found.typed)
         return finish(runner, screen, runner.resume_stream(session, scope=scope, output=output), session)
     if found.pending:
         park(keeper, session, found.pending, {})

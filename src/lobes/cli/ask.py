@@ -9,7 +9,7 @@ import click
 from ..atom import Atom
 from . import common
 from .screen import Screen
-from .settings import claude_for
+from .settings import claude_for, recording
 
 
 @click.command()
@@ -20,6 +20,7 @@ from .settings import claude_for
 @common.attach_option
 @common.episode_option
 @common.max_tokens_option
+@common.store_option
 @common.json_option
 def ask(
     prompt: str | None,
@@ -29,6 +30,7 @@ def ask(
     attach: tuple[Path, ...],
     episode: Path | None,
     max_tokens: int | None,
+    store: str | None,
     as_json: bool,
 ) -> None:
     """Ask for one answer. Piped input goes before PROMPT; the cost goes to stderr."""
@@ -43,7 +45,8 @@ def ask(
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
     screen = Screen(live=not as_json and schema is None)
-    result = screen.follow(atom.stream(text, **options)) if screen.live else asyncio.run(atom.ask(text, **options))
+    with recording("ask", store):
+        result = screen.follow(atom.stream(text, **options)) if screen.live else asyncio.run(atom.ask(text, **options))
     try:
         if episode:
             common.write_private(episode, result.episode.dumps())

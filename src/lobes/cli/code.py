@@ -11,7 +11,7 @@ from ..repl.billing import Billing
 from ..repl.repl import DEFAULT_MODEL, MAX_TURNS, TIMEOUT_SECONDS, Repl
 from . import common
 from .screen import Screen
-from .settings import claude_for, read_config, setup_token
+from .settings import claude_for, read_config, recording, setup_token
 
 _OPTIONS = (
     click.argument("prompt", required=False),
@@ -35,6 +35,7 @@ _OPTIONS = (
         type=click.Choice(["api", "subscription"]),
         help="Who pays; by default the API, unless `lobes setup` holds a setup token.",
     ),
+    common.store_option,
     common.json_option,
 )
 
@@ -75,6 +76,7 @@ def _work(
     episode: Path | None,
     max_tokens: int | None,
     billing: Billing | None,
+    store: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -88,7 +90,8 @@ def _work(
         raise click.UsageError("give a prompt, or pipe one in")
     screen = Screen(live=not as_json and schema is None)
     try:
-        result = screen.follow(repl.stream(text, act=acts, output=output, on=on, briefs=told, attach=attach))
+        with recording("code", store):
+            result = screen.follow(repl.stream(text, act=acts, output=output, on=on, briefs=told, attach=attach))
     except LobesError as error:
         _list(error.changed)
         raise

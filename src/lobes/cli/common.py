@@ -85,7 +85,7 @@ def say_result(result: Result[Any], as_json: bool, typed: bool = False, shown: b
     """The answer to stdout, unless it was `shown` as it came; notices and the bill to stderr."""
     if as_json:
         say_json(result.to_json())
-    elif typed:
+    elif typed or not (shown or isinstance(result.output, str)):
         say_json(result.output)
     elif not shown:
         say(result.output)

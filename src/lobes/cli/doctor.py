@@ -14,7 +14,7 @@ from ..core.models import DEFAULT_MODEL
 from ..errors import LobesError
 from ..store import Store
 from ..wire.claude import DEFAULT_MAX_TOKENS
-from ..wire.route import ANTHROPIC
+from ..wire.transport import ANTHROPIC
 from . import agents, common
 from .main import FAILED
 from .settings import CREDENTIAL_VARIABLES, CREDENTIALS, claude_for, config_path, home, settings, setup_token, store_for

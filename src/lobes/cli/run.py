@@ -49,7 +49,9 @@ def run(
     if resume:
         if session is None or prompt is not None or attach:
             raise click.UsageError("--resume takes --session, and no prompt or attachment")
-        agent = _ready(_resumable(file, session, scope, store, model, max_tokens), screen)
+        agent = _resumable(file, session, scope, store, model, max_tokens)
+        screen = Screen(live=screen.live and not agent.session_sync(session, scope=scope).typed)
+        agent = _ready(agent, screen)
         return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:

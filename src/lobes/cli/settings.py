@@ -1,6 +1,7 @@
 """The command's settings. Flags beat the environment, which beats the config file."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,7 +10,7 @@ from .._util import extras
 from .._util.files import read_text
 from .._util.jsonio import Json, decode
 from ..core.models import DEFAULT_MODEL
-from ..errors import ConfigError
+from ..errors import ConfigError, StoreError
 from ..wire import Claude
 from ..wire.route import Route
 
@@ -125,6 +126,22 @@ def store_for(store: str | None = None) -> str:
         return str(home() / os.path.expanduser(spec)) if found.is_stored and ":" not in spec else spec
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     return str(home() / "lobes.db")
+
+
+def recording(command: str, store: str | None) -> AbstractContextManager[None]:
+    """Puts a command's requests in the store's costs. Its answer needs no store, so it goes on without a usable one."""
+    from .._util.sync import run
+    from ..loop.recording import recorded
+    from ..store import Store
+    from .common import remark
+
+    try:
+        opened = Store(store_for(store))
+        run(opened.read(lambda _: None))
+    except (OSError, StoreError) as error:
+        remark(f"note: `lobes costs` will not show this call: {error}")
+        return nullcontext()
+    return recorded(opened, f"lobes {command}")
 
 
 def existing_store(store: str | None) -> "Store":

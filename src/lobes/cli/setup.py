@@ -11,7 +11,8 @@ from .._util.jsonio import Json
 from .._util.sync import run
 from ..errors import APIError, ConfigError
 from ..wire import Claude
-from ..wire.route import ANTHROPIC, SETUP_TOKEN_PREFIX
+from ..wire.route import SETUP_TOKEN_PREFIX
+from ..wire.transport import ANTHROPIC
 from . import common
 from .common import remark
 from .settings import CREDENTIALS, config_path, home, read_config, settings

@@ -5,22 +5,22 @@ from typing import Any
 from ..agent import Agent
 from ..core.result import Result
 from ..core.schema import Output
-from ..loop import Check, Turn
+from ..loop import Check, Loop
 from ..repl.answer import Answer
 from ..repl.billing import account_for
+from ..repl.claude_code import ClaudeCodeLoop
 from ..repl.launch import Launch
 from ..repl.process import find_binary
-from ..repl.run import Run
 
 
 def subscribed(agent: Agent, token: str) -> Agent:
     """Fails now, before a message is stored, if Claude Code is not installed."""
     binary, account = find_binary(), account_for(agent.claude, "subscription", token)
 
-    async def drive(turn: Turn[Any], output: Output[Any], check: Check[Any] | None) -> Result[Any]:
-        launch = Launch(binary, turn.claude, account, None, (), turn.claude.cap(turn.ask.max_tokens))
-        means = turn.journal, Answer(output, check), turn.toolbox, turn.context, turn.approver
-        return await Run(launch, *means, turn.max_turns, agent.budget, None, turn.emit).run()
+    async def drive(loop: Loop[Any], output: Output[Any], check: Check[Any] | None) -> Result[Any]:
+        launch = Launch(binary, loop.claude, account, None, (), loop.claude.cap(loop.options.max_tokens))
+        goal = Answer(output, check)
+        return await ClaudeCodeLoop(loop.run, launch, loop.journal, goal, loop.toolbox, loop.max_turns, None).answer()
 
     agent.driver = drive
     return agent

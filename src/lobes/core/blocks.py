@@ -33,6 +33,16 @@ def text_of(blocks: Iterable[Json] | str, separator: str = "") -> str:
     return separator.join([block["text"] for block in blocks if block["type"] == "text"])
 
 
+def answer_text(content: list[Json]) -> str:
+    """The text of a reply. Citations split one passage into blocks; anything else between blocks starts a paragraph."""
+    text, interrupted = "", False
+    for block in content:
+        if block["type"] == "text":
+            text += "\n\n" + block["text"] if interrupted and block["text"] else block["text"]
+        interrupted = bool(text) and block["type"] != "text"
+    return text
+
+
 def media_type(data: bytes) -> str | None:
     """Judged by content, since a file's name may be wrong and the API checks."""
     return next((kind for offset, signature, kind in _SIGNATURES if data.startswith(signature, offset)), None)

@@ -125,6 +125,10 @@ class Charge:
     """Against the same request uncached. Negative when it only wrote."""
     batch_saved: Decimal = ZERO
 
+    def __add__(self, other: "Charge") -> "Charge":
+        amounts = (EXACT.add(getattr(self, name), getattr(other, name)) for name in self.__slots__[3:])
+        return Charge(self.model, self.usage + other.usage, self.cost + other.cost, *amounts)
+
     def to_json(self) -> dict[str, Any]:
         amounts = {name: str(getattr(self, name)) for name in ("at_most", "cache_saved", "batch_saved")}
         return {"model": self.model, "usage": self.usage.to_json(), "cost": self.cost.to_json(), **amounts}
@@ -149,6 +153,14 @@ class Posting(NamedTuple):
 
 NO_USAGE = Usage()
 NO_COST = Cost()
+
+
+def by_model(charges: Iterable[Charge]) -> list[Charge]:
+    """One sum for each model."""
+    sums: dict[str, Charge] = {}
+    for charge in charges:
+        sums[charge.model] = sums[charge.model] + charge if charge.model in sums else charge
+    return list(sums.values())
 
 
 def totals(charges: Iterable[Charge]) -> tuple[Usage, Cost]:

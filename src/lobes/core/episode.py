@@ -1,7 +1,7 @@
 """`Episode`: a conversation as a value."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +10,14 @@ from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ConfigError
 from .blocks import THINKING, text_block, text_of
 from .log import Entry, calls_in, check_blocks, current_setup, served, withdrawn
+from .turns import read_turns
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """One message from the caller and the text of the last reply to it. `exid` is that reply's id."""
+    """One message from the caller and the text of its answer. `exid` is the id of the reply that ended it."""
 
     input: str
     output: str
@@ -27,7 +28,7 @@ class Exchange:
         return _digest([self.input, self.output])
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Episode:
     """Immutable, so continuing one twice forks it. Holds thinking: show people its `redacted()` form."""
 
@@ -36,21 +37,10 @@ class Episode:
 
     @cached_property
     def exchanges(self) -> tuple[Exchange, ...]:
-        found: list[Exchange] = []
-        asked, answered = "", False
-        said: list[Json] = []  # A paused reply and its continuation are one answer.
-        for entry in self.log:
-            if entry.kind == "user":
-                asked, answered = text_of(entry.content, "\n\n"), False
-            elif entry.kind == "reply":
-                if answered:
-                    found.pop()
-                said += entry.content
-                found.append(Exchange(asked, answer_text(said), entry.data["message"].get("id")))
-                answered = True
-            if entry.kind != "reply":
-                said = []
-        return tuple(found)
+        """The turns that have an answer."""
+        return tuple(
+            Exchange(it.prompt, it.answer, it.reply_id) for it in read_turns(self.log) if it.answer is not None
+        )
 
     @property
     def hash(self) -> str:
@@ -81,9 +71,9 @@ class Episode:
         except (ValueError, TypeError) as error:
             raise ConfigError(f"not an episode, or a damaged one: {error}") from None
 
-    def redacted(self) -> Self:
+    def redacted(self) -> "Episode":
         """Without thinking and signatures. It can still be continued."""
-        return type(self)(tuple(redact(entry) for entry in self.log), self.exid)
+        return Episode(tuple(redact(entry) for entry in self.log), self.exid)
 
     def to_messages(self) -> list[Json]:
         """Role and content dicts, without briefs, thinking or unfinished calls. Content that is all text is a `str`."""
@@ -115,6 +105,9 @@ class Episode:
         setup = [Entry("setup", system="\n\n".join(briefs), tools=[])] if briefs else []
         return cls((*setup, *_paired(log)))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Episode) and (self.log, self.exid) == (other.log, other.exid)
+
     def __hash__(self) -> int:
         return hash(self.hash)
 
@@ -122,14 +115,20 @@ class Episode:
         return f"<Episode of {len(self.exchanges)} exchanges, {self.hash[:12]}>"
 
 
-def answer_text(content: list[Json]) -> str:
-    """The text of a reply. Citations split one passage into blocks; anything else between blocks starts a paragraph."""
-    text, interrupted = "", False
-    for block in content:
-        if block["type"] == "text":
-            text += "\n\n" + block["text"] if interrupted and block["text"] else block["text"]
-        interrupted = bool(text) and block["type"] != "text"
-    return text
+class LazyEpisode(Episode):
+    """An episode whose log is fetched when it is first used, so that a result need not carry a long history."""
+
+    _fetch: Callable[[], tuple[Entry, ...]]
+
+    def __init__(self, fetch: Callable[[], tuple[Entry, ...]]) -> None:
+        object.__setattr__(self, "_fetch", fetch)
+
+    @cached_property
+    def log(self) -> tuple[Entry, ...]:
+        return self._fetch()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Episode, (self.log,)
 
 
 def redact(entry: Entry) -> Entry:

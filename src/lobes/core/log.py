@@ -3,16 +3,20 @@
 kind        data                            meaning
 setup       system, tools, [appended]       The exact prompt and tools from here on. With `appended` (content blocks),
                                             a model that can is told of the change and keeps the earlier prefix.
-user        content                         A message from the caller. It begins an exchange.
-note        content                         Text in the user's role that lobes wrote, such as a re-ask.
+user        content                         A message from the caller. It begins a turn.
+note        content, [mark]                 Text in the user's role that lobes wrote, such as a re-ask. A `mark` tells
+                                            the model that the turn was left unfinished on purpose.
 reply       message, [prefix], [native]     A reply as it came. `prefix` fingerprints what its thinking is bound to;
                                             `native` says that the API enforced the schema.
 call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
-waiting     id, name, args, digest          The call needs approval. `digest` fingerprints the tool's definition.
+waiting     id, name, args, digest          The call needs approval. `args` are validated, with defaults; `digest`
+                                            fingerprints the tool's definition.
 decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call.
 started     id, [read_only]                 The call is about to run.
-result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect.
-            [unknown]
+result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect. `raised`: that
+            [unknown], [raised]             is because the tool raised an exception.
+status      status, [error], [output]       How a stored turn ended: "done", "failed", "stopped", "interrupted" or
+                                            "cancelled". `output` is a typed answer as JSON. A later reply voids it.
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
 rejected                                    The last `user` entry was refused unanswered. A new one takes its place.
 withheld    entry, block, mark              The API refused this block of the result at index `entry`. `mark` is sent
@@ -68,6 +72,7 @@ _ENTRIES: dict[str, dict[str, Any]] = {
     "result": {"id": str, "content": [BLOCK]},
     "compaction": {"keep": COUNT},
     "rejected": {},
+    "status": {"status": str, "error??": str},
     "withheld": {"entry": COUNT, "block": COUNT, "mark": str},
     "mode": {"name": str},
 }
@@ -152,17 +157,21 @@ def turns_of(log: Sequence[Entry]) -> list[slice]:
 
 
 def withdrawn(log: Sequence[Entry]) -> set[int]:
-    """The indices of the entries that are not sent again: a rejected message and what lobes had added to it."""
+    """The indices of the entries that are not sent again: a message that was rejected, or cancelled before any reply,
+    and what lobes had added to it."""
     found: set[int] = set()
-    asked, rejected = 0, False
+    asked, replied, dropped = 0, False, False
     for index, entry in enumerate(log):
-        if entry.kind == "user":
-            if rejected:
+        kind = entry.kind
+        if kind == "user":
+            if dropped:
                 added = ("user", "note", "call", "result", "withheld")
                 found.update(at for at in range(asked, index) if log[at].kind in added)
-            asked, rejected = index, False
-        elif entry.kind in ("rejected", "reply"):
-            rejected = entry.kind == "rejected"
+            asked, replied, dropped = index, False, False
+        elif kind == "reply":
+            replied, dropped = True, False
+        elif kind == "rejected" or (kind == "status" and entry.data["status"] == "cancelled" and not replied):
+            dropped = True
     return found
 
 

@@ -1,23 +1,33 @@
-"""The one loop: request, judge, run tools, re-ask, finish."""
+"""The one loop (request, judge, run tools, re-ask, finish), and the context and the ledger that it runs with."""
 
-from .calls import Approver, ApproverAnswer, Signed, as_event
+from .budget import Budget
+from .calls import Calls, as_event
+from .compaction import Compaction
+from .context import Approver, ApproverAnswer, RunContext, Signed, enclosing
 from .goal import Check, Goal, Typed
 from .journal import Journal
-from .loop import Turn
+from .ledger import Ledger
+from .loop import Loop
 from .opening import History, closing, log_of, note, opening, setup_for
 
 __all__ = [
     "Approver",
     "ApproverAnswer",
+    "Budget",
+    "Calls",
     "Check",
+    "Compaction",
     "Goal",
     "History",
     "Journal",
+    "Ledger",
+    "Loop",
+    "RunContext",
     "Signed",
-    "Turn",
     "Typed",
     "as_event",
     "closing",
+    "enclosing",
     "log_of",
     "note",
     "opening",

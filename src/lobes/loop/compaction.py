@@ -1,16 +1,15 @@
 """Making room in the context window. The log stays whole: a summary stands in for its start."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from .._util.jsonio import Json
-from ..core.blocks import text_block
-from ..core.episode import answer_text
+from ..core.blocks import answer_text, text_block
 from ..core.log import Entry, last
-from ..errors import APIError
-from ..wire import RequestOptions, Sender, judge
-from ..wire.failures import is_overflow
-from ..wire.size import likely_tokens
+from ..errors import APIError, ConfigError
+from ..wire import ReplySource, RequestOptions, judge
+from ..wire.remedies import lacks_room
+from ..wire.size import measure
 from ..wire.transcript import COMPACTION_BETA
 from .opening import note
 
@@ -24,30 +23,35 @@ _SUMMARISE = (
 _ONLY_FOR_REPLIES: Json = {"context_management": None, "stop_sequences": None, "tool_choice": None}
 
 
-def is_crowded(sender: Sender, log: Sequence[Entry], threshold: int | None) -> bool:
-    transcript = sender.transcript(log)
-    if threshold is None and transcript.model.context_window:
-        threshold = int(transcript.model.context_window * FULL_SHARE)
-    return threshold is not None and likely_tokens(transcript) > threshold
+@dataclass(frozen=True)
+class Compaction:
+    threshold: int | None
+    """Tokens; by default, most of the model's window."""
+    restate: Callable[[Sequence[Entry]], Awaitable[list[Entry]]]
+    """Given the compacted log, the entries that bring back what a summary must not lose."""
 
+    def is_due(self, source: ReplySource, log: Sequence[Entry]) -> bool:
+        transcript, threshold = source.transcript(log), self.threshold
+        if threshold is None and transcript.model.context_window:
+            threshold = int(transcript.model.context_window * FULL_SHARE)
+        return threshold is not None and measure(transcript).likely > threshold
 
-async def compact(sender: Sender, log: Sequence[Entry], ask: RequestOptions, instructions: str | None) -> list[Entry]:
-    """The entries to append, or none if nothing can be summarised."""
-    for keep in _cuts(log):
-        summariser = Sender(sender.claude, sender.gates)
-        marks = [entry for index, entry in enumerate(log) if entry.kind == "withheld" and index >= keep]
-        try:
-            summary = await _summarise(summariser, [*log[:keep], *marks], ask)
-        except APIError as error:
-            if is_overflow(error):
-                continue
-            raise
-        finally:
-            sender.charges += summariser.charges
-        sender.notice("the history neared the context window, so a summary now stands in for its start")
-        carry_on = "Carry on with the task from where the summary leaves off." + (f"\n\n{instructions or ''}").rstrip()
-        return [Entry("compaction", keep=keep, **summary), *([note(carry_on)] if keep == len(log) else ())]
-    return []
+    async def entries(
+        self, source: ReplySource, log: Sequence[Entry], options: RequestOptions, instructions: str | None
+    ) -> list[Entry]:
+        """The entries to append, or none if nothing can be summarised."""
+        for keep in _cuts(log):
+            marks = [entry for entry in log[keep:] if entry.kind == "withheld"]
+            try:
+                summary = await _summarise(source.for_another_log(), [*log[:keep], *marks], options)
+            except (APIError, ConfigError) as error:
+                if lacks_room(error):
+                    continue
+                raise
+            carry_on = f"Carry on with the task from where the summary leaves off.\n\n{instructions or ''}".rstrip()
+            entries = [Entry("compaction", keep=keep, **summary), *([note(carry_on)] if keep == len(log) else ())]
+            return entries + await self.restate([*log, *entries])
+        return []
 
 
 def _cuts(log: Sequence[Entry]) -> Iterator[int]:
@@ -64,24 +68,24 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
         replies = replies[: len(replies) // 2]
 
 
-async def _summarise(sender: Sender, log: Sequence[Entry], ask: RequestOptions) -> Json:
+async def _summarise(source: ReplySource, log: Sequence[Entry], options: RequestOptions) -> Json:
     # The call's own cap may be too small for a summary.
-    ask = replace(ask, schema=None, max_tokens=None, cache_history=True)
-    transcript = sender.transcript(log)
-    if all(claude.model.compaction for claude in sender.claude.chain) and transcript.may_use(COMPACTION_BETA):
+    options = replace(options, schema=None, max_tokens=None, cache_history=True)
+    transcript = source.transcript(log)
+    if all(claude.model.compaction for claude in source.claude.chain) and transcript.may_use(COMPACTION_BETA):
         body = _ONLY_FOR_REPLIES | {"compaction": {"type": "summarize"}}
         try:
-            attempt = await sender.send(log, replace(ask, body=body, betas=(COMPACTION_BETA,)))
+            attempt = await source.reply(log, replace(options, body=body, betas=(COMPACTION_BETA,)))
         except APIError as error:
-            if error.status != 400 or is_overflow(error):
+            if error.status != 400 or lacks_room(error):
                 raise
         else:
-            for block in attempt.parser.message["content"]:
+            for block in attempt.message["content"]:
                 if block["type"] == "compaction" and block.get("content"):
                     return {"block": block}
     body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if transcript.tools else {})
-    attempt = await sender.send([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(ask, body=body))
-    message = attempt.parser.message
+    attempt = await source.reply([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(options, body=body))
+    message = attempt.message
     summary = answer_text(message["content"]).strip()
     if judge(message, attempt.request.max_tokens) != "answer" or not summary:
         raise APIError("the model wrote no summary of the history, which no longer fits", retryable=True)

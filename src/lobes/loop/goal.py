@@ -1,7 +1,6 @@
 """What ends a turn: an answer that is valid."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._util.jsonio import Json, decode
@@ -9,12 +8,13 @@ from ..core.models import StrictLimits
 from ..core.schema import Form, Invalid, Output, shape_of
 from ..errors import ConfigError, InvalidOutputError
 from ..events import Emit, Reset
+from ..tools.calling import call_check
 from ..wire import Claude
 
 T = TypeVar("T")
 
 Check: TypeAlias = Callable[[T], Any]
-"""Sync or async. It complains by returning a string or `False`, or by raising `ValueError` or `AssertionError`."""
+"""Sync or async. It complains by returning text, a list of texts or `False`, or by raising `ValueError`."""
 
 
 class Goal(Generic[T]):
@@ -106,18 +106,28 @@ def checked(check: Check[T] | None) -> Check[T] | None:
 async def run_check(check: Check[T], output: T) -> None:
     """Raises `Invalid` with the complaint."""
     try:
-        verdict = check(output)
-        if inspect.isawaitable(verdict):
-            verdict = await verdict
+        returned = await call_check(check, output)
     except (ValueError, AssertionError) as error:
-        verdict = str(error) or False
-    else:
-        if verdict is output and isinstance(output, str):  # A validator in pydantic's manner returns its input.
-            return
-    if type(verdict).__name__ == "bool" and not verdict:  # numpy's too.
-        raise Invalid(["it did not pass the caller's check"])
-    if isinstance(verdict, str) and verdict:
-        raise Invalid([verdict])
+        returned = error
+    if returned is output and not isinstance(output, bool):  # A validator in pydantic's manner returns its input.
+        return
+    if complaints := _complaints(returned):
+        raise Invalid(complaints)
+
+
+def _complaints(returned: Any) -> list[str]:
+    if isinstance(returned, str):
+        return [returned] if returned else []
+    if isinstance(returned, Exception) or (type(returned).__name__ == "bool" and not returned):  # numpy's too.
+        return [(str(returned) if returned else "") or "it did not pass the caller's check"]
+    if isinstance(returned, Mapping):
+        return [f"{name}: {problem}" for name, problem in returned.items()]
+    if not isinstance(returned, list | tuple | set | frozenset | Iterator):
+        return []
+    items = list(returned)
+    if any(isinstance(item, bool) for item in items):
+        raise ConfigError("a check returns True, False, a complaint or a list of complaints, and not a mix of them")
+    return [text for item in items if item is not None and (text := str(item))]
 
 
 def _only_json(form: Form[Any]) -> str:

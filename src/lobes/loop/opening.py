@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 from .._util.jsonio import Json
 from ..core.blocks import text_block
 from ..core.episode import Episode
-from ..core.log import Entry, call_history, current_setup, open_calls
+from ..core.log import Entry, call_history, current_setup, last, open_calls
+from ..core.turns import ending
 from ..errors import ConfigError
 from ..tools import Outcome
 from .calls import interrupted, result_entry
@@ -28,7 +29,7 @@ def opening(
     log: Sequence[Entry], setup: Entry | None, content: list[Json], instructions: str | None = None, **keys: Any
 ) -> list[Entry]:
     """Close what is open, change the setup if one is given, and ask. `keys` are kept with the message."""
-    entries = [*closing(log), *([setup] if setup else ()), Entry("user", content=content, **keys)]
+    entries = [*closing(log), *_mark(log), *([setup] if setup else ()), Entry("user", content=content, **keys)]
     return [*entries, note(instructions)] if instructions else entries
 
 
@@ -38,6 +39,15 @@ def closing(log: Sequence[Entry]) -> list[Entry]:
         return []
     history, not_run = call_history(log), Outcome.failure("The call was not run: the turn was interrupted.")
     return [result_entry(call["id"], interrupted(history.get(call["id"], {})) or not_run) for call in calls]
+
+
+def _mark(log: Sequence[Entry]) -> list[Entry]:
+    """Keeps the model from finishing, along with the next message, a request that its sender stopped."""
+    status = ended.data["status"] if (ended := ending(log)) else None
+    if status == "stopped" or (status == "cancelled" and last(log, "reply") > last(log, "user")):
+        text = f"[The request above was {status} before it was finished. Do not carry on with it unless asked to.]"
+        return [Entry("note", content=[text_block(text)], mark=True)]
+    return []
 
 
 def note(text: str) -> Entry:

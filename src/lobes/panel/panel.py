@@ -2,17 +2,21 @@
 
 import asyncio
 import os
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypeAlias
 
 from .._util.checks import seconds, whole_number
 from .._util.jsonio import clean, decode
-from .._util.sync import blocking, blocking_iter
+from .._util.ordered import ClosedInOrder, fed_iter, in_order
+from .._util.sync import blocking
 from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels
+from ..loop import Ledger, RunContext
+from ..loop.ledger import advance
+from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels, spend
+from ..store.book import Book
 from ..tools.calling import call
 from ..wire import Claude
 from . import records
@@ -21,14 +25,12 @@ from .decision import Decision, Progress, Review
 from .figures import Report, Tally, Trust
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
 from .recall import Recall
-from .round import ReviewRound
+from .round import ReviewRound, in_flight, unasked
 from .seats import Seat, Voter
 from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
 
 MAX_PAGE = 1000
 POLL_SECONDS = 0.05
-LOOKAHEAD = 4
-"""`map` runs this many rounds ahead of a slow item."""
 
 Callback: TypeAlias = Callable[[Decision], Any]
 """Sync or async."""
@@ -88,10 +90,12 @@ class Panel:
         """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing."""
         checked = Item.of(item, self.positions, self._categories)
         if not record:
-            return await self._review(self._round(checked, Progress(), None))
-        async with self._claim(checked) as claim:
-            found, news = await self._begin(checked, claim)
-            decision = found if isinstance(found, Decision) else await self._decide(checked, found, claim)
+            async with RunContext() as run:
+                return await self._review(ReviewRound(run, self.name, checked, self._seats(checked), Progress(), None))
+        book = Book(self.store, spend.Account(panel=self.name))
+        async with self._claim(checked) as claim, RunContext(Ledger(book=book)) as run:
+            found, news = await self._begin(checked, claim, book)
+            decision = found if isinstance(found, Decision) else await self._decide(run, checked, found, claim)
         if news or decision is not found:
             await self._announce(decision)
         return decision
@@ -114,26 +118,13 @@ class Panel:
 
     async def map(
         self, items: Iterable[Mapping[str, Any]], *, concurrency: int = 8, record: bool = True
-    ) -> AsyncIterator[Decision]:
+    ) -> AsyncGenerator[Decision, None]:
         """`process` several items at a time. Decisions come in the items' order."""
-        slots = asyncio.Semaphore(whole_number("concurrency", concurrency))
-
-        async def process(item: Mapping[str, Any]) -> Decision:
-            async with slots:
-                return await self.process(item, record=record)
-
-        running: deque[asyncio.Task[Decision]] = deque()
-        try:
-            for item in items:
-                running.append(asyncio.create_task(process(item)))
-                if len(running) == concurrency * LOOKAHEAD:
-                    yield await running.popleft()
-            while running:
-                yield await running.popleft()
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        whole_number("concurrency", concurrency)
+        decisions = in_order(items, lambda _, item: self.process(item, record=record), concurrency)
+        async with ClosedInOrder(decisions):
+            async for decision in decisions:
+                yield decision
 
     async def resolve(
         self, id: str | int, position: str, *, by: str | None = None, note: str = "", if_version: str | None = None
@@ -188,7 +179,7 @@ class Panel:
     process_sync = blocking(process)
     submit_sync = blocking(submit)
     resume_sync = blocking(resume)
-    map_sync = blocking_iter(map)
+    map_sync = fed_iter(map)
     resolve_sync = blocking(resolve)
     get_sync = blocking(get)
     queue_sync = blocking(queue)
@@ -199,29 +190,34 @@ class Panel:
     def _claim(self, item: Item) -> Claim:
         return Claim(self.store, "panel", self.name, item.id, what=f"item {item.id!r}")
 
-    async def _begin(self, item: Item, claim: Claim) -> tuple[Decision | Progress, bool]:
+    async def _begin(self, item: Item, claim: Claim, book: Book | None = None) -> tuple[Decision | Progress, bool]:
+        """With a `book`, the reviewers are about to be asked, and the same commit stores their reservations."""
+
+        def work(tx: Tx) -> tuple[Decision | Progress, bool]:
+            found, news = records.begin(tx, self.name, item, claim)
+            if book and isinstance(found, Progress):
+                advances = [advance(seat.model) for seat in unasked(self._seats(item), found) if seat.model]
+                if advances:
+                    book.write(tx, advances)
+                    panels.save_trail(tx, self.name, item.id, in_flight(found))
+                    tx.on_commit(lambda: book.advances.extend(advances))
+            return found, news
+
         while True:
             try:
-                return await self.store.write(lambda tx: records.begin(tx, self.name, item, claim))
+                return await self.store.write(work)
             except SessionBusyError:  # Another caller has this item, and its decision will be ours.
                 await asyncio.sleep(POLL_SECONDS)
 
-    def _round(self, item: Item, progress: Progress, claim: Claim | None) -> ReviewRound:
-        seats = [seat for seat in self.reviewers if spelled(item.category, seat.capabilities)] or self.reviewers
-        return ReviewRound(self.name, item, seats, progress, claim)
+    def _seats(self, item: Item) -> Sequence[Seat]:
+        return [seat for seat in self.reviewers if spelled(item.category, seat.capabilities)] or self.reviewers
 
-    async def _decide(self, item: Item, progress: Progress, claim: Claim) -> Decision:
-        round = self._round(item, progress, claim)
-
-        def work(tx: Tx) -> Decision:
-            stored = records.decide(tx, self.name, decision, claim)
-            round.bill(tx, round.unsaved)
-            return stored
-
+    async def _decide(self, run: RunContext, item: Item, progress: Progress, claim: Claim) -> Decision:
+        round = ReviewRound(run, self.name, item, self._seats(item), progress, claim)
         try:
             async with claim.interrupting():
                 decision = await self._review(round)
-            return await self.store.write(work)
+            return await round.commit(lambda tx: records.decide(tx, self.name, decision, claim))
         except (Exception, asyncio.CancelledError):
             await round.salvage()
             raise

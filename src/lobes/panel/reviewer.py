@@ -13,7 +13,7 @@ from ..core.log import Entry
 from ..core.models import DEFAULT_MODEL
 from ..core.schema import Invalid
 from ..errors import ConfigError
-from ..loop import Goal, Journal, Turn, opening
+from ..loop import Goal, Journal, Loop, RunContext, opening
 from ..loop.inputs import Briefs, read_briefs, user_content
 from ..store import check_key
 from ..tools import Toolbox, ToolSource
@@ -83,21 +83,21 @@ class Reviewer:
 
     async def review(self, item: Mapping[str, Any]) -> Vote:
         """One vote, outside any panel. A failure is raised."""
-        return (await self._vote(Item.of(item, DEFAULT_POSITIONS), "panel", Journal()))[0]
+        return (await self._vote(Item.of(item, DEFAULT_POSITIONS), "panel"))[0]
 
     review_sync = blocking(review)
 
-    async def _vote(self, item: Item, panel: str, journal: Journal) -> tuple[Vote, bool, str]:
+    async def _vote(self, item: Item, panel: str) -> tuple[Vote, bool, str]:
         """The vote, whether it was read from text, and the model that cast it."""
         prompt = self.format_item(item.data(), ReviewContext(panel, item.positions))
         respond = _respond(item.positions, strict=all(claude.model.strict for claude in self.claude.chain))
-        async with self._toolbox.open() as toolbox:
+        async with self._toolbox.open() as toolbox, RunContext() as run:
             system = f"{self.system}\n\n{ROLE}".lstrip()
             setup = Entry("setup", system=system, tools=[*_checked(toolbox).definitions, respond])
-            await journal.append(*opening((), setup, user_content(prompt)))
-            ask = RequestOptions(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
+            journal = Journal(opening((), setup, user_content(prompt)))
+            options = RequestOptions(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
             goal = _Voting(item.positions, self.default_confidence)
-            result = await Turn(self.claude, journal, goal, ask, toolbox).run()
+            result = await Loop(run, self.claude, journal, goal, options, toolbox).answer()
         return result.output, goal.from_text, result.model
 
     def __repr__(self) -> str:

@@ -1,32 +1,47 @@
-"""One item before its reviewers: all asked at once, and each review stored as it lands."""
+"""`ReviewRound`: one item before its reviewers. All are asked at once, and each review is stored as it lands."""
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from .._util.jsonio import encode
-from ..core.cost import Charge, totals
+from ..core.cost import Posting
 from ..errors import LobesError
-from ..loop import Journal
-from ..store import Claim, Tx, panels, spend
+from ..loop import RunContext
+from ..store import Claim, Tx, panels
 from .decision import Progress, Review
 from .items import Item
 from .seats import Seat
+
+R = TypeVar("R")
 
 GATHER_SECONDS = 0.005
 """How long a review waits for the rest, so that those that land together share a commit."""
 
 
+def unasked(seats: Sequence[Seat], progress: Progress) -> list[Seat]:
+    have = progress.reviews
+    return [seat for seat in seats if seat.id not in have or have[seat.id].version != seat.version]
+
+
+def in_flight(progress: Progress) -> bytes:
+    """The progress as it is stored while reviewers are being asked. If the process dies, its cost is a lower bound."""
+    return encode(replace(progress, cost=replace(progress.cost, complete=False)).to_json())
+
+
 class ReviewRound:
-    def __init__(self, panel: str, item: Item, seats: Sequence[Seat], progress: Progress, claim: Claim | None) -> None:
+    def __init__(
+        self, run: RunContext, panel: str, item: Item, seats: Sequence[Seat], progress: Progress, claim: Claim | None
+    ) -> None:
         """Without a claim, nothing is stored."""
-        self.panel, self.item, self.seats, self.progress, self.claim = panel, item, seats, progress, claim
-        self.unsaved: list[Charge] = []
+        self.run, self.panel, self.item, self.seats, self.progress = run, panel, item, seats, progress
+        self._claim = claim
 
     async def reviews(self, timeout: float) -> tuple[Review, ...]:
-        """The last to land are left for the caller to store, with the decision and `unsaved`."""
-        have = self.progress.reviews
-        missing = [seat for seat in self.seats if seat.id not in have or have[seat.id].version != seat.version]
+        """The last to land are left for the caller to store with the decision."""
+        missing = unasked(self.seats, self.progress)
         for seat in missing:
             seat.check()
         asking = {asyncio.create_task(self._ask(seat, timeout)) for seat in missing}
@@ -36,44 +51,46 @@ class ReviewRound:
                 for task in landed:
                     task.result()
                 if asking and (await asyncio.wait(asking, timeout=GATHER_SECONDS))[1]:
-                    await self.save()
+                    await self._save(in_flight(self.progress))
         finally:
             for task in asking:
                 task.cancel()
             await asyncio.gather(*asking, return_exceptions=True)
-        return tuple(have[seat.id] for seat in self.seats)
+        return tuple(self.progress.reviews[seat.id] for seat in self.seats)
 
-    async def _ask(self, seat: Seat, timeout: float) -> None:
-        journal = Journal()
-        try:
-            self.progress.reviews[seat.id] = await seat.ask(self.item, self.panel, journal, timeout)
-        finally:
-            if journal.charges:
-                usage, cost = totals(journal.charges)
-                self.progress.usage += usage
-                self.progress.cost += cost
-                self.unsaved += journal.charges
+    async def commit(self, work: Callable[[Tx], R]) -> R:
+        """One write, which takes the charges so far along."""
+        book = self.run.ledger.book
+        assert book
 
-    async def save(self) -> None:
-        if (claim := self.claim) is None:
-            return
-        trail, charges = encode(self.progress.to_json()), tuple(self.unsaved)
+        def billed(tx: Tx) -> R:
+            value = work(tx)
+            book.write(tx, postings)
+            return value
 
-        def work(tx: Tx) -> None:
-            claim.check(tx)
-            panels.save_trail(tx, self.panel, self.item.id, trail)
-            self.bill(tx, charges)
-
-        await claim.store.write(work)
-        del self.unsaved[: len(charges)]
-
-    def bill(self, tx: Tx, charges: Sequence[Charge]) -> None:
-        spend.record(tx, spend.Account(panel=self.panel), charges)
+        postings: list[Posting]
+        with book.taking() as postings:
+            return await book.store.write(billed)
 
     async def salvage(self) -> None:
-        """After a failure or a cancellation, keep what has been paid for."""
+        """After a failure or a cancellation, keep the reviews that have been paid for."""
         with contextlib.suppress(LobesError):  # The first error is the one to report.
-            await self.save()
-        if self.unsaved and self.claim:
-            with contextlib.suppress(LobesError):
-                await self.claim.store.write(lambda tx: self.bill(tx, self.unsaved))
+            await self._save(encode(self.progress.to_json()))
+
+    async def _ask(self, seat: Seat, timeout: float) -> None:
+        async with RunContext(parent=self.run) as run:
+            try:
+                self.progress.reviews[seat.id] = await seat.ask(self.item, self.panel, run, timeout)
+            finally:
+                usage, cost = run.ledger.totals()
+                self.progress.usage += usage
+                self.progress.cost += cost
+
+    async def _save(self, trail: bytes) -> None:
+        if claim := self._claim:
+
+            def work(tx: Tx) -> None:
+                claim.check(tx)
+                panels.save_trail(tx, self.panel, self.item.id, trail)
+
+            await self.commit(work)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from .._util.jsonio import Json, clean
-from ..core.cost import totals
 from ..errors import ConfigError, InvalidOutputError, LobesError, RefusedError, TruncatedError
-from ..loop import Journal
+from ..loop import RunContext
 from ..store import check_key
 from ..tools.calling import Overdue, attempt, call
 from .decision import Review
@@ -43,27 +42,36 @@ class Seat:
         self._claude = voter if isinstance(voter, Reviewer) and type(voter).review is Reviewer.review else None
         self.can_veto = bool(getattr(voter, "can_veto", self._claude is None))
 
+    @property
+    def model(self) -> str | None:
+        """The model that it asks first, if it is Claude."""
+        return self._claude.claude.model.id if self._claude else None
+
     def check(self) -> None:
         """Missing credentials are the caller's mistake, and must not fill the queue with abstentions."""
         if self._claude:
             self._claude.claude.route.transport()
 
-    async def ask(self, item: Item, panel: str, journal: Journal, timeout: float) -> Review:
-        """Raises only on cancellation. The charges are left in `journal` either way."""
-        outcome = await attempt(lambda: self._review(item, panel, journal), timeout)
+    async def ask(self, item: Item, panel: str, run: RunContext, timeout: float) -> Review:
+        """Raises only on cancellation, or when a budget runs out. The charges are on the ledger of `run` either way."""
+        with run.user_code() as code:
+            outcome = await attempt(lambda: self._review(item, panel), timeout)
+        if isinstance(outcome, BaseException) and run.ledger.has_refused(outcome):
+            raise outcome
         if isinstance(outcome, Overdue):
+            code.abandon()
             outcome = self._abstention("timeout", f"no vote within {timeout:g} seconds")
         elif isinstance(outcome, LobesError):
             outcome = self._abstention(_CAUSES.get(type(outcome), "failed"), str(outcome))
         elif isinstance(outcome, BaseException):  # Its message may hold a secret, so only the log gets that.
             logger.error("reviewer %s failed", self.id, exc_info=outcome)
             outcome = self._abstention("failed", f"it raised {type(outcome).__name__}")
-        usage, cost = totals(journal.charges)
+        usage, cost = run.ledger.totals()
         return replace(outcome, usage=usage, cost=cost)
 
-    async def _review(self, item: Item, panel: str, journal: Journal) -> Review:
+    async def _review(self, item: Item, panel: str) -> Review:
         if self._claude:
-            vote, from_text, model = await self._claude._vote(item, panel, journal)
+            vote, from_text, model = await self._claude._vote(item, panel)
         else:
             vote, from_text, model = await call(self._voter.review, item.data()), False, None
         if vote is None:

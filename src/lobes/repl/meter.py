@@ -1,19 +1,27 @@
-"""Pricing and tracing the requests of one Claude Code process."""
+"""`Meter`: puts the requests of one Claude Code process on the ledger, and traces them."""
 
 from dataclasses import replace
 from typing import Any
 
 from .._util.jsonio import Json
-from ..core.cost import Charge, Cost, Usage, totals
+from ..core.cost import ZERO, Charge, Cost, Usage, totals
 from ..core.log import drop_odd_fields
 from ..core.models import find
-from ..core.models.pricing import Terms, charges_for, unfinished
+from ..core.models.pricing import Terms, charges_for, unfinished, worst_case
+from ..loop import Journal, Ledger
+from ..loop.ledger import Reservation, counting
 from ..wire import Claude
+from ..wire.claude import unpriced
 from ..wire.tracing import end_span, start_span
+
+OWN_PROMPT_TOKENS = 10_000
+"""About what Claude Code's own prompt and tools add to a first request."""
 
 
 class Meter:
-    def __init__(self, claude: Claude, max_tokens: int) -> None:
+    def __init__(self, claude: Claude, max_tokens: int, ledger: Ledger, journal: Journal) -> None:
+        self._ledger, self._journal = ledger, journal
+        self._reservation: Reservation | None = None
         self._claude = claude
         self._max_tokens = max_tokens
         self._span: Any = None
@@ -22,6 +30,35 @@ class Meter:
         """Whether a request may be under way that nothing has been heard of."""
         self.unseen_requests = 0
         """Made for compaction, whose usage shows only in the totals at the end."""
+
+    async def reserve(self) -> None:
+        """Claude Code may now make a request. lobes does not see that before it goes, so its size is a guess.
+
+        Nothing is held in a budget, since tools run meanwhile, and their own requests would wait for it in vain.
+        """
+        if self._reservation is None:
+            last = self._seen[-1].usage if self._seen else None
+            unsent = 0 if last else sum(len(entry.dumps()) for entry in self._journal.log) // 3
+            tokens = last.prompt_tokens + last.output_tokens if last else OWN_PROMPT_TOKENS + unsent
+            longest = max(ledger.longest_output for ledger in self._ledger.chain())
+            worst, if_lost = (
+                worst_case(self._claude.model, tokens, output, Terms(self._claude.price), cached=True)
+                for output in (self._max_tokens, longest or self._max_tokens)
+            )
+            for budget in self._ledger.outer_budgets():
+                if worst is None:
+                    raise unpriced(self._claude.model.id)
+                budget.require(worst)
+            self._reservation = await self._ledger.reserve(self._claude.model.id, ZERO, if_lost or ZERO)
+
+    async def _settle(self, charges: list[Charge]) -> None:
+        reservation, self._reservation = self._reservation, None
+        if reservation and not all(charge.cost.complete for charge in charges):
+            charges[-1] = counting(charges, reservation.if_lost)
+        if reservation:
+            await self._ledger.settle(reservation, charges)
+        else:
+            self._ledger.record(charges)
 
     def requesting(self) -> None:
         self.in_flight = True
@@ -32,13 +69,16 @@ class Meter:
         self.in_flight = False
         self._trace({}, [], error)
 
-    def reply(self, message: Json, is_whole: bool, error: BaseException | None = None) -> list[Charge]:
+    async def reply(self, message: Json, is_whole: bool) -> None:
+        await self._settle(self._priced(message, is_whole))
+
+    def _priced(self, message: Json, is_whole: bool, error: BaseException | None = None) -> list[Charge]:
         drop_odd_fields(message)
         charges = self._charge(message.get("model") or self._claude.model.id, message.get("usage"))
         return self._trace(message, charges if is_whole else [unfinished(charge) for charge in charges], error)
 
-    def remainder(self, by_model: Json) -> list[Charge]:
-        """What Claude Code's running totals hold beyond what is charged already."""
+    async def remainder(self, by_model: Json) -> None:
+        """Charge what Claude Code's running totals hold beyond what is charged already."""
         charges = []
         for model, total in by_model.items():
             seen, _ = totals(charge for charge in self._seen if _same_model(charge.model, model))
@@ -59,15 +99,15 @@ class Meter:
                 self.requesting()
                 self._trace({"model": model}, charges[-1:], None)
         self.unseen_requests, self.in_flight = 0, False
-        return charges
+        await self._settle(charges)
 
-    def close(self, cut: Json | None, error: BaseException | None) -> list[Charge]:
-        """What is left to charge once the process has ended: a reply that was `cut` off, and requests unheard of."""
-        charges = [] if cut is None else self.reply(cut, is_whole=False, error=error)
+    async def close(self, cut: Json | None, error: BaseException | None) -> None:
+        """Charge what is left once the process has ended: a reply that was `cut` off, and requests unheard of."""
+        charges = [] if cut is None else self._priced(cut, is_whole=False, error=error)
         usage, cost = Usage(requests=self.unseen_requests), Cost(complete=False)
         is_unknown = self.unseen_requests or self.in_flight
         unknown = [Charge(self._claude.model.id, usage, cost, cost.known)] if is_unknown else []
-        return charges + self._trace({}, unknown, error)
+        await self._settle(charges + self._trace({}, unknown, error))
 
     def _trace(self, message: Json, charges: list[Charge], error: BaseException | None) -> list[Charge]:
         span, self._span = self._span, None
@@ -84,8 +124,3 @@ class Meter:
 
 def _same_model(one: str, other: str) -> bool:
     return (find(one).slug or one) == (find(other).slug or other)
-
-
-def cost_by_model(charges: list[Charge]) -> dict[str, Cost]:
-    models = dict.fromkeys(charge.model for charge in charges)
-    return {model: totals(charge for charge in charges if charge.model == model)[1] for model in models}

@@ -16,18 +16,18 @@ from ..core.result import Result
 from ..core.schema import Output, T
 from ..errors import ConfigError
 from ..events import Emit, ToolCall
-from ..loop import Check, History, Journal, log_of, opening, setup_for
+from ..loop import Budget, Check, History, Journal, Ledger, RunContext, log_of, opening, setup_for
 from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
 from ..loop.stream import Stream, blocking_stream
-from ..tools import Context, Toolbox
+from ..tools import Toolbox
 from ..tools.calling import call
 from ..tools.toolbox import ToolSource
 from ..wire import ModelLike, as_claude, as_dollars, require_prices
 from .answer import Answer
 from .billing import Billing, account_for
+from .claude_code import ClaudeCodeLoop
 from .launch import READING, SHELL, WRITING, Launch
 from .process import find_binary
-from .run import Run
 
 DEFAULT_MODEL = "claude/code"
 MAX_TURNS = 100
@@ -68,7 +68,7 @@ class Repl:
         self.budget = None if budget is None else as_dollars(budget)
         self.timeout = optional_seconds("timeout", timeout)
         self._toolbox = Toolbox(tools)
-        self._context = Context(deps, None, None, "")
+        self._deps = deps
         self._approver = functools.partial(call, approver) if approver else None
         self._setup_token = setup_token
         if budget is not None:
@@ -141,11 +141,12 @@ class Repl:
         built_in = (*READING, *WRITING, *[SHELL] * self.shell) if acts else READING
         account = account_for(self.claude, self.billing, self._setup_token)
         launch = Launch(find_binary(), self.claude, account, self.cwd.resolve(), built_in, self.claude.cap(max_tokens))
-        async with self._toolbox.open() as opened:
+        ledger = Ledger(None if self.budget is None else Budget(self.budget))
+        run = RunContext(ledger, deps=self._deps, emit=emit, approver=self._approver)
+        async with run, self._toolbox.open() as opened:
             toolbox = self._offered(opened, acts)
             journal = Journal((*log, *opening(log, setup_for(log, system, toolbox.definitions), content)))
-            limits = self.max_turns, self.budget, self.timeout
-            return await Run(launch, journal, goal, toolbox, self._context, self._approver, *limits, emit).run()
+            return await ClaudeCodeLoop(run, launch, journal, goal, toolbox, self.max_turns, self.timeout).answer()
 
     def _offered(self, toolbox: Toolbox, acts: bool) -> Toolbox:
         if not acts:

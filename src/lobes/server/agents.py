@@ -38,7 +38,7 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         if retry and session.status in ("failed", "stopped"):
             with contextlib.suppress(SessionBusyError):  # Another retry came first.
                 session = await agent.requeue(session.id, scope=session.scope)
-        status = session.status
+        status: str = session.status
         if status == "running":  # Or it is only held for a moment, by a request that is being refused.
             status, *_ = await agent.progress(session.id, scope=session.scope)
         if status in ("queued", "interrupted"):

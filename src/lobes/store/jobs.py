@@ -17,13 +17,13 @@ MAX_DIGESTS = 500
 _TABLES = ("job_rows", "job_submissions", "job_outputs")
 
 
-class Kept(NamedTuple):
+class StoredRow(NamedTuple):
     tape: bytes = b""
     sent: int = 0
     failed: bool = False
 
 
-class Landed(NamedTuple):
+class NewResponses(NamedTuple):
     digest: bytes
     tape: bytes
     charges: Sequence[Charge] = ()
@@ -38,14 +38,14 @@ class Submission(NamedTuple):
     batch: str
 
 
-def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, Kept]:
-    found: dict[bytes, Kept] = {}
+def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, StoredRow]:
+    found: dict[bytes, StoredRow] = {}
     for start in range(0, len(digests), MAX_DIGESTS):
         some = digests[start : start + MAX_DIGESTS]
         marks = ", ".join("?" * len(some))
         query = f"SELECT digest, tape, sent, failed FROM job_rows WHERE job = ? AND digest IN ({marks})"
         for digest, tape, sent, failed in tx.all(query, job, *some):
-            found[digest] = Kept(_tape(tape, job), sent, bool(failed))
+            found[digest] = StoredRow(_tape(tape, job), sent, bool(failed))
     return found
 
 
@@ -58,20 +58,13 @@ def _tape(stored: bytes, job: str) -> bytes:
         return b""
 
 
-def save(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
-    """Replace the rows' tapes, and add their charges to the job's spend."""
+def save(tx: Tx, job: str, rows: Sequence[NewResponses]) -> None:
+    """Replace the rows' tapes."""
     upsert = (
         "INSERT INTO job_rows VALUES (?, ?, 0, ?, ?) ON CONFLICT (job, digest) "
         "DO UPDATE SET sent = 0, failed = excluded.failed, tape = excluded.tape"
     )
     tx.many(upsert, [(job, row.digest, int(row.failed), checksummed(row.tape)) for row in rows])
-    spend.record(tx, spend.Account(job=job), [charge for row in rows for charge in row.charges])
-
-
-def charge_late(tx: Tx, job: str, rows: Sequence[Landed]) -> None:
-    """For rows that landed after their run was stopped. The name of an erased job does not come back."""
-    name = job if exists(tx, job) else ""
-    spend.record(tx, spend.Account(job=name), [charge for row in rows for charge in row.charges])
 
 
 def forget_failures(tx: Tx, job: str) -> None:
@@ -93,11 +86,14 @@ def confirm(tx: Tx, job: str, id: int, batch: str) -> None:
     tx.run("UPDATE job_submissions SET batch = ? WHERE job = ? AND id = ?", batch, job, id)
 
 
-def collect(tx: Tx, job: str, id: int, results: Iterable[Landed]) -> None:
-    """Append each result to its row's tape. One that is already in is passed over, so it is charged once."""
+def collect(tx: Tx, job: str, id: int, results: Iterable[NewResponses]) -> list[Charge]:
+    """Append each result to its row's tape, and return the new charges. One that is already in is passed over."""
     by_digest = {result.digest: result for result in results}
     awaited = [(by_digest[digest], kept) for digest, kept in find(tx, job, list(by_digest)).items() if kept.sent == id]
     save(tx, job, [result._replace(tape=kept.tape + result.tape) for result, kept in awaited])
+    charges = [charge for result, _ in awaited for charge in result.charges]
+    spend.record(tx, spend.Account(job=job), charges)
+    return charges
 
 
 def awaited(tx: Tx, job: str, id: int) -> int:

@@ -11,7 +11,8 @@ from .tx import Row, Tx
 
 STATUSES = ("queued", "running", "waiting", "done", "failed", "stopped", "cancelled")
 UNFINISHED = ("queued", "running")
-NEWEST = (2**62, 0)
+END = 2**62
+NEWEST = (END, 0)
 
 _SELECT = "SELECT id, scope, name, status, created, updated, about FROM sessions"
 _NAMED = "agent = ? AND scope = ? AND name = ?"
@@ -60,13 +61,34 @@ def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
     return _head(row) if row else None
 
 
-def entries(tx: Tx, head: Head) -> list[bytes]:
-    rows, what = tx.all("SELECT entry FROM entries WHERE session = ? ORDER BY seq", head.id), f"session {head.name!r}"
-    return [verified(entry, what, seq) for seq, (entry,) in enumerate(rows)]
+def entries(tx: Tx, head: Head, start: int = 0, stop: int = END, also: Sequence[int] = ()) -> list[bytes]:
+    """The entries at the positions `also`, and then those from `start` up to `stop`."""
+    what, select = f"session {head.name!r}", "SELECT entry FROM entries WHERE session = ? AND seq"
+    picked = [verified(tx.value(select + " = ?", head.id, seq), what, seq) for seq in also]
+    rows = tx.all(select + " >= ? AND seq < ? ORDER BY seq", head.id, start, stop)
+    return picked + [verified(entry, what, seq) for seq, (entry,) in enumerate(rows, start)]
 
 
 def last_entry(tx: Tx, session: int) -> int:
     return int(tx.value("SELECT max(seq) FROM entries WHERE session = ?", session) or 0)
+
+
+def add_turns(tx: Tx, session: int, turns: Sequence[tuple[int, int, str]]) -> None:
+    """Each is its number, the position of its message, and its idempotency key or ""."""
+    tx.many("INSERT INTO turns VALUES (?, ?, ?, ?)", [(session, *turn) for turn in turns])
+
+
+def turn_span(tx: Tx, session: int, number: int) -> tuple[int, int] | None:
+    """Where a turn begins in the log, and where the next one does."""
+    query = "SELECT number, seq FROM turns WHERE session = ? AND number IN (?, ?)"
+    starts: dict[int, int] = dict(tx.all(query, session, number, number + 1))
+    return (starts[number], starts.get(number + 1, END)) if number in starts else None
+
+
+def turn_by_key(tx: Tx, session: int, idempotency_key: str) -> Row | None:
+    """The number of the turn that a message with this key began, and the position of that message."""
+    query = "SELECT number, seq FROM turns WHERE session = ? AND idempotency_key = ? AND idempotency_key != ''"
+    return min(tx.all(query, session, idempotency_key), default=None)
 
 
 def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
@@ -84,9 +106,9 @@ def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
     return int(tx.value(upsert, *key, status, tx.now, tx.now, checksummed(about)))
 
 
-def exists(tx: Tx, session: int) -> bool:
+def exists(tx: Tx, key: Key) -> bool:
     """If so, it is not erased before this write ends."""
-    return tx.locked("SELECT 1 FROM sessions WHERE id = ?", session) is not None
+    return tx.locked(f"SELECT 1 FROM sessions WHERE {_NAMED}", *key) is not None
 
 
 def in_scope(tx: Tx, agent: str, scope: str, before: tuple[int, int], limit: int) -> list[Head]:
@@ -136,5 +158,6 @@ def _erase(tx: Tx, where: str, *name: str) -> int:
     revoke(tx, "session", *name)
     erased = tx.all(f"DELETE FROM sessions WHERE {where} RETURNING id", *name)
     revoke(tx, "session", *name)  # On PostgreSQL, a writer may have come in between.
-    tx.many("DELETE FROM entries WHERE session = ?", erased)
+    for table in ("entries", "turns"):
+        tx.many(f"DELETE FROM {table} WHERE session = ?", erased)
     return len(erased)

@@ -12,10 +12,14 @@ from .tx import Tx
 _SHARD = "job = ? AND shard = ?"
 
 
-class Tab(NamedTuple):
+class Spending(NamedTuple):
     shard: int
     spent: Decimal
-    reserved: Decimal
+    reserved: Decimal = Decimal(0)
+    if_lost: Decimal = Decimal(0)
+
+    def plus(self, spent: Decimal, reserved: Decimal, if_lost: Decimal) -> "Spending":
+        return Spending(self.shard, self.spent + spent, self.reserved + reserved, self.if_lost + if_lost)
 
 
 def claim_on(store: Store, job: str, shard: int) -> Claim:
@@ -48,31 +52,31 @@ def count_prompts(tx: Tx, job: str) -> int:
 
 def begin(tx: Tx, job: str, run: str, plans: Iterable[tuple[int, bytes]]) -> None:
     rows = [(job, shard, run, checksummed(b""), checksummed(plan)) for shard, plan in plans]
-    tx.many("INSERT INTO job_shards VALUES (?, ?, ?, '0', '0', ?, ?)", rows)
+    tx.many("INSERT INTO job_shards VALUES (?, ?, ?, '0', '0', ?, ?, '0')", rows)
 
 
 def take(tx: Tx, job: str, run: str, shard: int, claim: Claim) -> bytes | None:
     """The shard's plan, with its claim, unless the run is over. What its last holder had in flight counts as spent."""
     tx.lock("shards", job)
-    row = tx.one(f"SELECT spent, reserved, plan FROM job_shards WHERE {_SHARD} AND run = ?", job, shard, run)
+    row = tx.one(f"SELECT spent, if_lost, plan FROM job_shards WHERE {_SHARD} AND run = ?", job, shard, run)
     if row is None:
         return None
     claim.take(tx)
-    set_tab(tx, job, Tab(shard, Decimal(row[0]) + Decimal(row[1]), Decimal(0)))
+    set_spending(tx, job, Spending(shard, Decimal(row[0]) + Decimal(row[1])))
     return verified(row[2], "a shard's plan")
 
 
-def tabs(tx: Tx, job: str, claim: Claim) -> list[Tab]:
+def spending(tx: Tx, job: str, claim: Claim) -> list[Spending]:
     """Checks the claim. No other write changes them until this one ends."""
     tx.lock("shards", job)
     claim.check(tx)
-    rows = tx.all("SELECT shard, spent, reserved FROM job_shards WHERE job = ?", job)
-    return [Tab(shard, Decimal(spent), Decimal(reserved)) for shard, spent, reserved in rows]
+    rows = tx.all("SELECT shard, spent, reserved, if_lost FROM job_shards WHERE job = ?", job)
+    return [Spending(shard, *map(Decimal, amounts)) for shard, *amounts in rows]
 
 
-def set_tab(tx: Tx, job: str, tab: Tab) -> None:
-    update = f"UPDATE job_shards SET spent = ?, reserved = ? WHERE {_SHARD}"
-    tx.run(update, str(tab.spent), str(tab.reserved), job, tab.shard)
+def set_spending(tx: Tx, job: str, spending: Spending) -> None:
+    update = f"UPDATE job_shards SET spent = ?, reserved = ?, if_lost = ? WHERE {_SHARD}"
+    tx.run(update, *map(str, spending[1:]), job, spending.shard)
 
 
 def fail(tx: Tx, job: str, shard: int, failure: bytes) -> None:

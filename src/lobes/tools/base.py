@@ -5,10 +5,12 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from .._util.jsonio import Json, clean, encode
+from pydantic_core import to_jsonable_python
+
+from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ToolError
 from .calling import Overdue, attempt, call
 from .results import content_of
@@ -42,6 +44,9 @@ class Outcome:
     content: list[Json]
     is_error: bool = False
     unknown: bool = False
+    raised: BaseException | None = field(default=None, compare=False)
+    """The exception that the tool raised, unless that was a `ToolError`."""
+    overdue: bool = False
 
     @classmethod
     def failure(cls, why: str) -> "Outcome":
@@ -60,6 +65,13 @@ def wire_name(name: str) -> str:
         return name
     mark = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:_HASH_LENGTH]
     return f"{safe[: MAX_NAME_LENGTH - _HASH_LENGTH - 1]}_{mark}"
+
+
+def _jsonable(value: Any) -> Any:
+    try:
+        return to_jsonable_python(value, bytes_mode="base64", fallback=lambda it: f"<{type(it).__name__}>")
+    except ValueError:
+        return f"<{type(value).__name__}>"
 
 
 class Tool(ABC):
@@ -92,10 +104,15 @@ class Tool(ABC):
     def parse(self, args: Json) -> Any:
         """The validated arguments. Raises `ToolError` for bad ones."""
 
+    def shown(self, args: Any) -> Json:
+        """Arguments from `parse` as JSON, for the person who approves them."""
+        shown: Json = decode(encode({name: _jsonable(value) for name, value in args.items()}))
+        return shown
+
     @abstractmethod
     async def _invoke(self, ctx: Context[Any], args: Any) -> Outcome: ...
 
-    async def needs_approval(self, ctx: Context[Any], args: Any) -> bool:
+    async def needs_approval(self, ctx: Context[Any], args: Any, timeout: float | None = None) -> bool:
         """`args` come from `parse`. A rule that fails to answer means yes."""
         rule = self._approval
         if isinstance(rule, bool):
@@ -104,21 +121,24 @@ class Tool(ABC):
         async def ask() -> bool:
             return bool(await call(rule, ctx, dict(args)))
 
-        answer = await attempt(ask, self.timeout)
+        answer = await attempt(ask, self.timeout or timeout)
         if isinstance(answer, BaseException):
             logger.error("the approval rule of tool %s failed, so the call needs approval", self.name, exc_info=answer)
             return True
         return answer
 
-    async def run(self, ctx: Context[Any], args: Any) -> Outcome:
-        """`args` come from `parse`. Raises only on cancellation."""
-        outcome = await attempt(lambda: self._invoke(ctx, args), self.timeout)
-        if isinstance(outcome, Outcome):
-            return outcome
-        if isinstance(outcome, Overdue):
-            why = f"The call timed out after {self.timeout:g} seconds."
-            return Outcome.failure(why) if self.read_only else Outcome.uncertain(why)
-        return Outcome.failure(self._explain(outcome))
+    async def run(self, ctx: Context[Any], args: Any, timeout: float | None = None) -> Outcome:
+        """`args` come from `parse`, and `timeout` applies if the tool has none. Raises only on cancellation."""
+        timeout = self.timeout or timeout
+        ended = await attempt(lambda: self._invoke(ctx, args), timeout, finish=None if self.read_only else self.name)
+        if isinstance(ended, Outcome):
+            return ended
+        if isinstance(ended, ToolError):
+            return Outcome.failure(self._explain(ended))
+        failed = Outcome.failure if self.read_only else Outcome.uncertain
+        if isinstance(ended, Overdue):
+            return replace(failed(f"The call timed out after {timeout:g} seconds."), overdue=True)
+        return replace(failed(self._explain(ended)), raised=ended)
 
     def _explain(self, error: BaseException) -> str:
         """Only a `ToolError` is written for the model. Any other message may hold a secret."""

@@ -1,23 +1,22 @@
-"""Talking to the Messages API: settings, requests, replies, retries and budgets."""
+"""Talking to the Messages API: settings, requests, replies and retries."""
 
-from .budget import Budget, as_dollars, require_prices
-from .claude import Claude, ModelLike, as_claude
-from .reply import ReplyKind, judge
-from .request import Request, RequestOptions, build_request
-from .source import Attempt, Gate, Sender
+from .claude import Claude, ModelLike, as_claude, as_dollars, require_prices
+from .reply import judge
+from .request import RequestOptions, build_request
+from .source import Attempt, ReplySource, Send, Wrapper
 from .transcript import Transcript
+from .transport import Request
 
 __all__ = [
     "Attempt",
-    "Budget",
     "Claude",
-    "Gate",
     "ModelLike",
-    "ReplyKind",
+    "ReplySource",
     "Request",
     "RequestOptions",
-    "Sender",
+    "Send",
     "Transcript",
+    "Wrapper",
     "as_claude",
     "as_dollars",
     "build_request",

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from .._util.checks import one_of, optional_seconds, seconds, whole_number
@@ -24,7 +25,7 @@ class Claude:
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: str | None = None,
         *,
         api_key: str | None = None,
         auth_token: str | None = None,
@@ -43,8 +44,10 @@ class Claude:
         betas: Iterable[str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        self.model = resolve(model)
-        self.name = model
+        self.names_model = model is not None
+        """If not, whoever is given this `Claude` may choose its own default model."""
+        self.model = resolve(DEFAULT_MODEL if model is None else model)
+        self.name = DEFAULT_MODEL if model is None else model
         """The slug or id as it was given."""
         self.route = Route(api_key, auth_token, base_url, client)
         self.max_tokens = max_tokens
@@ -58,9 +61,7 @@ class Claude:
         self.price = _price(price)
         self.betas = _betas(betas or ())
         self.extra_body = _extra_body(extra_body)
-        if refusal := _thinking_refusal(self.model, thinking, effort) or _effort_refusal(self.model, effort):
-            raise ConfigError(refusal)
-        self.cap()
+        self._check_settings()
         others = (fallback,) if isinstance(fallback, str | Claude) else fallback or ()
         self.fallback: tuple[Claude, ...] = ()
         self.fallback = tuple(other if isinstance(other, Claude) else self.using(other) for other in others)
@@ -73,7 +74,7 @@ class Claude:
     def using(self, model: str) -> "Claude":
         """The same route and settings for another model, less those that it would refuse."""
         other = copy.copy(self)
-        other.name, other.model = model, resolve(model)
+        other.name, other.model, other.names_model = model, resolve(model), True
         if other.model.id != self.model.id:
             other.price = None
         if _effort_refusal(other.model, other.effort):
@@ -83,6 +84,21 @@ class Claude:
         if _thinking_refusal(other.model, other.thinking, other.effort):
             other.thinking = None
         return other
+
+    def or_default(self, model: str) -> "Claude":
+        """This `Claude` if it names a model, and otherwise the same settings for `model`."""
+        if self.names_model:
+            return self
+        other = copy.copy(self)
+        other.name, other.model = model, resolve(model)
+        other._check_settings()
+        return other
+
+    def _check_settings(self) -> None:
+        model = self.model
+        if refusal := _thinking_refusal(model, self.thinking, self.effort) or _effort_refusal(model, self.effort):
+            raise ConfigError(refusal)
+        self.cap()
 
     def cap(self, max_tokens: int | None = None) -> int:
         """The `max_tokens` in force for a call that asks for this one."""
@@ -108,6 +124,27 @@ ModelLike: TypeAlias = str | Claude
 
 def as_claude(model: ModelLike) -> Claude:
     return model if isinstance(model, Claude) else Claude(model)
+
+
+def as_dollars(amount: Decimal | float | str) -> Decimal:
+    try:
+        exact = Decimal(str(amount))
+        if exact.is_finite() and exact >= 0:
+            return exact
+    except ArithmeticError:
+        pass
+    raise ConfigError(f"a budget is a number of dollars, not {amount!r}")
+
+
+def require_prices(claude: Claude) -> None:
+    """A budget cannot be kept without the price of every model that may answer."""
+    for member in claude.chain:
+        if member.price is None and member.model.price is None:
+            raise unpriced(member.model.id)
+
+
+def unpriced(model_id: str) -> ConfigError:
+    return ConfigError(f"a budget needs the price of {model_id}: pass Claude(price=lobes.Price(input=..., output=...))")
 
 
 def _thinking_refusal(model: Model, thinking: ThinkingMode | None, effort: str | None) -> str | None:

@@ -12,8 +12,7 @@ from yarl import URL
 from ..errors import APIError, ConfigError
 from .parser import ResponseParser
 from .pools import pooled
-from .request import API_VERSION, CONNECT_SECONDS, Request
-from .route import authorities, custom_headers, header_secrets
+from .transport import API_VERSION, CONNECT_SECONDS, Request, authorities, custom_headers, header_secrets
 
 
 class DirectTransport:

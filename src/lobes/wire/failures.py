@@ -1,6 +1,6 @@
 """From an error response to an `APIError`, and what may be done about one."""
 
-import random
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,10 +9,10 @@ from .._util.jsonio import decode
 from ..core.models import Model, nearest
 from ..errors import APIError
 
-MAX_WAIT_SECONDS = 60
 SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 
 _MAX_MESSAGE = 1000
+_OUT_OF_MONEY = re.compile(r"usage limit|spend limit|credit balance", re.IGNORECASE)
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -53,6 +53,7 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
         request_id=request_id(headers) or _text_in(outer, "request_id"),
         type=kind,
         code=code,
+        retry_after=retry_after(headers),
     )
 
 
@@ -89,16 +90,14 @@ def is_mismatch(error: APIError) -> bool:
     return error.status == 400 and any(sign in str(error) for sign in signs)
 
 
+def stops_all_requests(error: APIError) -> bool:
+    """Whether the fault is in the key, the account or the model's name, and so would be any other request's too."""
+    broke = error.code in SPEND_CAPS or (error.status == 400 and bool(_OUT_OF_MONEY.search(str(error))))
+    return broke or error.status in (401, 402, 403, 404)
+
+
 def is_overflow(error: APIError) -> bool:
     return error.status == 400 and ("prompt is too long" in str(error) or error.type == "exceed_context_size_error")
-
-
-def wait_before_retry(failures: int, headers: Mapping[str, str]) -> float:
-    """What the server asks for, up to a cap; otherwise exponential backoff with jitter."""
-    asked = retry_after(headers)
-    if asked is not None:
-        return min(asked, MAX_WAIT_SECONDS)
-    return min(0.5 * 2.0 ** min(failures - 1, 4), 8) * (1 - random.random() / 4)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

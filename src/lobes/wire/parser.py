@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._util.jsonio import Json, decode
-from ..core.blocks import THINKING
-from ..core.episode import answer_text
+from ..core.blocks import THINKING, answer_text
 from ..core.log import check_blocks
 from ..errors import APIError
 from ..events import Event, Text, Thinking

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from .._util.jsonio import encode
 from ..core.log import Entry, last, withdrawn, withheld
 from ..errors import APIError, LobesError
-from . import Attempt, Claude
+from .claude import Claude
 from .failures import is_mismatch, is_overflow
 from .request import RequestTooLarge, can_drop_blocks
+from .source import Attempt
 
 _SCHEMA = re.compile(r"too complex for compilation|grammar is too large|output_config|json_schema|structured output")
 _FEATURE = re.compile(r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role")
@@ -25,7 +26,15 @@ NOTICES = {
 
 def refuses_schema(error: APIError, attempt: Attempt) -> bool:
     text = str(error)
-    return bool(error.status == 400 and attempt.ask.schema and _SCHEMA.search(text) and "effort" not in text)
+    return bool(error.status == 400 and attempt.options.schema and _SCHEMA.search(text) and "effort" not in text)
+
+
+def lacks_room(error: LobesError) -> bool:
+    """Whether a shorter history may cure the error: too many tokens, bytes or files."""
+    if not isinstance(error, APIError):
+        return isinstance(error, RequestTooLarge)
+    files = error.status == 400 and any(sign.search(str(error)) for sign in _FILES.values())
+    return is_overflow(error) or error.status == 413 or bool(files and _TOO_MANY.search(str(error)))
 
 
 def next_mode(error: APIError, attempt: Attempt, claude: Claude, tried: set[str]) -> Entry | None:

@@ -4,14 +4,12 @@ import re
 from dataclasses import dataclass
 
 from .._util.jsonio import Json, encode
-from ..core.models import Model
 from ..errors import ConfigError
 from .claude import Claude
 from .transcript import Transcript
+from .transport import Request
 
-API_VERSION = "2026-10-21"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-CONNECT_SECONDS = 10
 MAX_UNSTREAMED_TOKENS = 21_333
 """A longer reply may take over ten minutes, which an idle connection does not survive."""
 MAX_REQUEST_BYTES = 128 * 2**20
@@ -38,46 +36,33 @@ class RequestOptions:
     betas: tuple[str, ...] = ()
 
 
-@dataclass(slots=True, repr=False)
-class Request:
-    model: Model
-    """Its `id` is the one sent."""
-    body: bytes
-    betas: tuple[str, ...]
-    max_tokens: int
-    stream: bool
-    cached: bool
-    prefix: str
-    """The fingerprint that the reply's thinking will be bound to."""
-
-
 def build_request(
     claude: Claude,
     transcript: Transcript,
-    ask: RequestOptions,
+    options: RequestOptions,
     stream: bool | None = False,
     platform: str = "anthropic",
 ) -> Request:
     """With `stream=None` it streams only if the reply may be long."""
     model = transcript.model
     # The call's cap was checked against the first model of the chain; a fallback may have a lower limit.
-    max_tokens = claude.cap(ask.max_tokens and min(ask.max_tokens, model.max_output or ask.max_tokens))
+    max_tokens = claude.cap(options.max_tokens and min(options.max_tokens, model.max_output or options.max_tokens))
     if stream is None:
         stream = max_tokens > MAX_UNSTREAMED_TOKENS
     head: Json = {"model": model.id, "max_tokens": max_tokens}
-    betas = [*claude.betas, *transcript.betas, *ask.betas]
+    betas = [*claude.betas, *transcript.betas, *options.betas]
     if thinking := _thinking(claude, transcript):
         head["thinking"] = thinking
         if "block_binding" in thinking:
             betas.append(BINDING_BETA)
     if claude.extra_body:
         head |= claude.extra_body
-    if claude.effort or ask.schema:
+    if claude.effort or options.schema:
         effort = {"effort": claude.effort} if claude.effort else {}
-        format = {"format": {"type": "json_schema", "schema": ask.schema}} if ask.schema else {}
+        format = {"format": {"type": "json_schema", "schema": options.schema}} if options.schema else {}
         head["output_config"] = head.get("output_config", {}) | effort | format
-    if ask.body:
-        head = {name: value for name, value in (head | ask.body).items() if value is not None}
+    if options.body:
+        head = {name: value for name, value in (head | options.body).items() if value is not None}
     if stream:
         head["stream"] = True
     if platform == "bedrock" and model.bedrock_version:
@@ -87,11 +72,16 @@ def build_request(
     prefix = transcript.fingerprint(tail)
     messages = transcript.closed + tail
     mark = _MARKS.get(claude.cache)
-    if mark and ask.cache_setup and system:
+    if mark and options.cache_setup and system:
         system = [system[0][:-1] + mark]
-    elif mark and ask.cache_setup and tools and not {"cache_control", "defer_loading"} & _last_tool(transcript).keys():
+    elif (
+        mark
+        and options.cache_setup
+        and tools
+        and not {"cache_control", "defer_loading"} & _last_tool(transcript).keys()
+    ):
         tools = [*tools[:-1], tools[-1][:-1] + mark]
-    if mark and ask.cache_history:
+    if mark and options.cache_history:
         # A read looks back only 20 blocks, so the end of the previous request is marked too.
         for index in (transcript.last_user, len(transcript.closed) if tail else -1):
             if index >= 0:
@@ -107,7 +97,7 @@ def build_request(
         raise RequestTooLarge(
             f"the request is {len(body) >> 20} MiB, over the API's limit of {MAX_REQUEST_BYTES >> 20} MiB"
         )
-    cached = bool(mark) and (ask.cache_setup or ask.cache_history)
+    cached = bool(mark) and (options.cache_setup or options.cache_history)
     return Request(model, body, tuple(dict.fromkeys(betas)), max_tokens, stream, cached, prefix)
 
 

@@ -2,32 +2,17 @@
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .._util import redirect
 from ..errors import ConfigError
+from .transport import ANTHROPIC, Transport, platform_at
 
 if TYPE_CHECKING:
-    from .parser import ResponseParser
-    from .request import Request
     from .sdk import SdkTransport
 
-ANTHROPIC = "https://api.anthropic.com"
 SETUP_TOKEN_PREFIX = "sk-ant-oat"
-
-
-class Transport(Protocol):
-    """Makes one attempt, and nothing else."""
-
-    platform: str
-    """Whose endpoint it is: "anthropic", "bedrock", "mantle" (on Bedrock too), "vertex", "foundry" or "unknown"."""
-    regional: bool
-    secrets: tuple[str, ...]
-    """What no error may repeat."""
-
-    async def post(self, request: "Request", parser: "ResponseParser") -> None:
-        """Hand the response to `parser`, whatever its status. A connection fault is an `APIError`."""
 
 
 class Route:
@@ -72,28 +57,6 @@ class Route:
         if self._sdk is None:
             self._sdk = SdkTransport.around(self.client)
         return self._sdk
-
-
-def platform_at(base_url: str) -> str:
-    return "anthropic" if base_url.rstrip("/") == ANTHROPIC or redirect.current else "unknown"
-
-
-def authorities() -> tuple[str | None, str | None]:
-    """The file and the folder of certificates to trust in place of the system's."""
-    return os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
-
-
-def custom_headers() -> dict[str, str]:
-    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"))
-    headers = {name.strip(): value.strip() for name, colon, value in lines if colon}
-    if not all(name and (name + value).isprintable() for name, value in headers.items()):
-        raise ConfigError("ANTHROPIC_CUSTOM_HEADERS must hold one `Name: value` a line, in printable characters")
-    return headers
-
-
-def header_secrets() -> list[str]:
-    """Any custom header may hold a key, perhaps after a word such as "Bearer"."""
-    return [value.rpartition(" ")[2] for name, value in custom_headers().items() if name.lower() != "anthropic-beta"]
 
 
 @functools.lru_cache(64)

@@ -19,8 +19,7 @@ from ..errors import APIError, ConfigError
 from .failures import failure
 from .parser import ResponseParser
 from .pools import pooled
-from .request import CONNECT_SECONDS, Request
-from .route import authorities, header_secrets, platform_at
+from .transport import CONNECT_SECONDS, Request, authorities, header_secrets, platform_at
 
 NO_CREDENTIALS = "no credentials: set ANTHROPIC_API_KEY, or pass api_key= (for the command, `lobes setup` stores one)"
 

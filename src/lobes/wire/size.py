@@ -3,9 +3,9 @@
 import base64
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._util.jsonio import encode
+from .._util.jsonio import Json, encode
 from .transcript import Transcript
 
 _IMAGE_TOKENS = 5_000
@@ -16,18 +16,22 @@ _HIDDEN_PROMPT_TOKENS = 1_000  # What the API adds for tools and output formats.
 _BYTES_PER_TOKEN = 3
 
 
-def likely_tokens(transcript: Transcript) -> int:
-    counted, text_bytes, media_tokens = _measure(transcript)
-    return counted + (text_bytes + media_tokens) // _BYTES_PER_TOKEN
+class Size(NamedTuple):
+    """The input tokens of a request."""
 
-
-def most_tokens(transcript: Transcript, other_bytes: int = 0) -> int:
+    likely: int
+    most: int
     """An upper bound: no token is shorter than a byte."""
-    bound = sum(_measure(transcript)) + other_bytes + _HIDDEN_PROMPT_TOKENS
-    return min(bound, transcript.model.context_window or bound)
 
 
-def _measure(transcript: Transcript) -> tuple[int, int, int]:
+def measure(transcript: Transcript, schema: Json | None = None) -> Size:
+    counted, text_bytes, media_tokens = _parts(transcript)
+    uncounted = text_bytes + media_tokens + (len(encode(schema)) if schema else 0)
+    most = counted + uncounted + _HIDDEN_PROMPT_TOKENS
+    return Size(counted + uncounted // _BYTES_PER_TOKEN, min(most, transcript.model.context_window or most))
+
+
+def _parts(transcript: Transcript) -> tuple[int, int, int]:
     usage = transcript.counted or {}
     # With server tools the top level sums several passes over the same context.
     usage = next((step for step in reversed(usage.get("iterations") or ()) if step.get("type") == "message"), usage)

@@ -1,28 +1,31 @@
-"""Getting one reply: attempts, time limits, retries and fallback, each attempt priced."""
+"""`ReplySource`: a log and options in, one whole reply out. Each attempt is timed, traced and priced."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Protocol
+from typing import TypeAlias
 
-from .._util.jsonio import Json, encode
+from .._util.jsonio import Json
 from ..core.cost import Charge
 from ..core.log import Entry, drop_odd_fields
 from ..core.models import find
 from ..core.models.pricing import Terms, charges_for, unfinished, worst_case
 from ..errors import APIError
-from ..events import Event, Reset
+from ..events import Emit, Reset
 from .claude import Claude
-from .failures import explain_not_found, is_outage, request_id, scrubbed, wait_before_retry
+from .connections import slots
+from .failures import explain_not_found, request_id, scrubbed
 from .parser import ResponseParser
-from .request import Request, RequestOptions, build_request, spelled_for
-from .route import Transport
-from .size import most_tokens
+from .request import RequestOptions, build_request, spelled_for
+from .retry import Patience, retrying
+from .size import Size, measure
 from .tracing import end_span, start_span
 from .transcript import Transcript
+from .transport import Request, Transport
 
 UNSTREAMED_SECONDS = 600
 STREAMED_SECONDS = 3600
@@ -30,117 +33,117 @@ STREAMED_SECONDS = 3600
 
 @dataclass(repr=False)
 class Attempt:
-    """One request. `parser`, `charges` and `error` are complete when it is over."""
+    """One request. `message` and `charges` are complete when it is over."""
 
-    request: Request
-    ask: RequestOptions
+    claude: Claude
+    transport: Transport
     transcript: Transcript
+    options: RequestOptions
+    request: Request
     terms: Terms
     parser: ResponseParser
     charges: list[Charge] = field(default_factory=list)
-    error: BaseException | None = None
+
+    @property
+    def message(self) -> Json:
+        return self.parser.message
+
+    @cached_property
+    def size(self) -> Size:
+        return measure(self.transcript, self.options.schema)
 
     @cached_property
     def worst_case(self) -> Decimal | None:
-        tokens = most_tokens(self.transcript, len(encode(self.ask.schema)))
-        return worst_case(self.request.model, tokens, self.request.max_tokens, self.terms, self.request.cached)
+        """The most that it can cost, or `None` if the price is unknown."""
+        return worst_case(self.request.model, self.size.most, self.request.max_tokens, self.terms, self.request.cached)
+
+    def cost_with(self, output_tokens: int) -> Decimal | None:
+        """What it is likely to cost if the reply is that long."""
+        request = self.request
+        return worst_case(
+            request.model, self.size.likely, min(output_tokens, request.max_tokens), self.terms, request.cached
+        )
 
 
-class Gate(Protocol):
-    """Stands around every attempt, as a budget or a pace does."""
-
-    async def enter(self, attempt: Attempt) -> None:
-        """May wait, or raise to forbid the attempt."""
-
-    async def leave(self, attempt: Attempt) -> None:
-        """Called, whatever the outcome, if `enter` returned."""
+Send: TypeAlias = Callable[[Attempt], Awaitable[None]]
+Wrapper: TypeAlias = Callable[[Send, Attempt], Awaitable[None]]
+"""Stands around each attempt. It may wait before it calls `send`, refuse by raising, or supply the message itself."""
 
 
-class Sender:
-    """Sends one growing log, again and again. It collects `charges` and `notices` for its owner to take."""
+class ReplySource:
+    """Gets the replies to one growing log, with retries and fallback. The first of `wrappers` is the outermost."""
 
-    def __init__(self, claude: Claude, gates: Sequence[Gate] = ()) -> None:
+    def __init__(
+        self,
+        claude: Claude,
+        wrappers: Sequence[Wrapper] = (),
+        notice: Callable[[str], None] | None = None,
+        patience: Patience | None = None,
+    ) -> None:
         self.claude = claude
-        self.gates = gates
-        self.charges: list[Charge] = []
-        self.notices: list[str] = []
         self.last: Attempt | None = None
-        self._lines: dict[Claude, tuple[Transport, Transcript]] = {}
+        """The latest attempt, which tells what a refused request held."""
+        self._wrappers, self._notice, self._patience = wrappers, notice, patience
+        self._routes: dict[Claude, tuple[Transport, Transcript]] = {}
+        self._send: Send = _send
+        for wrapper in reversed(wrappers):
+            self._send = functools.partial(wrapper, self._send)
+
+    def for_another_log(self) -> "ReplySource":
+        return ReplySource(self.claude, self._wrappers, None, self._patience)
 
     def transcript(self, log: Sequence[Entry], claude: Claude | None = None) -> Transcript:
         claude = claude or self.claude
-        if claude not in self._lines:
+        if claude not in self._routes:
             transport = claude.route.transport()
             platform = transport.platform
             model = claude.model if platform == "anthropic" else find(spelled_for(claude.model.id, platform))
-            self._lines[claude] = transport, Transcript(model, platform != "unknown", claude.betas)
-        transcript = self._lines[claude][1]
+            self._routes[claude] = transport, Transcript(model, platform != "unknown", claude.betas)
+        transcript = self._routes[claude][1]
         transcript.follow(log)
         return transcript
 
-    async def send(
-        self, log: Sequence[Entry], ask: RequestOptions, emit: Callable[[Event], None] | None = None
-    ) -> Attempt:
+    def reply(self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None = None) -> Awaitable[Attempt]:
         """The attempt that brought a whole message, from the first model of the chain that is in service."""
-        claude = self.claude
-        for fallback in self.claude.fallback:
-            try:
-                return await self._retrying(claude, log, ask, emit)
-            except APIError as error:
-                if not is_outage(error):
-                    raise
-                self.notice(f"fell back to {fallback.model.id}, since {claude.model.id} failed: {error}")
-            claude = fallback
-        return await self._retrying(claude, log, ask, emit)
+        attempt = functools.partial(self._attempt, log, options, emit)
+        return retrying(attempt, self.claude.chain, patience=self._patience, notice=self._notice)
 
-    def notice(self, text: str) -> None:
-        if text not in self.notices:
-            self.notices.append(text)
-
-    async def _retrying(
-        self, claude: Claude, log: Sequence[Entry], ask: RequestOptions, emit: Callable[[Event], None] | None
+    async def _attempt(
+        self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None, claude: Claude
     ) -> Attempt:
-        transcript, transport = self.transcript(log, claude), self._lines[claude][0]
-        request = build_request(claude, transcript, ask, True if emit else None, transport.platform)
-        if transcript.loses_thinking:
-            self.notice("earlier thinking was left out, since the system prompt, tools or history before it changed")
-        terms = terms_for(claude, transport)
-        failures = 0
-        while True:
-            self.last = attempt = Attempt(request, ask, transcript, terms, ResponseParser(emit, transport.secrets))
-            try:
-                await self._gated(attempt, claude, transport, self.gates)
-                return attempt
-            except APIError as error:
-                error.args = (scrubbed(str(error), transport.secrets),)
-                if emit and attempt.parser.emitted:
-                    emit(Reset(str(error)))
-                if error.status == 404:
-                    explain_not_found(error, request.model)
-                failures += 1
-                if not error.retryable or failures > claude.max_retries:
-                    raise
-            await asyncio.sleep(wait_before_retry(failures, attempt.parser.headers))
-
-    async def _gated(self, attempt: Attempt, claude: Claude, transport: Transport, gates: Sequence[Gate]) -> None:
-        if gates:
-            await gates[0].enter(attempt)
-            try:
-                return await self._gated(attempt, claude, transport, gates[1:])
-            finally:
-                await gates[0].leave(attempt)
-        span = start_span(attempt.request.model.id, attempt.request.max_tokens, transport.platform)
+        transcript, transport = self.transcript(log, claude), self._routes[claude][0]
+        request = build_request(claude, transcript, options, True if emit else None, transport.platform)
+        if transcript.loses_thinking and self._notice:
+            self._notice("earlier thinking was left out, since the system prompt, tools or history before it changed")
+        terms, parser = terms_for(claude, transport), ResponseParser(emit, transport.secrets)
+        self.last = attempt = Attempt(claude, transport, transcript, options, request, terms, parser)
         try:
-            await _post(attempt, claude, transport)
-        except BaseException as error:
-            attempt.error = error
+            await self._send(attempt)
+        except APIError as error:
+            if emit and parser.emitted:
+                emit(Reset(str(error)))
+            if error.status == 404:
+                explain_not_found(error, request.model)
             raise
-        finally:
-            attempt.charges = _charges(attempt)
-            self.charges += attempt.charges
-            if span:
-                end_span(span, attempt.parser.message, attempt.charges, attempt.error)
-        return None
+        return attempt
+
+
+async def _send(attempt: Attempt) -> None:
+    await slots.take()
+    span = start_span(attempt.request.model.id, attempt.request.max_tokens, attempt.transport.platform)
+    failure = None
+    try:
+        await _post(attempt)
+    except BaseException as error:
+        if isinstance(failure := error, APIError):
+            error.args = (scrubbed(str(error), attempt.transport.secrets),)
+        raise
+    finally:
+        slots.give_back()
+        attempt.charges = _charges(attempt, failure)
+        if span:
+            end_span(span, attempt.message, attempt.charges, failure)
+        del failure  # Its traceback holds this frame.
 
 
 def terms_for(claude: Claude, transport: Transport, batch: bool = False) -> Terms:
@@ -149,8 +152,8 @@ def terms_for(claude: Claude, transport: Transport, batch: bool = False) -> Term
     return Terms(claude.price, claude.cache == "1h", regional, batch)
 
 
-async def _post(attempt: Attempt, claude: Claude, transport: Transport) -> None:
-    request, parser = attempt.request, attempt.parser
+async def _post(attempt: Attempt) -> None:
+    claude, transport, request, parser = attempt.claude, attempt.transport, attempt.request, attempt.parser
     seconds = claude.timeout or (STREAMED_SECONDS if request.stream else UNSTREAMED_SECONDS)
     stalled: list[bool] = []
     try:
@@ -164,7 +167,9 @@ async def _post(attempt: Attempt, claude: Claude, transport: Transport) -> None:
         cause = (
             f"the stream was silent for {claude.idle_timeout:g} s" if stalled else f"no whole reply in {seconds:g} s"
         )
-        raise APIError(f"timed out: {cause}", retryable=True, request_id=request_id(parser.headers)) from None
+        raise APIError(
+            f"timed out: {cause}", retryable=True, request_id=request_id(parser.headers), type="timeout_error"
+        ) from None
     parser.finish()
 
 
@@ -190,18 +195,15 @@ def _watchdog(parser: ResponseParser, idle: float, deadline: asyncio.Timeout, st
         timer.cancel()
 
 
-def _charges(attempt: Attempt) -> list[Charge]:
+def _charges(attempt: Attempt, error: BaseException | None) -> list[Charge]:
     parser = attempt.parser
     if not parser.delivered or (parser.status or 200) >= 300:
         return []
     message: Json = parser.message
-    if not message and getattr(attempt.error, "status", None):  # An error in place of a message is not billed.
+    if not message and getattr(error, "status", None):  # An error in place of a message is not billed.
         return []
     drop_odd_fields(message)
     charges = charges_for(message.get("model") or attempt.request.model.id, message.get("usage"), attempt.terms)
     if not parser.counted:
         charges[-1] = unfinished(charges[-1])
-    if not all(charge.cost.complete for charge in charges):
-        unexplained = (attempt.worst_case or 0) - sum(charge.at_most for charge in charges)
-        charges[-1] = replace(charges[-1], at_most=charges[-1].at_most + max(0, unexplained))
     return charges

@@ -101,7 +101,8 @@ class Transcript:
         self.uncounted.append(self.setup)
 
         start = self._take_summary(log[compacted]) if compacted >= 0 else 0
-        skipped, thinking_from = withdrawn(log) if "rejected" in places else set(), self.modes.get("no_thinking", 0)
+        skipped = withdrawn(log) if "rejected" in places or "status" in places else set()
+        thinking_from = self.modes.get("no_thinking", 0)
         abandoned = _abandoned_server_calls(log[: max(0, last(log, "user"))]) if replied else {}
         marks = withheld(log, skipped) if "withheld" in places else {}
         for index in range(start, len(log)):

@@ -1,70 +1,64 @@
-"""One turn on Claude Code. The loop is the binary's; this writes the log, and opens a gate before each tool call.
+"""One turn on Claude Code. The binary makes the requests; this writes the log, and opens a gate before each call.
 
 The gate stays shut until the reply is whole and within the limits, so nothing acts on a cut reply or after a cancel.
 """
 
 import asyncio
-import time
 import uuid
-from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, clean, encode
 from ..core.blocks import THINKING, text_block, text_of
-from ..core.cost import dollars, totals
-from ..core.episode import answer_text
+from ..core.cost import by_model, dollars
 from ..core.log import Entry, calls_in, current_setup, final_reply, last, open_calls
 from ..core.result import Result
 from ..core.schema import Invalid
+from ..core.turns import final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
-from ..events import Emit, Event, Partial, Reset, ToolCall, ToolResult
-from ..loop import Approver, Journal
+from ..events import Event, Partial, Reset, ToolCall, ToolResult
+from ..loop import Journal, RunContext
 from ..loop.calls import Calls, result_entry
 from ..loop.opening import note
-from ..tools import Context, Outcome, Toolbox
-from ..wire import judge
-from ..wire.failures import failure, wait_before_retry
+from ..tools import Outcome, Toolbox
+from ..wire import Claude, judge
+from ..wire.failures import failure
+from ..wire.retry import retrying
 from . import history, protocol
 from .answer import Answer
 from .gate import Gate
 from .launch import FINISHING, Launch
 from .listener import Listener
-from .meter import Meter, cost_by_model
+from .meter import Meter
 from .process import Process, supervised
 
 T = TypeVar("T")
 
 
-class _Broken(Exception):
+class _Broken(APIError):
     """A reply broke off. Claude Code would carry on from the fragment, so it is started again from the log."""
 
 
 @dataclass(repr=False, eq=False)
-class Run(Generic[T]):
+class ClaudeCodeLoop(Generic[T]):
+    run: RunContext
     launch: Launch
     journal: Journal
     goal: Answer[T]
     toolbox: Toolbox
-    context: Context[Any]
-    approver: Approver | None
     max_turns: int
-    budget: Decimal | None
     timeout: float | None
-    emit: Emit | None
-    notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._calls = Calls(self.journal, self.toolbox, self.context, self.approver, self.emit)
+        self._calls = Calls(self.run, self.journal, self.toolbox)
         self._gate = Gate(self.launch, self.toolbox, self._calls)
         self._session_id = str(uuid.uuid4())
         self._model = self.launch.claude.model.id
-        self._replies = self._reasks = self._breaks = 0
+        self._replies = self._accepted = self._reasks = 0
         self._outputs: list[T] = []
         self._complaint = ""
 
-    async def run(self) -> Result[T]:
-        started = time.perf_counter()
+    async def answer(self) -> Result[T]:
         self._give_notices()
         try:
             await self._within_deadline()
@@ -72,59 +66,57 @@ class Run(Generic[T]):
             if changed := await self._gate.changed():
                 error.add_note(f"changed before the error: {', '.join(map(repr, changed))}")
             if isinstance(error, LobesError):
-                error.usage, error.cost = totals(self.journal.charges)
-                error.session, error.changed = self.context.session, changed
+                error.changed = changed
             raise
-        changed = await self._gate.changed()
-        series, (usage, cost) = history.series_of(self.journal.log, self._session_id), totals(self.journal.charges)
-        by_model = cost_by_model(self.journal.charges)
-        told = time.perf_counter() - started, tuple(dict.fromkeys(self.notices)), self.context.session
-        return Result(self._outputs[0], series[-1], usage, cost, self._model, *told, series, changed, by_model)
+        changed, series = await self._gate.changed(), history.series_of(self.journal.log, self._session_id)
+        costs = {charge.model: charge.cost for charge in by_model(self.run.ledger.charges)}
+        more = {"series": series, "changed": changed, "cost_by_model": costs}
+        return self.run.result(self._outputs[0], series[-1], self._model, **more)
 
     def _give_notices(self) -> None:
         if self.launch.account.billing == "subscription":
-            self.notices.append("billed to the subscription: the cost is what the API would have charged")
+            self.run.notice("billed to the subscription: the cost is what the API would have charged")
         replies = (entry for entry in self.journal.log if entry.kind == "reply")
         if any(block["type"] in THINKING for reply in replies for block in reply.content):
-            self.notices.append("earlier thinking is left out, since Claude Code words its prompt anew for each call")
+            self.run.notice("earlier thinking is left out, since Claude Code words its prompt anew for each call")
 
     async def _within_deadline(self) -> None:
         try:
             async with asyncio.timeout(self.timeout) as deadline:
                 await self._calls.settle(open_calls(self.journal.log))
-                while not self._outputs:
-                    await self._attempt()
+                await retrying(
+                    self._attempt,
+                    [self.launch.claude],
+                    only_if=lambda error: isinstance(error, _Broken),
+                    progress=lambda: self._accepted,
+                )
+        except _Broken as broken:
+            raise APIError(str(broken), retryable=True) from None
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise LimitError(f"no answer within timeout={self.timeout:g} seconds", limit="timeout") from None
 
-    async def _attempt(self) -> None:
-        self._check_limits()
-        self._meter = Meter(self.launch.claude, self.launch.max_tokens)
+    async def _attempt(self, claude: Claude) -> None:
+        self._meter = Meter(claude, self.launch.max_tokens, self.run.ledger, self.journal)
         self._listener: Listener | None = None
         self._held: list[Json] = []
         self._places: dict[str, int] = {}
         self._keep: int | None = None
         error: BaseException | None = None
         try:
+            await self._allow_request()
             async with supervised() as self._process:
                 await self._start(self._process)
                 while not await self._take(await self._process.receive()):
                     pass
             return
-        except _Broken as broken:
-            error, self._breaks = APIError(str(broken), retryable=True), self._breaks + 1
-            if self._breaks > self.launch.claude.max_retries:
-                raise error from None
-            self._emit(Reset(str(broken)))
         except BaseException as ending:
-            error = ending
+            if isinstance(error := ending, _Broken):
+                self._emit(Reset(str(error)))
             raise
         finally:
-            if charges := self._meter.close(self._listener.message if self._listener else None, error):
-                await self.journal.append(charges=charges)
-        await asyncio.sleep(wait_before_retry(self._breaks, {}))
+            await self._meter.close(self._listener.message if self._listener else None, error)
 
     async def _start(self, process: Process) -> None:
         launch, log = self.launch, self.journal.log
@@ -193,7 +185,7 @@ class Run(Generic[T]):
     async def _hear(self, event: Json) -> None:
         if event["type"] == "message_start" and not self._listener:
             self._meter.requesting()  # A retry is not announced.
-            self._listener = Listener(self.emit, self.goal.partial)
+            self._listener = Listener(self.run.emit, self.goal.partial)
         if (listener := self._listener) is None:
             return
         try:
@@ -202,7 +194,7 @@ class Run(Generic[T]):
                 return
             message = listener.finish()
         except APIError as error:
-            raise _Broken(str(error)) from None
+            raise _Broken(str(error), retryable=True) from None
         self._listener = None
         await self._accept(message, listener.counted)
         held, self._held = self._held, []
@@ -212,12 +204,12 @@ class Run(Generic[T]):
     async def _accept(self, message: Json, counted: bool) -> None:
         self._replies += 1
         self._meter.in_flight = True
-        await self.journal.append(charges=self._meter.reply(message, counted))
+        await self._meter.reply(message, counted)
         if judge(message, self.launch.max_tokens) in ("void", "paused"):
-            raise _Broken(f"the reply was unusable (stop reason {message['stop_reason']})")
-        self._breaks, self._model = 0, message.get("model") or self._model
+            raise _Broken(f"the reply was unusable (stop reason {message['stop_reason']})", retryable=True)
+        self._accepted, self._model = self._accepted + 1, message.get("model") or self._model
         if any(self._model == other.model.id for other in self.launch.claude.fallback):
-            self.notices.append(f"the fallback {self._model} answered")
+            self.run.notice(f"the fallback {self._model} answered")
         reply = Entry("reply", message=message)
         await self.journal.append(reply)
         calls = calls_in(reply)
@@ -225,7 +217,7 @@ class Run(Generic[T]):
         if finishing := [call for call in calls if call["name"] == self.goal.tool]:
             await self._finish(finishing[0], alone=len(calls) == 1)
         if (calls or self.goal.tool) and not self._outputs:
-            self._check_limits()
+            await self._allow_request()
         for call in calls:
             if call not in finishing and not self.toolbox.get(call["name"]):
                 self._emit(ToolCall(call["id"], call["name"], clean(call["input"])))
@@ -235,7 +227,8 @@ class Run(Generic[T]):
         try:
             if not alone:
                 raise Invalid([f"call {FINISHING} once and by itself, after you have read all other results"])
-            self._outputs.append(await self.goal.take(call["input"]))
+            with self.run.user_code():
+                self._outputs.append(await self.goal.take(call["input"]))
         except Invalid as invalid:
             self._complaint = self._complain(invalid, text)
             return
@@ -258,7 +251,9 @@ class Run(Generic[T]):
         name, args = request["input"]["tool_name"], request["input"]["tool_input"]
         if name == FINISHING:
             return protocol.decision("deny", self._complaint)
-        return await self._gate.decide(request["tool_use_id"], name, args, self.journal.log, self._process.scratch)
+        decided = await self._gate.decide(request["tool_use_id"], name, args, self.journal.log, self._process.scratch)
+        await self.journal.append()
+        return decided
 
     async def _record(self, content: list[Json] | str) -> None:
         """What Claude Code tells the model in the user's role: results, a summary or a nudge."""
@@ -267,7 +262,7 @@ class Run(Generic[T]):
         blocks = [text_block(content)] if isinstance(content, str) else content
         if self._keep is not None:
             keep, self._keep = self._keep, None
-            self.notices.append("the context window filled up, and Claude Code summarised it")
+            self.run.notice("the context window filled up, and Claude Code summarised it")
             return await self.journal.append(Entry("compaction", keep=keep, summary=text_of(blocks)))
         names = {call["id"]: call["name"] for call in open_calls(self.journal.log)}
         for block in blocks:
@@ -282,24 +277,23 @@ class Run(Generic[T]):
 
     async def _conclude(self, result: Json) -> bool:
         if self._listener:
-            raise _Broken("the stream ended before the reply was whole")
-        if charges := self._meter.remainder(result.get("modelUsage") or {}):
-            await self.journal.append(charges=charges)
+            raise _Broken("the stream ended before the reply was whole", retryable=True)
+        await self._meter.remainder(result.get("modelUsage") or {})
         if self._outputs:
             return True
         if error := protocol.failure_of(result, self.launch):
             self._check_limits()
             raise error
-        reply = final_reply(self.journal.log)
-        text = answer_text(reply.content) if reply else ""
+        text = final_text(self.journal.log, typed=False) if final_reply(self.journal.log) else ""
         if self.goal.tool:
             reason = f"the model did not call {FINISHING}"
             raise InvalidOutputError(f"no valid answer: {reason}", text=text, errors=[reason])
         try:
-            self._outputs.append(await self.goal.read(text, native=False))
+            with self.run.user_code():
+                self._outputs.append(await self.goal.read(text, native=False))
         except Invalid as invalid:
             await self.journal.append(complaint := note(self._complain(invalid, text)))
-            self._check_limits()
+            await self._allow_request()
             self._process.send(protocol.prompt(complaint.content))
         return bool(self._outputs)
 
@@ -307,13 +301,17 @@ class Run(Generic[T]):
         self._reasks += 1
         return self.goal.reask(invalid, text, self._reasks, self._emit)
 
-    def _check_limits(self) -> None:
+    async def _allow_request(self) -> None:
         """Before anything that leads to another request."""
+        self._check_limits()
+        await self._meter.reserve()
+
+    def _check_limits(self) -> None:
         if self._replies >= self.max_turns:
             raise LimitError(f"no answer after max_turns={self.max_turns} replies", limit="max_turns")
-        if self.budget is not None and totals(self.journal.charges)[1].known >= self.budget:
-            raise LimitError(f"no answer within the budget of {dollars(self.budget)}", limit="budget")
+        if (budget := self.run.ledger.budget) and budget.spent >= budget.limit:
+            raise LimitError(f"no answer within the budget of {dollars(budget.limit)}", limit="budget")
 
     def _emit(self, event: Event) -> None:
-        if self.emit:
-            self.emit(event)
+        if self.run.emit:
+            self.run.emit(event)

@@ -1,0 +1,291 @@
+"""`AgentCall`: one call of an agent. It finds the session, opens or resumes a turn, and hands that to the loop."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+from .._util.jsonio import Json, decode, encode
+from ..core.blocks import text_of
+from ..core.cost import ZERO, Charge
+from ..core.log import Entry, last, waiting_calls
+from ..core.result import Result
+from ..core.schema import Output
+from ..core.turns import ending
+from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
+from ..events import Emit, Waiting
+from ..loop import (
+    Budget,
+    Calls,
+    Check,
+    Compaction,
+    Journal,
+    Ledger,
+    Loop,
+    RunContext,
+    Typed,
+    as_event,
+    closing,
+    note,
+    opening,
+)
+from ..store import need_store, scope_key
+from ..tools import Tool, Toolbox
+from ..tools.calling import call
+from ..wire import Claude, RequestOptions, require_prices
+from . import prompt
+from .decisions import owed
+from .journal import SessionJournal, holding, no_session
+from .memory import Known
+from .message import Message
+from .records import Earlier
+from .resuming import lacking_tools, needs_of, require, require_tools
+from .settings import AgentSettings
+
+T = TypeVar("T")
+
+TITLE_CHARS = 80
+
+
+@dataclass(repr=False, eq=False)
+class AgentCall(Generic[T]):
+    agent: AgentSettings
+    session: str | None
+    scope: str | None
+    deps: Any
+    output: Output[T]
+    check: Check[T] | None
+    emit: Emit | None = None
+    claude: Claude = field(init=False)
+    toolbox: Toolbox = field(init=False)
+
+    def __post_init__(self) -> None:
+        scope_key(self.scope)
+        if self.agent.remembers:
+            self.agent.memory._where(self.scope)
+        self.claude = self.agent.claude
+
+    async def send(self, message: Message) -> Result[T]:
+        async with self._reporting():
+            if self.session is None and "key" in message.kept:
+                need_store(self.agent.store, "an idempotency key")
+                self.session = message.new_session()
+            # A repeat gets its stored answer without the claim, so also while a later turn runs.
+            earlier = await self._earlier(message)
+            if earlier.number and (earlier.number < earlier.turns or earlier.is_done):
+                return await self._stored(earlier.number)
+            async with self.agent._toolbox.open() as self.toolbox:
+                goal = functools.partial(Typed, output=self.output, check=self.check)
+                if self.session is None and not self._needs_session():
+                    return await self._begin(Journal(), message, goal(self.claude), ())
+                self.session = message.new_session() if self.session is None else self.session
+                async with self._holding() as journal:
+                    if number := (earlier if earlier.turns == journal.turn else await self._earlier(message)).number:
+                        return await self._finish(journal, number)
+                    self._admit(journal, message, asks_inline=self.agent.approver is not None)
+                    return await self._begin_stored(journal, message, goal(self.claude))
+
+    async def submit(self, message: Message) -> str:
+        """Returns the session's id."""
+        self.session = message.new_session() if self.session is None else self.session
+        async with self._reporting():
+            if (earlier := await self._earlier(message)).number:
+                return self.session
+            async with self._holding() as journal:
+                if earlier.turns == journal.turn or not (await self._earlier(message)).number:
+                    self._admit(journal, message, asks_inline=False)
+                    if journal.status == "queued" or owed(journal.log):
+                        raise SessionBusyError(f"session {self.session!r} has a turn that must be resumed first")
+                    before = [*message.seed, *_passing_over(journal.log, journal.status, journal.about)]
+                    asked = opening([*journal.log, *before], None, message.content, **message.kept)
+                    journal.about["needs"] = {}
+                    await journal.close("queued", *before, *asked)
+        return self.session
+
+    async def resume(self, decided: list[Entry]) -> Result[T]:
+        async with self._reporting(), self.agent._toolbox.open() as self.toolbox, self._holding() as journal:
+            if journal.status is None:
+                raise no_session(journal.key)
+            return await self._finish(journal, journal.turn, await self.agent.records.news(journal, decided))
+
+    @contextlib.asynccontextmanager
+    async def _reporting(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except LobesError as error:
+            error.session = self.session
+            if self.emit and isinstance(error, ApprovalRequired):  # Only now is the session free for a decision.
+                self.emit(Waiting(error.calls))
+            raise
+
+    @contextlib.asynccontextmanager
+    async def _holding(self) -> AsyncIterator[SessionJournal]:
+        agent = self.agent
+        async with holding(agent.records.store, agent.records.key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
+            about = journal.about
+            if not about or (agent.switches_model and about["asked_for"] != agent.claude.name):
+                about |= {"asked_for": agent.claude.name, "model": agent.claude.model.id}
+            elif about["model"] != agent.claude.model.id:
+                self.claude = agent.claude.using(about["model"])
+            if agent.file:
+                about["file"] = str(agent.file)
+            yield journal
+
+    def _needs_session(self) -> bool:
+        """Whether a run that names no session may leave something that has to outlive it."""
+        asking = [tool for tool in self.toolbox if tool.may_need_approval]
+        if asking and self.agent.approver is None:
+            need_store(self.agent.store, f"waiting for approval of {asking[0].name} (with no approver=)")
+        return self.agent.store is not None and (
+            self.agent.remembers or any(_may_wait(tool, self.agent.tool_timeout) for tool in self.toolbox)
+        )
+
+    def _admit(self, journal: SessionJournal, message: Message, asks_inline: bool) -> None:
+        self.claude.cap(message.kept.get("max_tokens"))
+        if message.seed and journal.log:
+            raise ConfigError(f"session {self.session!r} already has a history, and on= can only begin one")
+        if not asks_inline and (waiting := waiting_calls(journal.log)):
+            raise ApprovalRequired([as_event(entry) for entry in waiting])
+        journal.about.setdefault("title", " ".join(text_of(message.content, " ")[:1000].split())[:TITLE_CHARS])
+
+    async def _earlier(self, message: Message) -> Earlier:
+        if self.session is None or "key" not in message.kept:
+            return Earlier()
+        earlier = await self.agent.records.earlier(self.session, message.kept["key"], self.scope)
+        if earlier.message and earlier.message.content != message.content:
+            raise ConfigError(f"the idempotency key {message.kept['key']!r} was used for another message")
+        return earlier
+
+    async def _begin_stored(self, journal: SessionJournal, message: Message, goal: Typed[T]) -> Result[T]:
+        """Calls that a person has approved run first, on the account of their own turn."""
+        needs, status = needs_of(self.output, self.check, self.deps), journal.status
+        lacking = lacking_tools(journal.log, self.toolbox)
+        async with journal.recording_failure():
+            if calls := [it for it in owed(journal.log) if it not in lacking]:
+                require(journal.key.name, {"deps": journal.about.get("needs", {}).get("deps")}, needs)
+                async with self._context(journal, journal.turn, journal.charges) as run:
+                    await Calls(run, journal, self.toolbox).settle(calls)
+                    await journal.append()
+            passing_over = _passing_over(journal.log, status, journal.about)
+            result = await self._begin(journal, message, goal, passing_over, needs)
+        return await self._done(journal, result)
+
+    async def _begin(
+        self, journal: Journal, message: Message, goal: Typed[T], before: Sequence[Entry], needs: Json | None = None
+    ) -> Result[T]:
+        entries = [*message.seed, *before]
+        entries += opening([*journal.log, *entries], None, message.content, goal.instructions, **message.kept)
+        entries += await self._briefing([*journal.log, *entries])
+        number = sum(entry.kind == "user" for entry in entries) + getattr(journal, "turn", 0)
+        async with self._context(journal, number, ()) as run:
+            loop = self._loop(run, journal, goal, message.kept)
+            if isinstance(journal, SessionJournal):
+                journal.about["needs"] = needs
+            journal.stage(*entries)
+            return await self._drive(loop)
+
+    async def _finish(self, journal: SessionJournal, number: int, decided: Sequence[Entry] = ()) -> Result[T]:
+        log, name = journal.log, journal.key.name
+        if number < journal.turn or journal.status == "done":
+            return await self._stored(number)
+        if journal.status == "cancelled":
+            raise NotFoundError(f"the turn in session {name!r} was cancelled: send a new message")
+        asked, given = last(log, "user"), needs_of(self.output, self.check, self.deps)
+        needs = journal.about.get("needs", {"output": True} if any("native" in it.data for it in log[asked:]) else {})
+        require(name, needs, given)
+        require_tools(name, [*log, *decided], self.toolbox)
+        if self.output is str and "output" in needs:
+            self.output = needs["output"]
+        goal, entries = Typed(self.claude, self.output, self.check), list(decided)
+        if goal.instructions and last(log, "reply") < asked and note(goal.instructions) not in log[asked:]:
+            entries.append(note(goal.instructions))
+        entries += await self._briefing([*log, *entries])
+        async with journal.recording_failure(), self._context(journal, number, journal.charges) as run:
+            loop = self._loop(run, journal, goal, log[asked].data)
+            journal.about["needs"] = needs | given
+            journal.stage(*entries)
+            result = await self._drive(loop)
+        return await self._done(journal, result)
+
+    async def _done(self, journal: SessionJournal, result: Result[T]) -> Result[T]:
+        typed: Json = {}
+        if self.output is not str:
+            with contextlib.suppress(ValueError):  # A type of the caller's may have no JSON form.
+                typed["output"] = decode(encode(result.output))
+        await journal.close("done", **typed)
+        return replace(result, episode=journal.episode())
+
+    async def _stored(self, number: int) -> Result[T]:
+        """The answer that a turn was given. It passed its `check` then, so that is not called again."""
+        records, session = self.agent.records, str(self.session)
+        found, turn = await records.turn(session, number, scope=self.scope)
+        if turn.answer is None:
+            raise NotFoundError("that message was never answered, and a later one has taken its place")
+        claude = self.claude.using(found.model)
+        goal = Typed(claude, self.output)
+        goal.reasks = 0
+        async with RunContext(Ledger(charges=turn.charges), session=session, emit=self.emit) as run:
+            result = await Loop(run, claude, Journal(turn.entries), goal, RequestOptions()).answer()
+        episode = await records.episode_until(session, number, scope=self.scope)
+        return replace(result, output=turn.output if self.output is str else result.output, episode=episode)
+
+    def _context(self, journal: Journal, number: int, charges: Sequence[Charge]) -> RunContext:
+        agent, budget = self.agent, None
+        if agent.budget is not None:
+            require_prices(self.claude)
+            budget = Budget(agent.budget, sum((charge.at_most for charge in charges), ZERO))
+        writer = journal if isinstance(journal, SessionJournal) else None
+        ledger = Ledger(budget, writer.open_book(number), charges, writer.reserve) if writer else Ledger(budget)
+        usages = (entry.data["message"].get("usage") or {} for entry in journal.log if entry.kind == "reply")
+        ledger.longest_output = max((usage.get("output_tokens") or 0 for usage in usages), default=0)
+        return RunContext(
+            ledger,
+            scope=self.scope,
+            session=self.session,
+            deps=self.deps,
+            emit=self.emit,
+            approver=functools.partial(call, agent.approver) if agent.approver else None,
+            tool_timeout=agent.tool_timeout,
+            writer=writer,
+        )
+
+    def _loop(self, run: RunContext, journal: Journal, goal: Typed[T], kept: Json) -> Loop[T]:
+        agent, max_tokens = self.agent, kept.get("max_tokens", self.agent.max_tokens)
+        self.claude.cap(max_tokens)
+        options = RequestOptions(max_tokens, cache_setup=True, cache_history=True)
+        compaction = Compaction(agent.compact_at, self._notes)
+        return Loop(
+            run, self.claude, journal, goal, options, self.toolbox, max_turns=agent.max_turns, compaction=compaction
+        )
+
+    async def _drive(self, loop: Loop[T]) -> Result[T]:
+        return await (self.agent.driver(loop, self.output, self.check) if self.agent.driver else loop.answer())
+
+    async def _briefing(self, log: Sequence[Entry]) -> list[Entry]:
+        """Today's persona, memory and tools, as far as they differ from what the log holds."""
+        asked, known = last(log, "user"), await self._known(log)
+        instructions = self.agent.instructions(log[asked].data.get("briefs"))
+        setup = prompt.setup(log, instructions, known, self.toolbox.definitions)
+        return setup + (prompt.notes(log, known) if last(log, "reply") < asked else [])
+
+    async def _notes(self, log: Sequence[Entry]) -> list[Entry]:
+        return prompt.notes(log, await self._known(log))
+
+    async def _known(self, log: Sequence[Entry]) -> Known:
+        if self.agent.remembers:
+            return await self.agent.memory.known(self.scope, prompt.owner_facts_in(log) | prompt.recalled_in(log))
+        return Known([], [], gone=sorted(prompt.owner_facts_in(log)))
+
+
+def _may_wait(tool: Tool, timeout: float | None) -> bool:
+    """Repeating a writing call that timed out needs approval too."""
+    return tool.may_need_approval or (bool(tool.timeout or timeout) and not tool.read_only)
+
+
+def _passing_over(log: Sequence[Entry], status: str | None, about: Json) -> list[Entry]:
+    """Closes a turn that a new message finds unfinished, and puts in the log how it stood."""
+    status = status if status in (None, "done", "failed", "stopped", "cancelled") else "interrupted"
+    if status in (None, "done") or ((ended := ending(log)) and ended.data["status"] == status):
+        return []
+    return [*closing(log), Entry("status", status=status, error=about.get("error"))]

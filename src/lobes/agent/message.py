@@ -1,0 +1,43 @@
+"""`Message`: what a caller sends an agent."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from .._util.jsonio import Json
+from ..core.log import Entry
+from ..loop import History, log_of
+from ..loop.inputs import Attachments, Briefs, read_briefs, user_content
+from ..store import check_key
+
+
+@dataclass(repr=False)
+class Message:
+    content: list[Json]
+    seed: tuple[Entry, ...]
+    kept: Json
+    """Stored with it, for whoever resumes its turn."""
+
+    @classmethod
+    def of(
+        cls,
+        prompt: str,
+        on: History | None,
+        attach: Attachments | None,
+        briefs: Briefs | None,
+        max_tokens: int | None,
+        idempotency_key: str | None,
+    ) -> Message:
+        key = None if idempotency_key is None else check_key(idempotency_key, "idempotency key")
+        at = datetime.now(UTC).isoformat(timespec="seconds")
+        kept = {"at": at, "key": key, "briefs": read_briefs(briefs) or None, "max_tokens": max_tokens}
+        seed = tuple(Entry("user", content=it.content) if "key" in it.data else it for it in log_of(on))
+        return cls(user_content(prompt, attach), seed, {name: it for name, it in kept.items() if it is not None})
+
+    def new_session(self) -> str:
+        """A retry with the same key finds the same session."""
+        source = self.kept["key"].encode() if "key" in self.kept else os.urandom(16)
+        return hashlib.sha256(source).hexdigest()[:20]

@@ -1,0 +1,51 @@
+"""The part of a stored log that a new turn needs, so that history behind a summary costs nothing to go on from."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from .._util.jsonio import encode
+from ..core.log import Entry, calls_in, last
+
+_POSITIONS = {"compaction": "keep", "withheld": "entry"}
+"""The fields that hold a position in the log."""
+
+
+class Window(NamedTuple):
+    """The entries from the position `start` on, and before them those at the positions `also`."""
+
+    start: int = 0
+    also: Sequence[int] = ()
+
+    @property
+    def omitted(self) -> int:
+        return self.start - len(self.also)
+
+    def narrowed(self, log: Sequence[Entry]) -> "Window":
+        """The window behind the latest summary in `log`, which is what this window holds."""
+        compacted = last(log, "compaction")
+        if compacted < 0 or (keep := log[compacted].data["keep"]) <= len(self.also):
+            return self
+        also = [self.also[at] if at < len(self.also) else at + self.omitted for at in _still_needed(log[:keep])]
+        return Window(keep + self.omitted, also)
+
+
+def shifted(entry: Entry, by: int) -> Entry:
+    """The entry for a log that has so many more entries at its start."""
+    field = _POSITIONS.get(entry.kind)
+    return Entry(entry.kind, **entry.data | {field: entry.data[field] + by}) if field and by else entry
+
+
+def _still_needed(summarised: Sequence[Entry]) -> list[int]:
+    """The prompt in force, the modes, the last message and reply, and the calls whose outcome is unknown."""
+    needed = {last(summarised, "setup"), last(summarised, "user"), last(summarised, "status")} - {-1}
+    needed |= {at for at, entry in enumerate(summarised) if entry.kind == "mode"}
+    replies = [at for at, entry in enumerate(summarised) if entry.kind == "reply"]
+    doubtful: set[bytes] = set()
+    for start, stop in pairwise([*replies, len(summarised)]):
+        calls = {call["id"]: encode([call["name"], call["input"]]) for call in calls_in(summarised[start])}
+        steps = [at for at in range(start, stop) if summarised[at].kind in ("started", "result")]
+        doubtful |= {calls.get(summarised[at].data["id"], b"") for at in steps if summarised[at].data.get("unknown")}
+        if stop == len(summarised) or doubtful.intersection(calls.values()):
+            needed |= {start, *steps}
+    return sorted(needed)

@@ -1,0 +1,228 @@
+"""The one reader of a turn: from the log, its status, its steps, its answer and whether that was accepted.
+
+A turn runs from one message of the caller's up to the next. Nothing that is read here holds thinking.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, cast
+
+from .._util.jsonio import Json
+from ..events import Event, Reset, Text, ToolCall, ToolResult
+from .blocks import answer_text, text_of
+from .cost import Charge, Cost, Usage, totals
+from .log import Entry, final_reply, last, served, turns_of, waiting_calls
+
+Status: TypeAlias = Literal["queued", "running", "interrupted", "waiting", "done", "failed", "stopped", "cancelled"]
+CallStatus: TypeAlias = Literal[
+    "requested", "server", "waiting", "approved", "denied", "started", "done", "error", "unknown"
+]
+
+
+@dataclass(slots=True)
+class TextStep:
+    """Text that the model wrote on its way, and that is not the answer."""
+
+    type: Literal["text"] = field(default="text", kw_only=True)
+    text: str
+
+
+@dataclass(slots=True)
+class CallDecision:
+    approved: bool
+    by: str | None
+    reason: str | None
+
+
+@dataclass(slots=True)
+class CallStep:
+    type: Literal["tool_call"] = field(default="tool_call", kw_only=True)
+    id: str
+    name: str
+    args: dict[str, Any]
+    status: CallStatus
+    decision: CallDecision | None = None
+    result: str | None = None
+
+
+@dataclass(slots=True)
+class CompactionStep:
+    """A summary took the place of the history so far."""
+
+    type: Literal["compaction"] = "compaction"
+
+
+Step: TypeAlias = TextStep | CallStep | CompactionStep
+
+
+def final_text(log: Sequence[Entry], typed: bool) -> str:
+    """All that the model wrote since the user's side last spoke or, if `typed`, the passage that ends it."""
+    since = log[last(log, "user", "note", "result") + 1 :]
+    content = [block for entry in since if entry.kind == "reply" for block in entry.content]
+    if typed and len(content) > 1:
+        end = max((at + 1 for at, block in enumerate(content) if block["type"] == "text"), default=0)
+        start = max((at for at, block in enumerate(content[:end]) if block["type"] != "text"), default=0)
+        content = content[start:end]
+    return answer_text(content)
+
+
+def ending(log: Sequence[Entry]) -> Entry | None:
+    """The `status` entry that says how the last turn ended, unless it has gone on since."""
+    index = last(log, "status", "user", "reply")
+    return log[index] if index >= 0 and log[index].kind == "status" else None
+
+
+@dataclass(repr=False, eq=False)
+class Turn:
+    entries: Sequence[Entry]
+    """The caller's message, and all that followed it."""
+    number: int = 1
+    charges: Sequence[Charge] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    """Tools' own names, by the names that they have on the wire."""
+    now: tuple[Status, str | None] | None = None
+    """For a session's last turn, the session's status and error, which know more than the log does."""
+
+    @property
+    def at(self) -> str | None:
+        return self.entries[0].data.get("at")
+
+    @property
+    def prompt(self) -> str:
+        return text_of(self.entries[0].content, "\n\n")
+
+    @property
+    def attachments(self) -> list[str]:
+        return [block.get("title") or block["type"] for block in self.entries[0].content if block["type"] != "text"]
+
+    @cached_property
+    def status(self) -> Status:
+        if self.now:
+            return self.now[0]
+        if ended := ending(self.entries):
+            return cast(Status, ended.data["status"])
+        return "done" if final_reply(self.entries) else "waiting" if waiting_calls(self.entries) else "interrupted"
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed."""
+        ended = ending(self.entries)
+        return self.now[1] if self.now else ended.data.get("error") if ended else None
+
+    @cached_property
+    def answer(self) -> str | None:
+        """The text of the answer, once that has been accepted."""
+        if self.status != "done" or not (reply := final_reply(self.entries)):
+            return None
+        return final_text(self.entries, typed=self._stored_output is not None or bool(reply.data.get("native")))
+
+    @property
+    def output(self) -> Any:
+        """A typed answer as JSON data, and any other as its text."""
+        return self._stored_output[0] if self._stored_output and self.answer is not None else self.answer
+
+    @property
+    def reply_id(self) -> str | None:
+        reply = final_reply(self.entries)
+        return reply.data["message"].get("id") if reply else None
+
+    @property
+    def usage(self) -> Usage:
+        return totals(self.charges)[0]
+
+    @property
+    def cost(self) -> Cost:
+        return totals(self.charges)[1]
+
+    @property
+    def steps(self) -> list[Step]:
+        """What led to the answer."""
+        answer_from = len(self.entries) if self.answer is None else last(self.entries, "user", "note", "result")
+        return [step for index, step in self._steps if index < answer_from or not isinstance(step, TextStep)]
+
+    def events(self) -> Iterator[tuple[tuple[int, str], Event]]:
+        """The events that the turn stands for, each with a key that it keeps as the turn grows."""
+        entries, previous = self.entries, None
+        for at, (index, step) in enumerate(self._steps):
+            if isinstance(step, TextStep):
+                paused = previous is not None and all(it.kind == "reply" for it in entries[previous:index])
+                yield (at, "text"), Text("\n\n" + step.text if paused else step.text)
+                previous = index
+                if self._was_asked_again(index):
+                    yield (at, "reset"), Reset("the answer was not valid")
+            elif isinstance(step, CallStep) and (step.status == "started" or step.result is not None):
+                yield (at, "call"), ToolCall(step.id, step.name, step.args)
+                if step.result is not None:
+                    yield (at, "result"), ToolResult(step.id, step.name, step.result, step.status != "done")
+
+    def to_json(self) -> Json:
+        usage, cost = totals(self.charges)
+        plain = ("number", "at", "prompt", "attachments", "status", "error", "answer", "output")
+        steps = [asdict(step) for step in self.steps]
+        return {name: getattr(self, name) for name in plain} | {
+            "steps": steps,
+            "usage": usage.to_json(),
+            "cost": cost.to_json(),
+        }
+
+    @cached_property
+    def _stored_output(self) -> tuple[Any] | None:
+        ended = ending(self.entries)
+        return (ended.data["output"],) if ended and "output" in ended.data else None
+
+    def _was_asked_again(self, index: int) -> bool:
+        after = next((it for it in self.entries[index + 1 : index + 9] if it.kind in ("note", "reply", "result")), None)
+        is_final = final_reply(self.entries[index : index + 1]) is not None
+        return is_final and after is not None and after.kind == "note" and "mark" not in after.data
+
+    @cached_property
+    def _steps(self) -> list[tuple[int, Step]]:
+        """Each with the index of the entry that began it. The answer's text is among them."""
+        steps: list[tuple[int, Step]] = []
+        calls: dict[str, CallStep] = {}
+        for index, entry in enumerate(self.entries):
+            if entry.kind == "reply":
+                if text := answer_text(entry.content).strip():
+                    steps.append((index, TextStep(text)))
+                for block in served(entry.content):
+                    if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use"):
+                        id, name = block.get("id", ""), str(block.get("name"))
+                        status: CallStatus = "requested" if block["type"] == "tool_use" else "server"
+                        calls[id] = CallStep(id, self.names.get(name, name), block.get("input", {}), status)
+                        steps.append((index, calls[id]))
+            elif entry.kind == "compaction":
+                steps.append((index, CompactionStep()))
+            elif call := calls.get(entry.data.get("id", "")):
+                _advance(call, entry)
+        return steps
+
+
+def read_turns(
+    log: Sequence[Entry],
+    charges: Mapping[int, Sequence[Charge]] | None = None,
+    names: Mapping[str, str] | None = None,
+    now: tuple[Status, str | None] | None = None,
+) -> list[Turn]:
+    """All the turns of a log. `charges` are by turn number, and `now` is for the last turn."""
+    spans = turns_of(log)
+    return [
+        Turn(log[span], number, (charges or {}).get(number, ()), names or {}, now if number == len(spans) else None)
+        for number, span in enumerate(spans, 1)
+    ]
+
+
+def _advance(call: CallStep, entry: Entry) -> None:
+    data = entry.data
+    match entry.kind:
+        case "waiting":
+            call.status, call.name, call.args, call.decision = "waiting", data["name"], data["args"], None
+        case "decision":
+            call.status = "approved" if data["approved"] else "denied"
+            call.decision = CallDecision(data["approved"], data.get("by"), data.get("reason"))
+        case "started":
+            call.status = "started"
+        case "result":
+            if call.status != "denied":
+                call.status = "unknown" if data.get("unknown") else "error" if data.get("is_error") else "done"
+            call.result = "\n".join(it["text"] if it["type"] == "text" else f"[{it['type']}]" for it in entry.content)
