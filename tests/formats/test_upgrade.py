@@ -45,6 +45,21 @@ async def test_a_damaged_entry_or_record_of_spend_does_not_stop_a_migration(froz
         await lobes.costs(frozen)
 
 
+async def test_an_entry_on_a_damaged_page_does_not_stop_a_migration(frozen):
+    with connect(frozen) as old:
+        old.execute("INSERT INTO entries VALUES (2, 99, ?)", [b'{"kind":"user"' + b"~" * 20_000])
+    content = bytearray(frozen.read_bytes())
+    page = next(
+        at for at in range(0, len(content), 4096) if content[at + 4 : at + 4096] == b"~" * 4092 and content[at + 3]
+    )
+    content[page : page + 4096] = b"\xff" * 4096
+    frozen.write_bytes(content)
+    db = open_store(frozen)
+    assert await db.read(lambda tx: tx.all(TURNS)) == [("done", 1, 0, "first"), ("parked", 1, 0, "")]
+    with pytest.raises(lobes.StoreError, match="is damaged"):
+        await db.read(lambda tx: tx.all("SELECT entry FROM entries"))
+
+
 async def test_a_live_claim_stops_a_migration_and_an_open_connection_writes_nothing_after_one(frozen):
     with connect(frozen) as old:
         old.execute(write := "UPDATE sessions SET status = status")

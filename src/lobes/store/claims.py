@@ -135,7 +135,8 @@ class Claim:
 
     def _missed(self) -> None:
         if self.held and not self._releasing:
-            self.held, self.lost = False, True
+            self.lost = True
+            self._dropped()
             if on_loss := self._on_loss:
                 with contextlib.suppress(RuntimeError):  # The loop has closed.
                     on_loss()

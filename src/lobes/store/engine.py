@@ -1,11 +1,12 @@
 """From what a user names to a store, and from a coroutine to a transaction."""
 
 import asyncio
+import itertools
 import os
 import re
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -92,7 +93,9 @@ class Store:
 
     async def _outwait_readers(self, step: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not await self.run(step, "bare"):
+        # Among this process's writes it need not compete for the lock, and among its reports none is in the way.
+        modes: Iterator[Mode] = itertools.cycle(("bare", "long bare"))
+        while not await self.run(step, next(modes)):
             if time.monotonic() > deadline:
                 message = f"the rows are erased, but a long read keeps traces of them in {self.name}: erase again"
                 raise StoreError(message, retryable=True)

@@ -15,6 +15,7 @@ from .keys import check_key
 from .tx import Connection, Row
 
 ROWS_PER_STEP = 2000
+ENTRIES_PER_READ = 200
 SMALL_ENTRY_BYTES = 64 * 1024
 
 _USER = b'{"kind":"user"'  # Format 1 wrote an entry's kind first.
@@ -27,15 +28,28 @@ def fill_turns(db: Connection) -> None:
 
 
 def _turns(db: Connection) -> Iterator[Row]:
-    # Rows are fetched many at a time, so a large entry is fetched by itself.
-    query = (
+    for session, messages in itertools.groupby(_messages(db), itemgetter(0)):
+        for number, (_, seq, key) in enumerate(messages, 1):
+            yield session, number, seq, key
+
+
+def _messages(db: Connection) -> Iterator[Row]:
+    """The session, position and idempotency key of each user entry, in order."""
+    between = (
         f"SELECT session, seq, CASE WHEN length(entry) <= {SMALL_ENTRY_BYTES} THEN entry END FROM entries "
-        f"WHERE substr(entry, 1, {len(_USER)}) = ? ORDER BY session, seq"
+        f"WHERE (session, seq) >= (?, ?) AND (session, seq) <= (?, ?) AND substr(entry, 1, {len(_USER)}) = ? "
+        "ORDER BY session, seq"
     )
-    for session, rows in itertools.groupby(db.each(query, _USER), itemgetter(0)):
-        for number, (_, seq, small) in enumerate(rows, 1):
-            entry = small or db.value("SELECT entry FROM entries WHERE session = ? AND seq = ?", session, seq)
-            yield session, number, seq, _idempotency_key(entry, seq)
+    positions = db.each("SELECT session, seq FROM entries ORDER BY session, seq")
+    with db.salvaging() as read:
+        while some := list(itertools.islice(positions, ENTRIES_PER_READ)):
+            rows = read(between, *some[0], *some[-1], _USER)
+            if rows is None:
+                rows = [row for one in some for row in read(between, *one, *one, _USER) or ()]
+            for session, seq, entry in rows:
+                if entry is None:  # A large one is read by itself.
+                    entry = db.value("SELECT entry FROM entries WHERE session = ? AND seq = ?", session, seq)
+                yield session, seq, _idempotency_key(entry, seq)
 
 
 def _idempotency_key(entry: bytes, seq: int) -> str:

@@ -62,13 +62,13 @@ async def costs(
         raise ConfigError(f"since ({first}) is after until ({last})")
 
     def work(tx: Tx) -> CostReport:
-        groups: dict[Row, list[list[Decimal]]] = {}
+        groups: dict[Row, list[bytes]] = {}
         for row in _rows(tx, names, first, last):
             group = groups.setdefault(row[:-1], [])
-            group.append(totals.parse(row[-1]))
+            group.append(row[-1])
             if len(group) == _ROWS_PER_SUM:
-                group[:] = [totals.add(group)]
-        sums = {key: totals.add(groups[key]) for key in sorted(groups)}
+                group[:] = [totals.encode(totals.add_stored(group))]
+        sums = {key: totals.add_stored(groups[key]) for key in sorted(groups)}
         rows = [_spend(names, key, numbers) for key, numbers in sums.items()]
         rows = [row for row in rows if (row.usage, row.cost) != (NO_USAGE, NO_COST)]  # Reserved, and never reported.
         return CostReport(names, rows, _spend((), (), totals.add(sums.values())) if sums else Spend({}))

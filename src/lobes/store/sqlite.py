@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import StoreError
@@ -123,6 +123,33 @@ class SQLiteConnection(Connection):
 
 class FileConnection(SQLiteConnection):
     driver: "FileDriver"
+    _migrating = False
+
+    def begin_migration(self) -> None:
+        super().begin_migration()
+        self._migrating = True
+
+    def commit(self) -> None:
+        super().commit()
+        self._migrating = False
+
+    @contextlib.contextmanager
+    def salvaging(self) -> Iterator[Callable[..., list[Row] | None]]:
+        if not self._migrating:  # The rows of a copy are new, and no other connection sees them yet.
+            yield self.all
+            return
+
+        def read(sql: str, *args: Value) -> list[Row] | None:
+            try:
+                return reader.all(sql, *args)
+            except sqlite3.DatabaseError as error:
+                if _code(error) != sqlite3.SQLITE_CORRUPT:
+                    raise
+                return None
+
+        # A transaction that has met a damaged page may write nothing more, so another connection reads.
+        with contextlib.closing(SQLiteConnection(self.driver, self.driver.path)) as reader:
+            yield read
 
     def empty_log(self) -> bool:
         self.run("PRAGMA wal_checkpoint(PASSIVE)")  # Does most of the work, and holds up no writer.

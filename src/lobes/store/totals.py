@@ -33,6 +33,14 @@ def add(rows: Iterable[Sequence[Decimal | int]]) -> list[Decimal]:
         return [Decimal(sum(column)) for column in zip(*rows, strict=True)]
 
 
+def add_stored(rows: Sequence[bytes]) -> list[Decimal]:
+    """Like `add` of each row parsed, and quicker: it goes by columns, and most figures are 0."""
+    words = b" ".join([verified(row, "a record of spend") for row in rows]).decode().split()
+    width = len(words) // len(rows)
+    with localcontext(EXACT):
+        return [Decimal(sum([Decimal(word) for word in words[i::width] if word != "0"])) for i in range(width)]
+
+
 def take_out(tx: Tx, names: Row, numbers: Iterable[Decimal]) -> None:
     """Call this for a totalled row of `spend` that is deleted."""
     tx.run(_INSERT, *names, encode(map(EXACT.minus, numbers)))
@@ -55,7 +63,7 @@ def fold(tx: Tx, limit: int) -> int:
     for names, group in groups.items():
         group += [stored for (stored,) in tx.all(delete, *names)]
         try:
-            summed = encode(add(map(parse, group)))
+            summed = encode(add_stored(group))
         except StoreError:  # The total is as damaged as its part, and only a report on that day need fail.
             summed = b""
         tx.run(_INSERT, *names, summed)

@@ -1,5 +1,6 @@
 """What `work` is given, and what a driver provides."""
 
+import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
@@ -119,6 +120,11 @@ class Connection(Tx):
     @abstractmethod
     def shut_out_older(self, format: int) -> None:
         """Make every write fail on connections that were opened for a format before this one."""
+
+    @contextlib.contextmanager
+    def salvaging(self) -> Iterator[Callable[..., list[Row] | None]]:
+        """Gives `all` for a table that a migration leaves as it is, but with `None` where it meets a damaged page."""
+        yield self.all
 
     def empty_log(self) -> bool:
         """Outside a transaction, empty the write-ahead log. False while a reader needs it."""
