@@ -77,10 +77,8 @@ def test_a_process_killed_at_any_point_loses_nothing_and_repeats_no_side_effect(
     assert in_a_process(store=store, folder=str(tmp_path), prompt="Go", kill_at=NEVER) == 0
     ((_, steps),) = witnessed(tmp_path, "answer")
 
-    kills = [{"kill_in_call": n} for n in (1, 5, 6)] + [
-        {"kill_at": at} for at in seeded.sample(range(1, steps), points)
-    ]
-    for kill in kills:
+    in_writing_calls = [{"kill_in_call": n} for n in (1, 5, 6)]
+    for kill in in_writing_calls + [{"kill_at": at} for at in seeded.sample(range(1, steps), points)]:
         agent.erase_sync(scope="t")
         (tmp_path / "witness").unlink()
         claude.requests.clear()

@@ -323,7 +323,7 @@ async def test_commands_leave_nothing_that_runs_later_in_a_subfolder(claude, rep
     planted = "near/.envrc a/b/.envrc a/lib/.git/hooks/pre-commit a/lib/.git/config n/e/w/.claude/settings.json"
     claude.call(
         "Bash",
-        command=f"mkdir -p n/e/w/.claude n/.git/hooks shut; for f in {planted} n/.git/hooks/a n/e/.git shut/.ENVRC; "
+        command=f"mkdir -p n/e/w/.claude n/.git/hooks n/.idea shut; for f in {planted} n/.git/hooks/a n/e/.git n/.idea/a shut/.ENVRC; "
         "do echo planted >> $f; done; chmod 0 shut; rm -r a/b/.claude a/c/.husky; ln -s ../../n a/c/.husky; "
         f"mv a/moved a/there; touch done; {'sleep 60' if ending == 'cancel' else 'true'}",
     )
@@ -340,3 +340,11 @@ async def test_commands_leave_nothing_that_runs_later_in_a_subfolder(claude, rep
     assert {name: data for name, data in disk(repo).items() if data} == before
     assert (repo / "a" / "b" / ".envrc").stat().st_mode & 0o777 == 0o750
     assert not (repo / "n" / ".git").exists()
+
+
+async def test_a_command_can_delete_packages_that_hold_such_names(claude, repo, sandbox):
+    write(repo / "web" / "node_modules" / "left-pad" / ".husky" / "pre-commit", "own")
+    claude.call("Bash", command="rm -r web/node_modules")
+    claude.reply("Done.")
+    await lobes.Repl(cwd=repo, shell=True).act("Clean up")
+    assert not (repo / "web" / "node_modules").exists()

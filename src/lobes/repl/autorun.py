@@ -19,7 +19,11 @@ LINKED = (*RUNS_LATER, ".git/hooks", ".git/config", ".claude/settings.json", ".c
 """Those that people keep elsewhere, behind a link."""
 MAX_READ_ONLY = 100  # They go on a command line. The rest are put back afterwards.
 
-_IN_SUBFOLDERS = (*RUNS_LATER, ".vscode")
+_EDITORS_AND_SHELLS = (
+    *(".vscode", ".idea", ".gitconfig", ".gitmodules", ".ripgreprc"),
+    *(".profile", ".bashrc", ".bash_profile", ".zshrc", ".zprofile"),
+)
+_IN_SUBFOLDERS = frozenset((*RUNS_LATER, *_EDITORS_AND_SHELLS))
 _GIT_RUNS = ("hooks", "config", "config.worktree", "commondir")
 _GIT_DATA = ("objects", "refs", "logs", "lfs")
 
@@ -34,10 +38,11 @@ class _Saved:
 
 def read_only_paths(cwd: Path) -> list[Path]:
     """Those in subfolders that exist now, nearest first, for the sandbox to guard."""
-    folders = sorted({root.parent for root in _roots(cwd)}, key=lambda it: ("node_modules" in it.parts, len(it.parts)))
+    # Packages come with such files, and a command must still be able to delete a package.
+    folders = {root.parent for root in _roots(cwd, skipped=("node_modules", "site-packages"))}
     found: list[Path] = []
-    for folder in folders:
-        for name in (*LINKED, ".vscode"):
+    for folder in sorted(folders, key=lambda it: (len(it.parts), it)):
+        for name in (*LINKED, *_EDITORS_AND_SHELLS):
             path = Path(os.path.realpath(folder / name))
             is_plain = path != cwd and path.is_relative_to(cwd) and not set("*?[") & set(str(path))
             if is_plain and os.path.exists(path) and not any(map(path.is_relative_to, found)):
@@ -90,16 +95,16 @@ class Snapshot:
         return saved is not None and saved.stamp[:2] == stamp_of(status)[:2] and saved.content == _content(path)
 
 
-def _roots(cwd: Path, unlock: bool = False) -> Iterator[Path]:
+def _roots(cwd: Path, unlock: bool = False, skipped: tuple[str, ...] = ()) -> Iterator[Path]:
     """Each entry of a subfolder that has one of the names. Links are not followed."""
     top = _entries(str(cwd), unlock)
-    folders = [it.path for it in top if it.name not in RUNS_LATER and it.is_dir(follow_symlinks=False)]
+    folders = [it.path for it in top if it.name not in (*RUNS_LATER, *skipped) and it.is_dir(follow_symlinks=False)]
     while folders:
         for entry in _entries(folders.pop(), unlock):
             name = entry.name.lower()
             if name in _IN_SUBFOLDERS:
                 yield Path(entry.path)
-            elif entry.is_dir(follow_symlinks=False):
+            elif name not in skipped and entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
 
 
