@@ -287,6 +287,17 @@ async def test_no_tool_reads_or_writes_the_store(
         assert len(reopened.execute("SELECT * FROM t").fetchall()) == 2
 
 
+async def test_the_store_of_the_agent_that_runs_a_repl_is_hidden(api, repo, sandbox):
+    async def explore() -> str:
+        return (await lobes.Repl(cwd=repo, shell=True).act("Look around")).output
+
+    api.call(explore)
+    api.call("Bash", command="cat app.db* app.py 2>&1 | tr -cd '[:print:]' | grep -o -e PRIVATE -e print")
+    api.reply("Done.", times=2)
+    await lobes.Agent(tools=[explore], store=repo / "app.db").run("PRIVATE", session="s")
+    assert results(api.requests[2]) == [("print", False)]
+
+
 async def test_a_store_that_is_opened_during_a_command_stays_hidden(claude, repo, sandbox, monkeypatch, store_at):
     store_at(repo / "app.db").close()
     monkeypatch.setenv("LOBES_STORE", str(repo / "app.db"))
@@ -323,7 +334,8 @@ async def test_commands_leave_nothing_that_runs_later_in_a_subfolder(claude, rep
     planted = "near/.envrc a/b/.envrc a/lib/.git/hooks/pre-commit a/lib/.git/config n/e/w/.claude/settings.json"
     claude.call(
         "Bash",
-        command=f"mkdir -p n/e/w/.claude n/.git/hooks n/.idea shut; for f in {planted} n/.git/hooks/a n/e/.git n/.idea/a shut/.ENVRC; "
+        command="mkdir -p n/e/w/.claude n/.git/hooks n/.idea shut; "
+        f"for f in {planted} n/.git/hooks/a n/e/.git n/.idea/a shut/.ENVRC; "
         "do echo planted >> $f; done; chmod 0 shut; rm -r a/b/.claude a/c/.husky; ln -s ../../n a/c/.husky; "
         f"mv a/moved a/there; touch done; {'sleep 60' if ending == 'cancel' else 'true'}",
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from .._util.files import read_text
 from .._util.jsonio import decode
 from ..errors import ConfigError
+from ..loop.context import enclosing
 from ..store import Store
 
 _SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
@@ -22,7 +23,7 @@ class PrivateFiles:
         named = (os.environ.get(name) for name in ("CLAUDE_CONFIG_DIR", "ANTHROPIC_CONFIG_DIR"))
         self.folders = homes + _resolved(named)
         specs = [os.environ.get("LOBES_STORE"), *map(_configured_store, homes), *(it / "lobes.db" for it in homes)]
-        self._stores = _resolved(spec for spec in specs if _is_file_store(spec))
+        self._stores = _resolved([*filter(_is_file_store, specs), *_callers_stores()])
         self.files = [Path(f"{store}{suffix}") for store in self._stores for suffix in _SQLITE_SUFFIXES]
         self.files += _resolved(home / name for home in homes for name in ("config.json", "token"))
         self._present = [path for path in self.files if path.exists() and not path.name.endswith(_SQLITE_SUFFIXES[1:])]
@@ -53,6 +54,12 @@ class PrivateFiles:
 
 def _resolved(paths: Iterable[str | Path | None]) -> list[Path]:
     return sorted({Path(os.path.realpath(os.path.expanduser(path))) for path in paths if path})
+
+
+def _callers_stores() -> list[Path | None]:
+    """Those of the work around this call, such as the agent whose tool made it, or `lobes code --store`."""
+    run = enclosing()
+    return [ledger.book.store.path for ledger in run.ledger.chain() if ledger.book] if run else []
 
 
 def _configured_store(home: Path) -> str | Path | None:
