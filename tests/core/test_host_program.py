@@ -47,7 +47,7 @@ def streamed(stream, pause=0.0):
 WAYS = {
     "ask_sync": lambda check: lobes.Atom().ask_sync("Hi", check=check),
     "stream_sync": lambda check: streamed(lobes.Atom().stream_sync("Hi", check=check)),
-    "map_sync": lambda check: list(lobes.Atom().map_sync(["Hi"], check=check))[0].result,
+    "map_sync": lambda check: next(lobes.Atom().map_sync(["Hi"], check=check)).result,
     "ask": lambda check: asyncio.run(lobes.Atom().ask("Hi", check=check)),
 }
 

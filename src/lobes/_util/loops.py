@@ -192,14 +192,20 @@ _background: list[Loop] = []
 _lending = threading.RLock()
 
 
+def background() -> Loop:
+    """The loop that has a thread to itself."""
+    with _lending:
+        if not _background:
+            _background.append(Loop(background=True))
+        return _background[0]
+
+
 def borrow() -> Loop:
     """A loop for one call. A thread gets the one that it had last, if that is free."""
     me = threading.get_ident()
     with _lending:
         if asyncio._get_running_loop() or _has_green_threads() or (not _idle and len(_loops) >= MAX_LOOPS):
-            if not _background:
-                _background.append(Loop(background=True))
-            return _background[0]
+            return background()
         if _idle:
             loop = next((loop for loop in reversed(_idle) if loop.borrower == me), _idle[-1])
             _idle.remove(loop)
