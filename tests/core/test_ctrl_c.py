@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -68,6 +69,30 @@ def test_ctrl_c_waits_for_a_sync_writing_tool_and_says_so(claude, tmp_path, prog
         assert process.wait(10) in (130, -signal.SIGINT)
         assert ("credit" in process.stderr.read().split()) is not twice
     assert not any(request.results for request in claude.requests)
+
+
+def test_a_job_keeps_the_answers_that_were_in_flight_at_ctrl_c(claude, tmp_path, caplog):
+    asked, may_answer = threading.Semaphore(0), threading.Event()
+
+    def answer(_):
+        asked.release()
+        return str(may_answer.wait(10))
+
+    def prompts():
+        yield "a"
+        time.sleep(0.01)  # Long enough for "a" to be handed over by itself.
+        yield "b"
+        assert asked.acquire(timeout=10)
+        threading.Timer(0.3, may_answer.set).start()
+        raise KeyboardInterrupt
+
+    claude.reply(answer, times=None)
+    job = {"job": "j", "store": tmp_path / "jobs.db"}
+    with pytest.raises(KeyboardInterrupt):
+        list(lobes.Atom().map_sync(prompts(), **job))
+    assert "Waiting up to 10 s" in caplog.text
+    assert [row.result.output for row in lobes.Atom().map_sync(["a", "b"], **job)] == ["True"] * 2
+    assert claude.count == 2
 
 
 async def test_a_cancelled_attempt_returns_the_result_and_is_cancelled_at_the_next_await():
