@@ -11,7 +11,8 @@ KEY = "a-made-up-api-key"
 @pytest.fixture(scope="session")
 def _shop(tmp_path_factory):
     folder = shop(tmp_path_factory.mktemp("shop"))
-    (folder / "mémo.md").write_text("---\nname: mé/mo\nmemory: true\n---\nYou remember.\n", encoding="utf-8")
+    front = "name: mé/mo\nmemory: true\ntools: [{type: web_search_20250305, name: web_search}]"
+    (folder / "mémo.md").write_text(f"---\n{front}\n---\nYou remember.\n", encoding="utf-8")
     with Simulator(api_key=KEY) as simulator:
         env = {"ANTHROPIC_BASE_URL": simulator.url, "ANTHROPIC_API_KEY": KEY, "LOBES_HOME": str(folder / "home")}
         with serving(folder, None, "--allow-host", "lobes.test", env=env) as server:

@@ -11,8 +11,9 @@ import pytest
 import requests
 from support.serving import events_in, serving, session_path, shop, until
 
+import lobes
 from lobes.agent.queue import MAX_DEATHS
-from lobes.server.runner import SWEEP_SECONDS
+from lobes.server.dispatch import SWEEP_SECONDS
 from lobes.store.checksum import checksummed
 from lobes.testing import Call
 
@@ -69,17 +70,49 @@ def test_an_unfinished_turn_resumes_at_the_next_start(claude, folder, end):
 
 
 @pytest.mark.slow
-def test_a_turn_that_keeps_killing_its_process_is_given_up(claude, folder):
-    claude.call("look_up", order_id="fatal")
-    for death in range(MAX_DEATHS):
-        with serving(folder) as server:
-            if not death:
-                with contextlib.suppress(requests.ConnectionError):
-                    server.post(PATH + "/messages", prompt="Hello")
+def test_only_the_turn_that_keeps_killing_its_process_is_given_up(claude, folder):
+    claude.reply(Call("look_up", order_id="fatal"), when="Guilty", delay=0.5)
+    claude.reply("Fine.", delay=2, times=None)
+    agent, names = lobes.Agent(name="blair", store=folder / "store.db"), ["Before", "Guilty", "After"]
+    for name in names:
+        agent.submit_sync(name, session=name)
+    for _ in range(MAX_DEATHS):
+        with serving(folder, agent.store.path) as server:
             assert server.process.wait() == 1
-    with serving(folder) as server:
-        assert "died 3 times" in [*events_in(server.stream(PATH + "/events"))][-1]["error"]["message"]
-        assert server.get(PATH).json()["status"] == "failed"
+    with serving(folder, agent.store.path) as server:
+        before, guilty, after = ([*events_in(server.stream(session_path(it) + "/events"))][-1] for it in names)
+        assert (before["output"], after["output"]) == ("Fine.", "Fine.")
+        assert "died 3 times" in guilty["error"]["message"]
+        assert server.get(session_path("Guilty")).json()["status"] == "failed"
+
+
+@pytest.mark.slow
+def test_a_turn_that_the_server_cannot_resume_is_left_for_the_program_that_began_it(claude, folder):
+    @lobes.tool(approval=True)
+    def ship(ctx: lobes.Context[list]) -> str:
+        """Ship the order."""
+        ctx.deps.append("shipped")
+        return "Shipped."
+
+    agent, done = lobes.Agent(name="blair", tools=[ship], store=folder / "store.db"), []
+    claude.call(ship)
+    with pytest.raises(lobes.ApprovalRequired) as waiting:
+        agent.run_sync("Ship it", session="s", deps=done)
+    with serving(folder, agent.store.path) as server:
+        refused = server.post(PATH + "/approvals", approve=[waiting.value.calls[0].id])
+        assert (refused.status_code, refused.json()["error"]["type"]) == (409, "cannot_resume")
+        assert server.get(PATH).json()["status"] == "queued"
+    claude.reply("On its way.")
+    assert (agent.resume_sync("s", deps=done).output, done) == ("On its way.", ["shipped"])
+
+
+def test_a_hung_tool_times_out_and_frees_its_place(claude, folder):
+    claude.call("look_up", order_id="held")
+    claude.reply("No luck.", times=2)
+    with serving(folder, None, "--tool-timeout", "1", "--max-running", "1") as server:
+        assert server.post(PATH + "/messages", prompt="Where is it?").json()["output"] == "No luck."
+        assert server.get(PATH).json()["history"][0]["steps"][0]["status"] == "error"
+        assert server.post(session_path("t") + "/messages", prompt="Hello").status_code == 200
 
 
 def test_a_turn_that_cannot_begin_fails_and_is_not_tried_again(claude, folder):

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from support.serving import events_in, session_path, until
 
-from lobes.testing import Call
+from lobes.testing import Call, Reply
 
 
 @pytest.fixture
@@ -113,9 +113,9 @@ def test_a_turn_outlives_its_client_which_can_attach_again(api, model, path, go)
     go()
     *events, result = again
     assert (text_in(events), result["output"], len(model.requests)) == ("Looking.Shipped.", "Shipped.", 2)
-    *retold, result = events_in(api.stream(path + "/events"))
-    assert [it["type"] for it in retold] == ["start", "text", "tool_call", "tool_result", "text"]
-    assert (text_in(retold), result["output"]) == ("Looking.Shipped.", "Shipped.")
+    *stored, result = events_in(api.stream(path + "/events"))
+    assert [it["type"] for it in stored] == ["start", "text", "tool_call", "tool_result", "text"]
+    assert (text_in(stored), result["output"]) == ("Looking.Shipped.", "Shipped.")
 
 
 def test_a_reader_that_is_too_far_behind_is_told_the_turn_anew(api, model, path, go):
@@ -204,6 +204,21 @@ def test_a_late_retry_of_an_approval_gets_its_own_turns_answer(api, model, path)
     first = api.post(path + "/approvals", **approval).json()
     api.post(path + "/messages", prompt="Next")
     assert api.post(path + "/approvals", **approval).json() == first and first["output"] == "Paid."
+
+
+def test_a_retry_and_a_late_follower_get_the_whole_of_a_paused_answer(api, model):
+    search = {"type": "server_tool_use", "id": "srvtoolu_a", "name": "web_search", "input": {"query": "parts"}}
+    hits = {"type": "web_search_tool_result", "tool_use_id": search["id"], "content": []}
+    model.reply(Reply(content=[{"type": "text", "text": "First part."}, search], stop_reason="pause_turn"))
+    model.reply(Reply(content=[hits, {"type": "text", "text": "Second part."}]))
+    path = session_path("paused", "mé/mo")
+    message = {"headers": {"Idempotency-Key": "k"}, "prompt": "Hello"}
+    first = api.post(path + "/messages?scope=p", **message).json()
+    assert "First part." in first["output"] and "Second part." in first["output"]
+    assert api.post(path + "/messages?scope=p", **message).json() == first
+    *events, result = events_in(api.stream(path + "/events?scope=p"))
+    assert text_in(events) == result["output"] == first["output"]
+    assert api.get(path, scope="p").json()["history"][0]["answer"] == first["output"]
 
 
 def test_a_cut_reply_is_an_error(api, model, path):

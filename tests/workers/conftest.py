@@ -15,8 +15,8 @@ class Cluster:
         self.temporal = stack.enter_context(Temporal())
         self.workers = []
 
-    def worker(self, *flags, folder=True, env=None):
-        worker = Worker(self.temporal, self.store, *[self.folder] * folder, *flags, env=env)
+    def worker(self, *flags, folder=True, store=None, env=None):
+        worker = Worker(self.temporal, store or self.store, *[self.folder] * folder, *flags, env=env)
         self.workers.append(self._stack.enter_context(worker))
         return worker
 

@@ -1,12 +1,15 @@
 """`lobes serve --temporal` and `lobes worker`, as processes."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.command import lobes
 from support.serving import events_in, session_path, until
 
+from lobes.agent.queue import MAX_DEATHS
+from lobes.store.pool import PATIENCE_SECONDS
 from lobes.testing import Call
 
 pytestmark = pytest.mark.cluster
@@ -99,6 +102,69 @@ def test_a_turn_that_temporal_missed_is_handed_over_when_it_is_back(cluster, api
     cluster.restart_temporal()
     cluster.worker()
     until(lambda: status(server) == status(server, session_path("cut")) == "done", 90)
+
+
+def test_a_worker_on_another_store_swallows_nothing(cluster, api, tmp_path):
+    stray, server = cluster.worker(store=tmp_path / "other.db").ready(), cluster.server()
+    with ThreadPoolExecutor() as threads:
+        item = threads.submit(server.post, ITEMS, id="i1", title="A discount")
+        for refused in (server.post(SESSION + "/messages", prompt="Hello"), item.result()):
+            assert (refused.status_code, "same --store" in refused.text) == (503, True)
+    assert "is declined in" in stray.output
+    assert (status(server), api.count) == ("queued", 0)
+
+    stray.process.terminate()
+    stray.exit_code()
+    api.reply("Hello.")
+    cluster.worker().ready()
+    assert server.post(SESSION + "/resume").json()["output"] == "Hello."
+
+
+def test_a_worker_with_older_code_leaves_an_approved_call_to_a_newer_one(cluster, api):
+    first, server = cluster.worker(), cluster.server()
+    api.call("refund", order_id="7", cents=80)
+    [call] = server.post(SESSION + "/messages", prompt="Refund 7").json()["pending"]
+    first.process.terminate()
+    first.exit_code()
+    newer = (file := cluster.folder / "blair.md").read_text()
+    file.write_text(newer.replace('"shop:refund", ', ""))
+    older = cluster.worker().ready()
+    refused = server.post(SESSION + "/approvals", approve=[call["id"]])
+    assert (refused.status_code, refused.json()["error"]["type"]) == (409, "cannot_resume")
+
+    file.write_text(newer)
+    api.reply("Paid.")
+    cluster.worker()
+    until(lambda: status(server) == "done", 90)
+    assert ((cluster.folder / "refunds.txt").read_text(), older.process.poll()) == ("7 80\n", None)
+
+
+def test_a_turn_outlasts_an_outage_that_is_longer_than_the_stores_patience(cluster, postgres, api):
+    cluster.worker()
+    server = cluster.server()
+    api.call("look_up", order_id="held")
+    api.reply("It has shipped.")
+    server.post(SESSION + "/messages?wait=false", prompt="Where is it?")
+    until(lambda: server.get(SESSION).json()["history"][0]["steps"])
+    postgres.stop()
+    (cluster.folder / "go").touch()
+    time.sleep(PATIENCE_SECONDS + 3)
+    postgres.start()
+    assert [*events_in(server.stream(SESSION + "/events"))][-1].get("output") == "It has shipped."
+
+
+def test_only_the_turn_that_keeps_killing_workers_is_given_up(cluster, api):
+    api.reply(Call("look_up", order_id="fatal"), when="Guilty", delay=0.5)
+    api.reply("Fine.", delay=2, times=None)
+    server, names = cluster.server(), ["Before", "Guilty", "After"]
+    for name in names:
+        server.post(session_path(name) + "/messages?wait=false", prompt=name)
+    for _ in range(MAX_DEATHS):
+        assert cluster.worker().exit_code() == 1
+    cluster.worker()
+    before, guilty, after = ([*events_in(server.stream(session_path(it) + "/events"))][-1] for it in names)
+    assert (before["output"], after["output"]) == ("Fine.", "Fine.")
+    assert "died 3 times" in guilty["error"]["message"]
 
 
 def test_bad_settings_are_named(cluster, monkeypatch):

@@ -21,6 +21,7 @@ from .settings import claude_for, home, shared_store, store_for
 PORT = 8420
 MAX_RUNNING = 1000
 DRAIN_SECONDS = 25
+TOOL_TIMEOUT_SECONDS = 600
 
 drain_option = click.option(
     "--drain",
@@ -28,6 +29,14 @@ drain_option = click.option(
     default=DRAIN_SECONDS,
     metavar="SECONDS",
     help=f"How long work may go on after SIGTERM. Default: {DRAIN_SECONDS}.",
+)
+
+tool_timeout_option = click.option(
+    "--tool-timeout",
+    type=click.IntRange(min=1),
+    default=TOOL_TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    help=f"For tools that set no time-out of their own. Default: {TOOL_TIMEOUT_SECONDS}.",
 )
 
 
@@ -44,6 +53,7 @@ drain_option = click.option(
     metavar="N",
     help=f"Turns and items at a time. Default: {MAX_RUNNING}.",
 )
+@tool_timeout_option
 @drain_option
 @temporal_option
 @store_option
@@ -54,6 +64,7 @@ def serve(
     expose: bool,
     hosts: Sequence[str],
     max_running: int,
+    tool_timeout: int,
     drain: int,
     temporal: str | None,
     store: str | None,
@@ -70,13 +81,15 @@ def serve(
     with listener_on(host, port, expose) as listener:
         if temporal is None:
             claude_for().route.transport()  # A missing or unusable credential is reported now, not to the first client.
-        roster = roster_of(folder, Store(store_for(store) if temporal is None else shared_store(store)))
+        roster = roster_of(folder, Store(store_for(store) if temporal is None else shared_store(store)), tool_timeout)
         run(roster, listener, hosts, max_running, drain, temporal)
 
 
-def roster_of(folder: Path, store: Store) -> Roster:
+def roster_of(folder: Path, store: Store, tool_timeout: float) -> Roster:
     with contextlib.redirect_stdout(sys.stderr):  # Importing tools may print.
         roster = Roster.load(folder, store, claude_for(default=DEFAULT_AGENT_MODEL), claude_for())
+    for agent in roster.agents.values():
+        agent.tool_timeout = agent.tool_timeout or tool_timeout  # Or a hung tool would hold its place for ever.
     for path in roster.skipped:
         remark(f"note: {path.name} is not served: an agent has front matter, and a panel has reviewers")
     return roster
@@ -99,8 +112,8 @@ def run(
     browse: Callable[[str], None] | None = None,
 ) -> None:
     """The address goes to stdout once requests are taken. The token is shown only on a terminal."""
+    from ..server.dispatch import Dispatcher
     from ..server.hosting import host, token_from
-    from ..server.runner import LocalRunner
 
     token, source = token_from(home() / "token")
     address, port = listener.getsockname()[:2]
@@ -121,12 +134,12 @@ def run(
 
     async def main() -> None:
         if temporal is None:
-            runner = LocalRunner(roster, max_running)
+            dispatcher = Dispatcher(roster, max_running)
         else:
-            from ..server.remote import TemporalRunner
+            from ..server.remote import TemporalDispatcher
             from ..workers.temporal import Temporal
 
-            runner = TemporalRunner(roster, max_running, await Temporal.connect(temporal))
-        await host(roster, runner, listener, token, [name, *hosts], drain, ready)
+            dispatcher = TemporalDispatcher(roster, max_running, await Temporal.connect(temporal))
+        await host(roster, dispatcher, listener, token, [name, *hosts], drain, ready)
 
     asyncio.run(main())

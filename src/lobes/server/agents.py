@@ -12,10 +12,10 @@ from ..agent import Agent, Session
 from ..errors import NotFoundError, SessionBusyError
 from ..workers.roster import Roster
 from . import models
-from .follow import UNDER_WAY, Follower
+from .dispatch import Dispatcher
+from .follow import UNDER_WAY, TurnFollower
 from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, page
-from .runner import Runner
 
 SESSION = "/agents/{name:quoted}/sessions/{id:quoted}"
 EVENTS = "text/event-stream"
@@ -33,8 +33,8 @@ _REPLIES: dict[str, Any] = {
 }
 
 
-def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
-    async def start(agent: Agent, session: Session, retry: bool = False, fresh: bool = False) -> Session:
+def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
+    async def start(agent: Agent, session: Session, retry: bool = False, new: bool = False) -> Session:
         if retry and session.status in ("failed", "stopped"):
             with contextlib.suppress(SessionBusyError):  # Another retry came first.
                 session = await agent.requeue(session.id, scope=session.scope)
@@ -42,10 +42,10 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         if status == "running":  # Or it is only held for a moment, by a request that is being refused.
             status, *_ = await agent.progress(session.id, scope=session.scope)
         if status in ("queued", "interrupted"):
-            await runner.start(agent, session, fresh)
+            await dispatcher.start(agent, session, new)
         return session
 
-    async def meant(
+    async def original_turn(
         request: Request, key: str | None, session: Session, body: models.Body | None = None
     ) -> tuple[int, bool]:
         """The turn that was the last when this request first came, and whether the session has not changed since."""
@@ -68,12 +68,12 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
     ) -> Response:
         """Begin a turn, and the session if it is new. The turn goes on if the client leaves."""
         agent = roster.agent(name)
-        with runner.room():
+        with dispatcher.reserve():
             known = idempotency_key is not None and await agent.turn_of(id, idempotency_key, scope=scope)
             session = await agent.submit(message.prompt, session=id, scope=scope, idempotency_key=idempotency_key)
             if (turn := known or session.turns) == session.turns:
-                session = await start(agent, session, retry=True, fresh=not known)
-        return await _answer(request, Follower(runner, agent, session, turn), wait)
+                session = await start(agent, session, retry=True, new=not known)
+        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
 
     @api.post(SESSION + "/approvals", **_REPLIES)
     async def decide_calls(
@@ -87,11 +87,11 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
     ) -> Response:
         """Approve or deny waiting calls. The turn goes on once none waits."""
         agent = roster.agent(name)
-        with runner.room():
-            turn, _ = await meant(request, idempotency_key, await agent.session(id, scope=scope), decided)
+        with dispatcher.reserve():
+            turn, _ = await original_turn(request, idempotency_key, await agent.session(id, scope=scope), decided)
             session = await agent.decide(id, scope=scope, approve=decided.approve, deny=decided.deny, by=decided.by)
             await start(agent, session)
-        return await _answer(request, Follower(runner, agent, session, turn), wait)
+        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
 
     @api.post(SESSION + "/resume", **_REPLIES)
     async def resume_turn(
@@ -99,10 +99,12 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
     ) -> Response:
         """Go on with a turn that failed, from where it stopped."""
         agent = roster.agent(name)
-        with runner.room():
-            turn, unchanged = await meant(request, idempotency_key, session := await agent.session(id, scope=scope))
+        with dispatcher.reserve():
+            turn, unchanged = await original_turn(
+                request, idempotency_key, session := await agent.session(id, scope=scope)
+            )
             session = await start(agent, session, retry=unchanged)
-        return await _answer(request, Follower(runner, agent, session, turn), wait)
+        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
 
     @api.post(SESSION + "/cancel")
     async def cancel_turn(
@@ -111,9 +113,9 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         """End the last turn for good, wherever it runs."""
         agent = roster.agent(name)
         session = await agent.session(id, scope=scope)
-        turn, _ = await meant(request, idempotency_key, session)
+        turn, _ = await original_turn(request, idempotency_key, session)
         if cancelled := turn == session.turns and await agent.cancel(id, scope=scope):
-            runner.abandon(session)
+            dispatcher.abandon(session)
         return models.Cancelled(cancelled=cancelled)
 
     @api.get(SESSION + "/events", response_class=StreamingResponse, responses={200: _STREAM})
@@ -121,7 +123,7 @@ def agent_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         """The last turn's events, from its beginning to its end."""
         agent = roster.agent(name)
         session = await agent.session(id, scope=scope)
-        return _stream(Follower(runner, agent, session, session.turns))
+        return _stream(TurnFollower(dispatcher, agent, session, session.turns))
 
     @api.get(SESSION, response_model=models.Transcript)
     async def get_session(name: str, id: str, scope: Scope = None) -> Json:
@@ -162,7 +164,7 @@ def _page(sessions: list[Session], limit: int) -> Json:
     return page(sessions, limit, Session.to_json, lambda it: it.cursor)
 
 
-async def _answer(request: Request, follower: Follower, wait: bool) -> Response:
+async def _answer(request: Request, follower: TurnFollower, wait: bool) -> Response:
     if wait and EVENTS in request.headers.get("accept", ""):
         return _stream(follower)
     session = follower.session
@@ -173,5 +175,5 @@ async def _answer(request: Request, follower: Follower, wait: bool) -> Response:
     return Response(reply.model_dump_json(), 200 if reply.status == "done" else 202, media_type="application/json")
 
 
-def _stream(follower: Follower) -> Response:
+def _stream(follower: TurnFollower) -> Response:
     return StreamingResponse(follower.frames(), media_type=EVENTS, headers={"x-accel-buffering": "no"})

@@ -19,11 +19,11 @@ from ..store.report import costs
 from ..workers.roster import Roster
 from . import models
 from .agents import agent_routes, in_all_scopes
+from .dispatch import Dispatcher
 from .guard import DATA, HEALTH, Guard
 from .panels import panel_routes, queue_of
 from .problems import Problem, problem_of
 from .routing import MAX_PAGE, PAGE, Cursor, Limit, check_query, counted_page
-from .runner import Runner
 
 CONSOLE = Path(__file__).with_name("console")
 HEALTH_SECONDS = 3
@@ -31,7 +31,7 @@ HEALTH_SECONDS = 3
 Group = Literal["day", "model", "agent", "scope", "panel", "job"]
 
 
-def application(roster: Roster, runner: Runner, token: str, hosts: Iterable[str] = ()) -> ASGIApp:
+def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Iterable[str] = ()) -> ASGIApp:
     app = FastAPI(
         title="lobes",
         version=version("lobes"),
@@ -44,8 +44,8 @@ def application(roster: Roster, runner: Runner, token: str, hosts: Iterable[str]
         telemetry={"logs": False, "operation_spans": False},  # Those logs would hold what requests say.
     )
     api = APIRouter(prefix=DATA, dependencies=[Depends(check_query)])
-    agent_routes(api, roster, runner)
-    panel_routes(api, roster, runner)
+    agent_routes(api, roster, dispatcher)
+    panel_routes(api, roster, dispatcher)
 
     @api.get("/inbox", response_model=models.Inbox)
     async def get_inbox(limit: Limit = PAGE) -> Json:

@@ -1,15 +1,15 @@
-"""A turn's events as server-sent frames: live from this process, or retold from the store."""
+"""A turn's events as server-sent frames: kept for the clients that follow it in this process."""
 
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Iterator
 from itertools import islice
 
 from .._util.jsonio import Json, encode
-from ..events import Text, ToolCall, ToolResult
+from ..events import Event
+from ..workers.runner import QueuedTurn
 from .models import Reply
-from .problems import Problem
+from .problems import Problem, problem_of
 
 MAX_FEED_BYTES = 2**19
 
@@ -26,12 +26,28 @@ class Feed:
         self.ended = asyncio.Event()
         self.outcome: Reply | Problem | None = None
         """`None` after the end means that only the store knows."""
+        self.declined: Problem | None = None
+        """Why this process left the turn in the queue."""
+        self._told: set[object] = set()
         self._frames: deque[bytes] = deque()
         self._size = 0
         self._changed = asyncio.Event()
 
-    def add(self, event: Json) -> None:
-        self._frames.append(added := frame(event))
+    async def catch_up(self, turn: QueuedTurn) -> None:
+        _, stored = await turn.agent.records.turn(turn.session, turn.number, scope=turn.scope)
+        for key, event in stored.events():
+            if key not in self._told:
+                self._told.add(key)
+                self.hear(event)
+
+    def fail(self, error: Exception) -> None:
+        self.outcome = problem_of(error)
+        self.end()
+
+    def hear(self, event: Event) -> None:
+        if event.type == "waiting":  # It is sent with the outcome, once the session is free for a decision.
+            return
+        self._frames.append(added := frame(event.to_json()))
         self.count += 1
         self._size += len(added)
         while self._size > MAX_FEED_BYTES and len(self._frames) > 1:
@@ -43,7 +59,7 @@ class Feed:
         self._wake()
 
     def since(self, position: int) -> bytes | None:
-        """`None` if some of those frames have been dropped."""
+        """The frames after that many, or `None` if some of them have been dropped."""
         if (behind := self.count - position) > len(self._frames):
             return None
         return b"".join(reversed(list(islice(reversed(self._frames), behind))))
@@ -56,16 +72,3 @@ class Feed:
     def _wake(self) -> None:
         self._changed.set()
         self._changed.clear()
-
-
-def retold(turn: Json) -> Iterator[tuple[tuple[int, str], Json]]:
-    """The events that a stored turn stands for, each with a key that it keeps as the turn grows."""
-    steps = [*turn["steps"], *([{"type": "text", "text": turn["answer"]}] if turn["answer"] else ())]
-    for at, step in enumerate(steps):
-        if step["type"] == "text":
-            yield (at, "text"), Text(step["text"]).to_json()
-        elif step["type"] == "tool_call" and (step["status"] == "started" or step["result"] is not None):
-            yield (at, "call"), ToolCall(step["id"], step["name"], step["args"]).to_json()
-            if step["result"] is not None:
-                result = ToolResult(step["id"], step["name"], step["result"], step["status"] != "done")
-                yield (at, "result"), result.to_json()

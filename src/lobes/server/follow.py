@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from .._util.jsonio import Json
 from ..agent import Agent, Session
-from .feed import Feed, frame, retold
+from ..core.turns import Turn
+from .dispatch import SWEEP_SECONDS, Dispatcher, shutting_down
+from .feed import Feed, frame
 from .models import Reply
 from .problems import Problem, problem_of
-from .runner import Runner, shutting_down
 
 POLL_SECONDS = 0.2
 PING_SECONDS = 15
@@ -18,21 +18,26 @@ PING = b": ping\n\n"
 
 STOPPED_POLLS = 10
 """A server that shuts down stops a turn, and only then queues it again."""
+IDLE_POLLS = round(2.5 * SWEEP_SECONDS / POLL_SECONDS)
+"""By then every server's sweep has seen a queued turn, so it is time to ask why nobody runs it."""
 UNDER_WAY = ("queued", "running", "interrupted")
 
 
 @dataclass
-class Follower:
-    runner: Runner
+class TurnFollower:
+    """Gives one client a turn's events and its ending: live if this process runs it, and else from the store."""
+
+    dispatcher: Dispatcher
     agent: Agent
     session: Session
     turn: int
 
     def __post_init__(self) -> None:
-        self._feed = self.runner.feed(self.session, self.turn)
+        self._feed = self.dispatcher.feed(self.session, self.turn)
         self._outcome: Reply | Problem | None = None
 
     async def reply(self) -> Reply:
+        """Wait until the turn is done or needs approval. Raises a `Problem` for any other ending."""
         if self._feed:
             await self._feed.ended.wait()
             self._outcome = self._feed.outcome
@@ -78,36 +83,55 @@ class Follower:
         self._outcome = feed.outcome
 
     async def _stored(self) -> AsyncIterator[bytes]:
-        told: set[tuple[int, str]] = set()
-        seen, polls, stopped = None, 0, 0
-        while True:
-            if (progress := await self.agent.progress(self.session.id, scope=self.session.scope)) != seen:
-                seen, shown = progress, await self.agent.show(self.session.id, scope=self.session.scope)
-                turn = shown["history"][self.turn - 1]
-                for key, event in retold(turn):
-                    if key not in told:
-                        told.add(key)
-                        yield frame(event)
-            stopped = stopped + 1 if shown["status"] == "stopped" else 0
-            if not 0 < stopped < STOPPED_POLLS and (outcome := _outcome(shown, turn)):
-                self._outcome = outcome
-                return
-            if self.runner.closed:
-                raise shutting_down()
-            await asyncio.sleep(POLL_SECONDS)
-            if (polls := polls + 1) % round(PING_SECONDS / POLL_SECONDS) == 0:
-                yield PING
+        """Poll the store until the turn has an outcome, and yield the frames that are new each time."""
+        told: set[object] = set()
+        id, scope = self.session.id, self.session.scope
+        seen, polls, unchanged = None, 0, 0
+        inquiry: asyncio.Task[Problem | None] | None = None
+        try:
+            while True:
+                unchanged += 1
+                if (progress := await self.agent.progress(id, scope=scope)) != seen:
+                    seen, unchanged = progress, 0
+                    session, turn = await self.agent.records.turn(id, self.turn, scope=scope)
+                    if session.status == "running" and not progress[-1]:  # Claimed between the two reads.
+                        seen = None
+                    for key, event in turn.events():
+                        if key not in told:
+                            told.add(key)
+                            yield frame(event.to_json())
+                if session.status != "stopped" or unchanged >= STOPPED_POLLS:
+                    self._outcome = _outcome(session, turn)
+                idle = session.status in ("queued", "interrupted")
+                if inquiry and inquiry.done():
+                    self._outcome = self._outcome or (inquiry.result() if idle else None)
+                    inquiry = None
+                if self._outcome:
+                    return
+                if self.dispatcher.closed:
+                    raise shutting_down()
+                await asyncio.sleep(POLL_SECONDS)
+                if (polls := polls + 1) % round(PING_SECONDS / POLL_SECONDS) == 0:
+                    yield PING
+                if idle and not inquiry and polls % IDLE_POLLS == 0:
+                    inquiry = asyncio.create_task(self.dispatcher.why_not_started(self.agent, session))
+        finally:
+            if inquiry:
+                inquiry.cancel()
 
 
-def _outcome(session: Json, turn: Json) -> Reply | Problem | None:
-    status = session["status"] if turn["number"] == session["turns"] else "replaced"
-    known = {"session": session["id"], "turn": turn["number"], "usage": turn["usage"], "cost": turn["cost"]}
-    if status in UNDER_WAY:
+def _outcome(session: Session, turn: Turn) -> Reply | Problem | None:
+    """What to tell a client of a stored turn, or `None` while it is under way."""
+    is_last = turn.number == session.turns
+    if is_last and session.status in UNDER_WAY:
         return None
-    if status in ("done", "replaced") and turn["answer"] is not None:
-        return Reply(status="done", output=turn["answer"], **known)
+    bill = {"usage": turn.usage.to_json(), "cost": turn.cost.to_json()}
+    known = {"session": session.id, "turn": turn.number, **bill}
+    if turn.answer is not None:
+        return Reply.model_validate(known | {"status": "done", "output": turn.output})
+    status = session.status if is_last else "replaced"
     if status == "waiting":
-        return Reply(status="waiting", pending=session["pending"], **known)
+        return Reply.model_validate(known | {"status": "waiting", "pending": [it.to_json() for it in session.pending]})
     if status == "failed":
-        return Problem(502, "turn_failed", session["error"] or "the turn failed")
+        return Problem(502, "turn_failed", session.error or "the turn failed")
     return Problem(409, "cancelled", f"the turn was {status} before it had an answer")

@@ -17,7 +17,7 @@ from .._util.files import read_text
 from ..errors import ConfigError
 from ..workers.roster import Roster
 from .app import application
-from .runner import Runner
+from .dispatch import Dispatcher
 
 MIN_TOKEN_CHARS = 16
 BACKLOG = 2048
@@ -66,24 +66,24 @@ def listen(host: str, port: int, exposed: bool) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, runner: Runner, drain: float, ready: Callable[[], None]) -> None:
+    def __init__(self, config: uvicorn.Config, dispatcher: Dispatcher, drain: float, ready: Callable[[], None]) -> None:
         super().__init__(config)
-        self._runner, self._drain, self._ready = runner, drain, ready
+        self._dispatcher, self._drain, self._ready = dispatcher, drain, ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._attending = asyncio.create_task(self._runner.attend())
+        self._sweeping = asyncio.create_task(self._dispatcher.keep_sweeping())
         self._ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._attending.cancel()
+        self._sweeping.cancel()
         for server in self.servers:
             server.close()
-        draining = asyncio.create_task(self._runner.drain(self._drain))
+        draining = asyncio.create_task(self._dispatcher.drain(self._drain))
         while not (draining.done() or self.force_exit):
             await asyncio.wait([draining], timeout=0.1)
         if draining.cancel():
-            await self._runner.drain(0)
+            await self._dispatcher.drain(0)
         await super().shutdown(sockets)
 
     @contextlib.contextmanager
@@ -96,7 +96,7 @@ class _Server(uvicorn.Server):
 
 async def host(
     roster: Roster,
-    runner: Runner,
+    dispatcher: Dispatcher,
     listener: socket.socket,
     token: str,
     hosts: Iterable[str],
@@ -107,7 +107,7 @@ async def host(
     await roster.store.read(lambda tx: None)  # A store that cannot be opened is reported now.
     _allow_many_files()
     config = uvicorn.Config(
-        application(roster, runner, token, hosts),
+        application(roster, dispatcher, token, hosts),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -117,7 +117,7 @@ async def host(
         backlog=BACKLOG,
         timeout_graceful_shutdown=FAREWELL_SECONDS,
     )
-    await _Server(config, runner, drain, ready).serve([listener])
+    await _Server(config, dispatcher, drain, ready).serve([listener])
 
 
 def _allow_many_files() -> None:

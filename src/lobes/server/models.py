@@ -1,15 +1,19 @@
-"""What requests and responses hold. A response has only the fields that are named here."""
+"""What requests and responses hold. A response has only its model's fields, most of which come from a value."""
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from .. import agent, events
+from ..core import cost, turns
+from ..panel import decision, figures, votes
+from ..store import report
+from .derive import derived_from
 from .problems import without_paths
 
 T = TypeVar("T")
 
-Dollars = Annotated[str, Field(description="An exact decimal.")]
-Status = Literal["queued", "running", "interrupted", "waiting", "done", "failed", "stopped", "cancelled"]
+Error = Annotated[Annotated[str, AfterValidator(without_paths)] | None, Field(description="Why the turn failed.")]
 
 
 class Body(BaseModel):
@@ -47,36 +51,24 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(description="Pass it as `cursor` for the next page.")
 
 
+@derived_from(cost.Usage)
 class Usage(BaseModel):
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int
-    cache_write_5m_tokens: int
-    cache_write_1h_tokens: int
-    web_searches: int
-    requests: int
+    pass
 
 
+@derived_from(
+    cost.Cost,
+    plus=["total", "known"],
+    without=["complete"],
+    notes={"total": "Null where a price or a count is unknown; `known` is the lower bound."},
+)
 class Cost(BaseModel):
-    total: Dollars | None = Field(description="Null where a price or a count is unknown; `known` is the lower bound.")
-    known: Dollars
-    input: Dollars
-    output: Dollars
-    cache_read: Dollars
-    cache_write: Dollars
-    tools: Dollars
+    pass
 
 
-class Billed(BaseModel):
-    usage: Usage
-    cost: Cost
-
-
+@derived_from(events.ToolCall)
 class Call(BaseModel):
     type: Literal["tool_call"]
-    id: str
-    name: str
-    args: dict[str, Any]
 
 
 class Problem(BaseModel):
@@ -98,48 +90,41 @@ class Agent(BaseModel):
     memory: bool = Field(description="If so, its sessions need a scope.")
 
 
-class Session(Billed):
-    agent: str
-    scope: str | None
-    id: str
-    status: Status
-    title: str
-    turns: int
-    model: str
-    pending: list[Call] = Field(description="The calls that wait for a decision.")
-    error: Annotated[str, AfterValidator(without_paths)] | None = Field(description="Why the last turn failed.")
-    created: str
-    updated: str
+@derived_from(
+    agent.Session, without=["file", "cursor", "typed"], notes={"pending": "The calls that wait for a decision."}
+)
+class Session(BaseModel):
+    status: turns.Status
+    error: Error
 
 
+@derived_from(turns.CallDecision)
 class CallDecision(BaseModel):
-    approved: bool
-    by: str | None
-    reason: str | None
+    pass
 
 
-class CallStep(Call):
-    status: Literal["requested", "server", "waiting", "approved", "denied", "started", "done", "error", "unknown"]
-    decision: CallDecision | None
-    result: str | None
+@derived_from(turns.CallStep)
+class CallStep(BaseModel):
+    pass
 
 
+@derived_from(turns.TextStep)
 class TextStep(BaseModel):
-    type: Literal["text"]
-    text: str
+    pass
 
 
+@derived_from(turns.CompactionStep)
 class CompactionStep(BaseModel):
-    type: Literal["compaction"]
+    pass
 
 
-class Turn(Billed):
-    number: int
-    at: str | None
-    prompt: str
-    attachments: list[str]
-    steps: list[Annotated[TextStep | CallStep | CompactionStep, Field(discriminator="type")]]
-    answer: str | None
+@derived_from(
+    turns.Turn,
+    plus=["at", "prompt", "attachments", "status", "steps", "answer", "output", "usage", "cost"],
+    without=["entries", "charges", "names", "now"],
+)
+class Turn(BaseModel):
+    error: Error
 
 
 class Transcript(Session):
@@ -152,7 +137,7 @@ class Reply(BaseModel):
     status: Literal["done", "waiting", "running"]
     session: str
     turn: int
-    output: str | None = None
+    output: Any = Field(default=None, description="Text, or any JSON value if the turn has an output type.")
     pending: list[Call] = []
     usage: Usage | None = None
     cost: Cost | None = None
@@ -177,70 +162,45 @@ class Panel(BaseModel):
     reviewers: list[Reviewer]
 
 
+@derived_from(figures.Trust, plus=["trust"], without=["categories"])
 class Record(BaseModel):
     """Votes against people's rulings."""
-
-    trust: float
-    agreed: int
-    ruled: int
 
 
 class Trust(Reviewer, Record):
     categories: dict[str, Record]
 
 
-class Vote(Billed):
-    reviewer: str
-    position: str | None
-    confidence: float | None
-    reasoning: str
-    escalate: bool
-    abstained: str | None
-    model: str | None
+@derived_from(decision.Review, without=["version", "from_text"])
+class Vote(BaseModel):
     record: Record | None = Field(description="The reviewer's, as of now. Null if it has left the panel.")
 
 
+@derived_from(votes.Verdict, without=["audit_rate", "draw", "since"])
 class Verdict(BaseModel):
-    position: str | None
-    why: str
-    risk: float | None
+    pass
 
 
+@derived_from(decision.Ruling)
 class Ruling(BaseModel):
-    position: str
-    by: str | None
-    note: str
-    at: str
+    pass
 
 
-class Decision(Billed):
+@derived_from(
+    decision.Decision, plus=["version", "status", "position", "automatic", "audit", "why"], without=["vetoed"]
+)
+class Decision(BaseModel):
     panel: str
-    id: str
-    number: int
-    version: str
-    at: str
-    status: Literal["resolved", "escalated"]
-    position: str | None
-    automatic: bool
-    audit: bool
-    why: str
-    item: dict[str, Any]
-    category: str
-    positions: list[str]
-    votes: list[Vote]
-    verdict: Verdict
-    rulings: list[Ruling]
 
 
+@derived_from(
+    figures.Tally,
+    plus=["automatic_share", "error"],
+    without=["weight", "weight_wrong"],
+    notes={"error": "The share of automatic decisions that are wrong, as audits measure it."},
+)
 class Tally(BaseModel):
-    decided: int
-    automatic: int
-    waiting: int
-    overturned: int
-    audited: int
-    audited_wrong: int
-    automatic_share: float | None
-    error: float | None = Field(description="The share of automatic decisions that are wrong, as audits measure it.")
+    pass
 
 
 class Day(Tally):
@@ -248,9 +208,8 @@ class Day(Tally):
     error_to_date: float | None = Field(description="`error` over this day and all before it.")
 
 
+@derived_from(figures.Report, plus=["total"])
 class Report(BaseModel):
-    max_error: float | None
-    total: Tally
     days: list[Day]
 
 
@@ -266,10 +225,9 @@ class Inbox(BaseModel):
     queues: list[Queue]
 
 
-class Spend(Billed):
-    key: dict[str, str | None] = Field(description="A value for each name in `by`.")
-    cache_saved: Dollars
-    batch_saved: Dollars
+@derived_from(report.Spend, notes={"key": "A value for each name in `by`."})
+class Spend(BaseModel):
+    pass
 
 
 class Costs(Page[Spend]):

@@ -10,14 +10,14 @@ from ..panel import Decision, Panel, Trust
 from ..panel.figures import Tally
 from ..workers.roster import Roster
 from . import models
+from .dispatch import Dispatcher
 from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, number_in, page
-from .runner import Runner
 
 PANEL = "/panels/{name:quoted}"
 
 
-def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
+def panel_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
     @api.get("/panels", response_model=models.Page[models.Panel])
     async def list_panels(limit: Limit = PAGE, cursor: Cursor = None) -> Json:
         return counted_page([_described(panel) for panel in roster.panels.values()], limit, cursor)
@@ -27,7 +27,7 @@ def panel_routes(api: APIRouter, roster: Roster, runner: Runner) -> None:
         """Have the reviewers vote. An item that was sent before gets its stored decision."""
         panel = roster.panel(name)
         given = {field: value for field, value in item if field in item.model_fields_set}
-        return _shown(panel, await runner.process(panel, given), await panel.trust())
+        return _shown(panel, await dispatcher.process(panel, given), await panel.trust())
 
     @api.get(PANEL + "/items/{id:quoted}", response_model=models.Decision)
     async def get_item(name: str, id: str) -> Json:

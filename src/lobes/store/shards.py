@@ -55,6 +55,10 @@ def begin(tx: Tx, job: str, run: str, plans: Iterable[tuple[int, bytes]]) -> Non
     tx.many("INSERT INTO job_shards VALUES (?, ?, ?, '0', '0', ?, ?, '0')", rows)
 
 
+def has_run(tx: Tx, job: str, run: str) -> bool:
+    return tx.one("SELECT 1 FROM job_shards WHERE job = ? AND run = ? LIMIT 1", job, run) is not None
+
+
 def take(tx: Tx, job: str, run: str, shard: int, claim: Claim) -> bytes | None:
     """The shard's plan, with its claim, unless the run is over. What its last holder had in flight counts as spent."""
     tx.lock("shards", job)

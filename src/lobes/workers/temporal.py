@@ -1,5 +1,10 @@
-"""All that Temporal is told: a kind of work and its ids. It answers with a word of ours, or an error's class."""
+"""The workflow that carries work to a worker, and the client that starts it.
 
+Temporal is told only a kind of work and its ids. An activity returns "done", "again", an exception's class name, or
+"declined:" and such a name.
+"""
+
+import asyncio
 import hashlib
 from datetime import timedelta
 from typing import Any, Literal, Self, TypeAlias
@@ -12,38 +17,65 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from .._util.jsonio import encode
-from ..errors import ConfigError, LobesError
+from ..errors import ConfigError, LobesError, NotFoundError
 
 Kind: TypeAlias = Literal["turn", "item", "shard"]
 
 QUEUES: dict[Kind, str] = {"turn": "lobes", "item": "lobes", "shard": "lobes-jobs"}
 """Shards are long, and must not keep turns waiting."""
 DONE, AGAIN = "done", "again"
-"""The second is for work that a worker hands back as it stops, which is not a failure."""
+"""The second is for work that a worker hands back because it is stopping, or its store was away."""
+DECLINED = "declined:"
+"""For work that this worker cannot do, and another may."""
+DECLINE_PAUSES = (0,) * 10 + (1,) * 4
+"""Seconds before each further offer of declined work. After the last, whoever waits for it is told."""
 
 SILENCE = timedelta(seconds=10)
 """After so long without a heartbeat, or the answer to a call, the other side counts as gone."""
 LONGEST = timedelta(days=30)
 RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=20)
+"""Only the death of a worker uses up an attempt, so that work that kills workers is given up."""
 
 
 @workflow.defn(name="lobes", sandboxed=False)
 class Work:
     @workflow.run
     async def run(self, kind: str, ids: list[Any]) -> str:
-        outcome = AGAIN
-        while outcome == AGAIN:
-            outcome = await workflow.execute_activity(
+        pauses = iter(DECLINE_PAUSES)
+        while True:
+            outcome: str = await workflow.execute_activity(
                 kind, ids, start_to_close_timeout=LONGEST, heartbeat_timeout=SILENCE, retry_policy=RETRIES
             )
-        return outcome
+            if outcome.startswith(DECLINED) and (pause := next(pauses, None)) is not None:
+                if pause:
+                    await asyncio.sleep(pause)
+            elif outcome != AGAIN:
+                return outcome
 
 
 class HandOverError(LobesError):
     """Temporal is out of reach, or has given the work up. The store still has it."""
 
 
+class DeclinedError(HandOverError):
+    """Every worker that was offered the work declined it. `cause` is the class of the last one's error."""
+
+    def __init__(self, kind: Kind, cause: str) -> None:
+        super().__init__(f"no worker took the {kind}: {_CAUSES.get(cause, cause)} (the workers' logs have the details)")
+        self.cause = cause
+
+
+_CAUSES = {
+    "NotFoundError": "it is not in the workers' store, so give them the same --store",
+    "NotServedError": "the workers' folder has no such agent or panel",
+    "CannotResumeError": "the workers lack a tool, an output type, a check or the deps that it needs",
+    "StoreError": "the workers' store failed",
+}
+
+
 class Temporal:
+    """A connection to a Temporal server."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
 
@@ -65,7 +97,7 @@ class Temporal:
         return cls(client)
 
     async def start(self, kind: Kind, *ids: str | int | None) -> WorkflowHandle[Work, str]:
-        """Work with these ids that is under way is not started again."""
+        """Start a workflow for this work, or return the one that is under way with the same ids."""
         try:
             return await self.client.start_workflow(
                 Work.run,
@@ -82,6 +114,11 @@ class Temporal:
         """Start the work, and wait for it. Returns the name of the error that ended it, if one did."""
         handle = await self.start(kind, *ids)
         try:
-            return None if (outcome := await handle.result()) == DONE else outcome
+            outcome = await handle.result()
         except (RPCError, WorkflowFailureError) as error:
             raise HandOverError(f"Temporal did not see {handle.id} through: {error}") from None
+        if kind == "shard" and outcome == DECLINED + NotFoundError.__name__:
+            return None  # Its job sees the prompts that are left, and names the store.
+        if outcome.startswith(DECLINED):
+            raise DeclinedError(kind, outcome.removeprefix(DECLINED))
+        return None if outcome == DONE else outcome

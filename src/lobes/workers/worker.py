@@ -4,18 +4,19 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from temporalio import activity, worker
-from temporalio.exceptions import ApplicationError
 
-from ..agent import Agent
+from ..agent import CannotResumeError
 from ..bulk.shard import Shard
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
+from ..store import shards
 from ..wire import Claude
 from .roster import Roster
-from .temporal import AGAIN, DONE, QUEUES, Kind, Temporal, Work
+from .runner import OUTAGE_PAUSE_SECONDS, QueuedTurn, TurnRunner
+from .temporal import AGAIN, DECLINED, DONE, QUEUES, Kind, Temporal, Work
 
 logger = logging.getLogger("lobes")
 
@@ -23,15 +24,22 @@ BEAT_SECONDS = 2
 BUSY_SECONDS = 0.25
 
 
+class NotServedError(LobesError):
+    """This worker's folder lacks the agent or panel. Another worker may have it, as during a deploy."""
+
+
 class Worker:
+    """Takes turns, items and shards from Temporal, and does them."""
+
     def __init__(self, roster: Roster, claude_for: Callable[[str, int], Claude]) -> None:
         """`claude_for` takes a job's model and `max_tokens`, and adds this process's credential."""
         self._roster, self._claude_for = roster, claude_for
+        self._runner = TurnRunner()
         self._tasks: set[asyncio.Task[str]] = set()
         self._stopping = self._closed = False
 
     async def run(self, address: str, max_running: int, drain: float, ready: Callable[[], None]) -> None:
-        """Until SIGTERM or Ctrl-C. Work then has `drain` seconds, or until the next signal, and is handed back."""
+        """Work until SIGTERM or Ctrl-C. What has not ended in `drain` seconds, or by a second one, is handed back."""
         await self._roster.store.read(lambda tx: None)  # A store that cannot be opened is reported now.
         pollers = self._pollers(await Temporal.connect(address), max_running)
         signals: asyncio.Queue[None] = asyncio.Queue()
@@ -81,7 +89,7 @@ class Worker:
         async def run(ids: list[Any]) -> str:
             if self._closed:
                 return AGAIN
-            self._tasks.add(task := asyncio.create_task(work(*ids)))
+            self._tasks.add(task := asyncio.create_task(self._through_outages(work, ids)))
             task.add_done_callback(self._tasks.discard)
             while not task.done():
                 # Temporal's cancellations are ignored. Where it has given this attempt up, the claim says who goes on.
@@ -93,43 +101,53 @@ class Worker:
             if (error := task.exception()) is None:
                 return task.result()
             # An error's text may quote a prompt or a reply, so only its class leaves this process.
+            if isinstance(error, NotServedError | NotFoundError | CannotResumeError | StoreError):
+                logger.warning("the %s %s is declined in %s: %s", kind, ids, self._roster.store.name, error)
+                return DECLINED + type(error).__name__
             logger.warning("the %s %s failed: %r", kind, ids, error, exc_info=_if_unexpected(error))
-            if isinstance(error, StoreError | _NotHere):
-                raise ApplicationError("the worker's log has the cause", type=type(error).__name__)
             return type(error).__name__
 
         return run
 
-    async def _turn(self, name: str, scope: str | None, id: str, turn: int, cursor: str) -> str:
-        """The cursor only tells one queueing of a turn from the next."""
-        if (agent := self._roster.agents.get(name)) is None:
-            raise _NotHere("this worker's folder has no such agent")
+    async def _through_outages(self, work: Callable[..., Coroutine[Any, Any, str]], ids: list[Any]) -> str:
+        """Do the work. If the store is away, have it offered again, however often that takes."""
         try:
-            with contextlib.suppress(ApprovalRequired):
-                while not await _finish(agent, id, scope, turn):
-                    if self._stopping:
-                        return AGAIN
-                    await asyncio.sleep(BUSY_SECONDS)
-        except asyncio.CancelledError:
-            with contextlib.suppress(LobesError):
-                await asyncio.shield(agent.requeue(id, scope=scope))
-            raise
-        except (StoreError, NotFoundError):
-            raise
-        except Exception as error:
-            with contextlib.suppress(LobesError):  # It may have failed before it began, and so still be queued.
-                told = str(error) if isinstance(error, LobesError) else type(error).__name__
-                await agent.give_up(id, told, scope=scope, turn=turn)
-            raise
+            return await work(*ids)
+        except StoreError as error:
+            if not error.retryable:
+                raise
+            logger.warning("%s is put off: %s", ids, error)
+            await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
+            return AGAIN
+
+    async def _turn(self, name: str, scope: str | None, id: str, number: int, cursor: str) -> str:
+        if (agent := self._roster.agents.get(name)) is None:
+            raise NotServedError("this worker's folder has no such agent")
+        if not _is_at_or_after((await agent.session(id, scope=scope)).cursor, cursor):
+            raise NotFoundError(f"session {id!r} is another session of that name, or an old copy")
+        try:
+            await self._runner.run(QueuedTurn(agent, scope, id, number), self._busy_pauses())
+        except ApprovalRequired:
+            pass
+        except SessionBusyError:
+            return AGAIN
         return DONE
+
+    def _busy_pauses(self) -> Iterator[float]:
+        """Wait for another writer until this worker stops, since that writer may be a dead one."""
+        yield BUSY_SECONDS
+        while not self._stopping:
+            yield BUSY_SECONDS
 
     async def _item(self, name: str, id: str) -> str:
         if (panel := self._roster.panels.get(name)) is None:
-            raise _NotHere("this worker's folder has no such panel")
+            raise NotServedError("this worker's folder has no such panel")
         await panel.resume(id)
         return DONE
 
     async def _shard(self, job: str, run: str, number: int) -> str:
+        if not await self._roster.store.read(lambda tx: shards.has_run(tx, job, run)):
+            raise NotFoundError(f"the job {job!r} has no such run: it was stopped, or is in another store")
         while not self._stopping:
             with contextlib.suppress(SessionBusyError):
                 if await Shard(job, self._roster.store, run, number).work(self._claude_for, lambda: self._stopping):
@@ -138,21 +156,10 @@ class Worker:
         return AGAIN
 
 
-class _NotHere(LobesError):
-    """Another worker may have it, as during a deploy."""
-
-
-async def _finish(agent: Agent, id: str, scope: str | None, turn: int) -> bool:
-    """False while another writer has the session, who may be a dead one."""
-    session = await agent.session(id, scope=scope)
-    if session.turns != turn:
-        return True
-    with contextlib.suppress(SessionBusyError):
-        interrupted = session.status == "interrupted"
-        if session.status == "queued" or (interrupted and await agent.recover(id, scope=scope, turn=turn)):
-            await agent.resume(id, scope=scope)
-        return session.status != "running"
-    return False
+def _is_at_or_after(ours: str, theirs: str) -> bool:
+    """Whether our cursor is of the row that the server saw, as it was then or later."""
+    (our_time, our_row), (their_time, their_row) = (map(int, cursor.split("-")) for cursor in (ours, theirs))
+    return our_row == their_row and our_time >= their_time
 
 
 def _if_unexpected(error: BaseException) -> BaseException | None:

@@ -1,0 +1,133 @@
+"""`TurnRunner`: the one way in which a server or a worker runs a turn that is queued in the store."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..agent import Agent, CannotResumeError
+from ..agent.queue import MAX_DEATHS
+from ..core.result import Result
+from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
+from ..events import Event
+from ..store import ClaimLostError
+from .isolation import Isolation
+
+OUTAGE_PAUSE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class QueuedTurn:
+    agent: Agent
+    scope: str | None
+    session: str
+    number: int
+
+
+class Listener(Protocol):
+    """Hears what happens in a turn while it runs."""
+
+    async def catch_up(self, turn: QueuedTurn) -> None:
+        """Called before the turn goes on, so that what it already holds can be read from the store."""
+
+    def hear(self, event: Event) -> None:
+        """Called with each event of the turn."""
+
+    def fail(self, error: Exception) -> None:
+        """Called as soon as the store fails, since `run` then ends only when the store is back."""
+
+
+class TurnRunner:
+    """Runs queued turns, and leaves each in the store as its ending deserves. A process has one.
+
+    | The turn met                        | and is left | `run` raises                      |
+    |-------------------------------------|-------------|-----------------------------------|
+    | a call that needs approval          | waiting     | `ApprovalRequired`                |
+    | another writer                      | to that one | `SessionBusyError`                |
+    | code that this process lacks        | queued      | `CannotResumeError`               |
+    | a store that is away                | queued      | `StoreError`, once it is back     |
+    | the cancellation of its task        | queued      | `CancelledError`                  |
+    | any other error                     | failed      | that error                        |
+    """
+
+    def __init__(self) -> None:
+        self._isolation = Isolation()
+
+    async def run(
+        self, turn: QueuedTurn, pauses: Iterable[float], listener: Listener | None = None, new: bool = False
+    ) -> Result[Any] | None:
+        """Finish the turn and return its result, or `None` if it was no longer to be run.
+
+        While another writer has the session, it tries again after each of `pauses`. A turn is `new` if this process
+        has just stored it, and then needs no reading.
+        """
+        try:
+            for pause in pauses:
+                try:
+                    return await self._attempt(turn, listener, new)
+                except SessionBusyError as error:
+                    if listener and isinstance(error, ClaimLostError):  # It would hear a part of the turn twice.
+                        raise
+                new = False
+                await asyncio.sleep(pause)
+            raise SessionBusyError(f"session {turn.session!r} is in use by another writer")
+        except (ApprovalRequired, SessionBusyError, CannotResumeError, NotFoundError):
+            raise
+        except StoreError as error:
+            if listener:
+                listener.fail(error)
+            if error.retryable:
+                await _hand_back_after_outage(turn)
+            raise
+        except Exception as error:
+            told = str(error) if isinstance(error, LobesError) else type(error).__name__  # Others may hold secrets.
+            with contextlib.suppress(LobesError):  # It may have failed before it began, and so still be queued.
+                await turn.agent.queue.give_up(turn.session, told, scope=turn.scope, turn=turn.number)
+            raise
+
+    async def _attempt(self, turn: QueuedTurn, listener: Listener | None, new: bool) -> Result[Any] | None:
+        if (deaths := 0 if new else await _take(turn)) is None:
+            return None
+        # A death counts against every turn that was running. So the one that would fail a turn must be its own.
+        alone = deaths >= MAX_DEATHS - 1
+        waits = alone or self._isolation.in_force
+        async with self._isolation.alone() if alone else self._isolation.together():
+            if waits and await _take(turn) != deaths:  # Another process has had it meanwhile.
+                raise SessionBusyError(f"session {turn.session!r} was taken by another writer")
+            if listener and not new:
+                await listener.catch_up(turn)
+            try:
+                return await _resume(turn, listener)
+            except asyncio.CancelledError:
+                with contextlib.suppress(LobesError):
+                    await asyncio.shield(_hand_back(turn))
+                raise
+
+
+async def _take(turn: QueuedTurn) -> int | None:
+    return await turn.agent.queue.take(turn.session, scope=turn.scope, turn=turn.number)
+
+
+async def _resume(turn: QueuedTurn, listener: Listener | None) -> Result[Any]:
+    if listener is None:
+        return await turn.agent.resume(turn.session, scope=turn.scope)
+    async with turn.agent.resume_stream(turn.session, scope=turn.scope) as stream:
+        async for event in stream:
+            listener.hear(event)
+        return await stream.result()
+
+
+async def _hand_back(turn: QueuedTurn) -> None:
+    await turn.agent.queue.hand_back(turn.session, scope=turn.scope, turn=turn.number)
+
+
+async def _hand_back_after_outage(turn: QueuedTurn) -> None:
+    """Waits for as long as the store is away."""
+    while True:
+        try:
+            return await _hand_back(turn)
+        except LobesError as error:
+            if not (isinstance(error, StoreError) and error.retryable):
+                return None
+        await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
