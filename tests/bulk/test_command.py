@@ -204,17 +204,21 @@ def test_sigkill_between_a_submissions_intent_and_its_id(api, store, moment):
     assert (written()[1:], len(api.batches), api.count) == (expected, 1, 5)
 
 
-def test_ctrl_c_keeps_what_has_landed_and_writes_no_output(api):
+def test_ctrl_c_lets_requests_in_flight_land_and_a_second_one_does_not_wait(api):
     fill(50)
     api.reply("ok", times=10)
+    api.reply("ok", delay=1)
     api.fail("stall", times=None)
     with subprocess.Popen([*COMMAND, *MAP, "--concurrency", "2"], stderr=subprocess.PIPE) as child:
         while api.count < 12:
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)
-        assert (child.stderr.read(), child.wait()) == (b"", 130)
+        assert b"Waiting up to 10 s" in child.stderr.readline()
+        while "39 to ask" not in lobes(*MAP, "--dry-run").stdout:
+            assert child.poll() is None
+        child.send_signal(signal.SIGINT)
+        assert (child.stderr.read(), child.wait(), api.count) == (b"", 130, 12)
     assert not Path("out.csv").exists()
-    assert "40 to ask" in lobes(*MAP, "--dry-run").stdout
 
 
 @pytest.mark.slow

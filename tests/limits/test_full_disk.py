@@ -112,13 +112,13 @@ def assert_clear(run, cause="full or failing disk"):
 
 
 LONG = "word " * 10_000
-ROOM = 200_000
+ROOM = 300_000
 
 
 def test_the_run_command(command):
-    command.api.reply(LONG * 5, usage={"output_tokens": 1}, times=None)
+    command.api.reply(LONG * 7, usage={"output_tokens": 1}, times=None)
     assert_clear(command("run", "Hello", "--session", "s", "--store", "app.db", room=ROOM))
-    assert command("run", "--resume", "--session", "s", "--store", "app.db").stdout.strip() == (LONG * 5).strip()
+    assert command("run", "--resume", "--session", "s", "--store", "app.db").stdout.strip() == (LONG * 7).strip()
 
 
 def test_the_panel_command(command, tmp_path):

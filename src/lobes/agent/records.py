@@ -174,8 +174,7 @@ class SessionRecords:
         else:
             whole = scope_key(scope)
             erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
-        if erased or session is ...:
-            await self.store.purge()
+        await self.store.purge()
         return erased
 
     @property

@@ -187,6 +187,6 @@ def today() -> str:
 
 
 def _if_lost(attempt: Attempt, chain: Sequence[Ledger]) -> Decimal:
-    """Its input and the longest output that the work has seen, or its worst case if that has seen none."""
+    """Its input, and the longest output that the work has seen or, if that has seen none, the longest allowed."""
     longest = max(ledger.longest_output for ledger in chain)
-    return (attempt.cost_with(longest) if longest else attempt.worst_case) or ZERO
+    return attempt.cost_with(longest or attempt.request.max_tokens) or ZERO

@@ -14,6 +14,7 @@ _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _SMALLEST_PDF_PAGE_BYTES = 2_000
 _HIDDEN_PROMPT_TOKENS = 1_000  # What the API adds for tools and output formats.
 _BYTES_PER_TOKEN = 3
+_PLAIN = b" abcdefghijklmnopqrstuvwxyz"
 
 
 class Size(NamedTuple):
@@ -21,29 +22,31 @@ class Size(NamedTuple):
 
     likely: int
     most: int
-    """An upper bound: no token is shorter than a byte."""
+    """An upper bound. No token is shorter than a byte, and three lower-case letters or spaces make at most two."""
 
 
 def measure(transcript: Transcript, schema: Json | None = None) -> Size:
-    counted, text_bytes, media_tokens = _parts(transcript)
+    counted, text_bytes, plain_bytes, media_tokens = _parts(transcript)
     uncounted = text_bytes + media_tokens + (len(encode(schema)) if schema else 0)
-    most = counted + uncounted + _HIDDEN_PROMPT_TOKENS
+    most = counted + uncounted - plain_bytes // 3 + _HIDDEN_PROMPT_TOKENS
     return Size(counted + uncounted // _BYTES_PER_TOKEN, min(most, transcript.model.context_window or most))
 
 
-def _parts(transcript: Transcript) -> tuple[int, int, int]:
+def _parts(transcript: Transcript) -> tuple[int, int, int, int]:
     usage = transcript.counted or {}
     # With server tools the top level sums several passes over the same context.
     usage = next((step for step in reversed(usage.get("iterations") or ()) if step.get("type") == "message"), usage)
     buckets = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-    text_bytes = media_tokens = 0
+    text_bytes = plain_bytes = media_tokens = 0
     for entry in transcript.uncounted:
-        text_bytes += len(encode(entry.data))
-        for block in _media(entry.data.get("content")):
+        encoded, media = encode(entry.data), list(_media(entry.data.get("content")))
+        text_bytes += len(encoded)
+        plain_bytes += 0 if media else len(encoded) - len(encoded.translate(None, _PLAIN))
+        for block in media:
             data = block["source"].get("data", "")
             text_bytes -= len(data)
             media_tokens += _IMAGE_TOKENS if block["type"] == "image" else _pages(data) * _PDF_PAGE_TOKENS
-    return sum(usage.get(bucket) or 0 for bucket in buckets), text_bytes, media_tokens
+    return sum(usage.get(bucket) or 0 for bucket in buckets), text_bytes, plain_bytes, media_tokens
 
 
 def _media(content: Any) -> Iterator[Any]:
