@@ -12,7 +12,7 @@ PROMPTS = [f"row {n}" for n in range(60)]
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    monkeypatch.setattr(outage, "MIN_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(outage, "MAX_PAUSE_SECONDS", 0.01)
     monkeypatch.setattr("lobes.wire.retry.wait_before_retry", lambda *_: 0)
 
 

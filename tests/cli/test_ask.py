@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,17 @@ def test_flags_beat_the_environment_which_beats_the_config_file_and_the_folder_i
     monkeypatch.setenv("LOBES_MODEL", "claude/haiku")
     used += [data("ask", "Hi")["model"], data("ask", "Hi", "-m", "claude/sonnet")["model"]]
     assert used == ["claude-opus-5-6", "claude-haiku-5-5", "claude-sonnet-5-6"]
+
+
+def test_what_ask_spends_shows_in_the_costs(claude):
+    claude.reply("Hello")
+    assert lobes("ask", "Hi").exit_code == 0
+    (row,) = data("costs", "--by", "agent")["rows"]
+    assert (row["agent"], Decimal(row["cost"]["total"])) == ("lobes ask", claude.bill)
+
+
+def test_ask_goes_on_without_a_usable_store_and_says_so(claude):
+    claude.reply("Hello")
+    Path("folder").mkdir()
+    done = process("ask", "Hi", "--store", "folder")
+    assert (done.returncode, done.stdout) == (0, b"Hello\n") and b"will not show this call" in done.stderr

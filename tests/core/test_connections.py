@@ -16,6 +16,6 @@ asyncio.run(main())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit")
-def test_more_calls_than_open_files_take_turns(api):
-    api.reply("Hello", delay=0.2, times=None)
+def test_more_calls_than_open_files_take_turns(claude):
+    claude.reply("Hello", delay=0.2, times=None)
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "100\n"

@@ -14,7 +14,8 @@ from support.wire import python
 
 import lobes
 from lobes._util import loops
-from lobes.testing import Call
+from lobes._util.sync import on_one_loop, run
+from lobes.testing import Call, Simulator
 
 tenant = contextvars.ContextVar("tenant")
 
@@ -190,6 +191,25 @@ def test_threads_share_the_loop_of_a_connected_agent(claude):
         calls = [threads.submit(agent.run_sync, "Go") for _ in range(6)]
         calls += [threads.submit(streamed, agent.stream_sync("Go")) for _ in range(6)]
         assert {call.result().output for call in calls} == {agent.run_sync("Go").output}
+
+
+def test_threads_share_an_async_http_client_of_the_callers():
+    import anthropic
+    import httpx2
+
+    seen, prompts = set(), list("abcdefgh" * 5)
+
+    async def note(_):
+        seen.add(asyncio.get_running_loop())
+
+    with Simulator() as simulator, ThreadPoolExecutor(8) as threads:
+        simulator.reply(lambda request: request.prompt, times=None)
+        http = httpx2.AsyncClient(event_hooks={"request": [note]})
+        client = anthropic.AsyncAnthropic(api_key="made-up-key", base_url=simulator.url, http_client=http)
+        atom = lobes.Atom(lobes.Claude(client=client, timeout=5, max_retries=0))
+        assert list(threads.map(lambda prompt: streamed(atom.stream_sync(prompt)).output, prompts)) == prompts
+        run(on_one_loop(client.close()))
+    assert len(seen) == 1
 
 
 SITE = """

@@ -192,6 +192,18 @@ async def pinned(work: Callable[[], Awaitable[R]]) -> R:
         loop.pins -= 1
 
 
+async def on_one_loop(work: Awaitable[R]) -> R:
+    """Await what is bound to one event loop, such as a user's HTTP client. All `_sync` calls use the same for it."""
+    loop = asyncio.get_running_loop()
+    if not isinstance(loop, loops.Loop) or loop.background:
+        return await work
+
+    async def there() -> R:
+        return await work
+
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(there(), loops.background()))
+
+
 def run(work: Coroutine[Any, Any, R], owner: object = None) -> R:
     """Run `work` with the caller's contextvars and wait for it. Ctrl-C cancels it."""
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._util.jsonio import Json, clean
+from .._util.threads import checkpoint
 from ..core.blocks import text_of
 from ..core.log import Entry, call_history, calls_in, waiting_calls
 from ..errors import ApprovalRequired, ToolError
@@ -135,7 +136,8 @@ class Calls:
         for ready in running:
             self._announce(ready.call, self._run.emit)
         if len(running) == 1:
-            return self._land(*await self._outcome(running[0]))
+            self._land(*await self._outcome(running[0]))
+            return await checkpoint()  # A writing tool may have been let finish after a cancellation.
         tasks = [asyncio.create_task(self._outcome(ready)) for ready in running]
         try:
             for landed in asyncio.as_completed(tasks):

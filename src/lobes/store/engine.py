@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from .._util import extras, redirect
+from .._util.threads import cancel_at_next_await, checkpoint
 from ..errors import ConfigError, StoreError
 from .pool import PATIENCE_SECONDS, Mode, Operation, Pool
 from .tx import Connection, Driver, Tx
@@ -121,8 +122,8 @@ async def transact(
     """Run `work` in the pool. With `shield` a cancellation waits for it, and if `patient` it outlasts a long outage."""
     task = asyncio.current_task()
     assert task is not None
-    if task.cancelling() and not shield:
-        await asyncio.sleep(0)  # A cancellation that the last write put off strikes here.
+    if not shield:
+        await checkpoint()
     loop = task.get_loop()
     done: asyncio.Future[None] = loop.create_future()
     operation = Operation(work, mode, done, patient and not task.cancelling())
@@ -141,15 +142,9 @@ async def transact(
             if operation.finished:
                 break
     if put_off:
-        loop.call_soon(_cancel_again, task)
+        cancel_at_next_await()
     value: R = operation.result()
     return value
-
-
-def _cancel_again(task: asyncio.Task[Any]) -> None:
-    if task.cancelling():  # Not if a time-out's block has ended meanwhile, and has taken its request back.
-        task.uncancel()
-        task.cancel()
 
 
 def _target(spec: object) -> Path | str:

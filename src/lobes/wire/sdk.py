@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import ssl
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, Self
 from urllib.request import getproxies
 
@@ -14,6 +14,7 @@ import httpx2
 from anthropic._base_client import AsyncHttpxClientWrapper
 
 from .._util.jsonio import decode
+from .._util.sync import on_one_loop
 from .._util.threads import in_thread
 from ..errors import APIError, ConfigError
 from .failures import failure
@@ -66,9 +67,12 @@ class SdkTransport:
         """The body of a response that was asked for with `stream=True`. Close the iterator to close the response."""
         with self._translated():
             if self._is_async:
-                async with contextlib.aclosing(response):
-                    async for chunk in response.aiter_bytes():
+                unread = response.aiter_bytes()
+                try:
+                    while chunk := await self._on_clients_loop(anext(unread, b"")):
                         yield chunk
+                finally:
+                    await self._on_clients_loop(response.aclose())
             else:
                 with contextlib.closing(response):
                     pieces = response.iter_bytes()
@@ -112,7 +116,11 @@ class SdkTransport:
         if self._network and (pool := await pooled(self._network, _Pool)) is not bound_to:
             client = self._client.with_options(http_client=pool)
             self._bound = pool, client
-        return await (method(client) if self._is_async else in_thread(method, client))
+        return await (self._on_clients_loop(method(client)) if self._is_async else in_thread(method, client))
+
+    def _on_clients_loop(self, work: Awaitable[Any]) -> Awaitable[Any]:
+        """An HTTP client that the caller chose belongs to one loop, and overlapping `_sync` calls use several."""
+        return work if self._network else on_one_loop(work)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
