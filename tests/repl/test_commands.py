@@ -136,6 +136,6 @@ def test_run_on_a_subscription_asks_a_person_at_the_keyboard(subscription, tmp_p
     subscription.call("refund", cents=5)
     subscription.reply("Refunded.")
     with Terminal("run", file, "Refund me") as terminal:
-        terminal.type("y\n", after="pprove")
+        terminal.type("y\n", after="why not")
         assert terminal.exit_code() == 0
     assert results(subscription.requests[-1]) == [("refunded 5", False)]
