@@ -29,7 +29,11 @@ def measure():
         appends = timed_appends(f"{server}/loop/1000/burst", Path(folder, "long.db"))
     turn = len(appends) // 1000
     for label, some in (("10", appends[5 * turn : 35 * turn]), ("1,000", appends[-30 * turn :])):
-        yield Figure(f"Storing one turn, near turn {label}", "CPU ms", statistics.median(some) * turn * 1000)
+        yield Figure(
+            f"Storing one turn, near turn {label}",
+            "CPU ms",
+            statistics.median(map(sum, zip(*[iter(some)] * turn, strict=True))) * 1000,
+        )
 
 
 def timed_appends(url, path):

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 Outline: TypeAlias = type | UnionType | range | list[Any] | dict[str, Any] | Callable[[Any], Any]
 
-COUNT = range(2**53)
+_MAX_COUNT = 2**53
+COUNT = range(_MAX_COUNT)
 _TYPES = (type, UnionType)
 
 
@@ -27,11 +28,11 @@ def misfit(value: Any, outline: Outline) -> tuple[str, ...] | None:
             return ()
         for key, inner in outline.items():
             name = key.rstrip("?")
-            if name not in value and name != key:
+            if (found := value.get(name)) is None and (key.endswith("??") or (name != key and name not in value)):
                 continue
-            if (found := value.get(name)) is None and key.endswith("??"):
+            if type(found) is inner or (type(found) is int and inner is COUNT and 0 <= found < _MAX_COUNT):
                 continue
-            if type(found) is not inner and (path := misfit(found, inner)) is not None:
+            if (path := misfit(found, inner)) is not None:
                 return name, *path
         return None
     if isinstance(outline, range):

@@ -168,8 +168,7 @@ class AgentCall(Generic[T]):
                     await Calls(run, journal, self.toolbox).settle(calls)
                     await journal.append()
             passing_over = _passing_over(journal.log, status, journal.about)
-            result = await self._begin(journal, message, goal, passing_over, needs)
-        return await self._done(journal, result)
+            return await self._begin(journal, message, goal, passing_over, needs)
 
     async def _begin(
         self, journal: Journal, message: Message, goal: Typed[T], before: Sequence[Entry], needs: Json | None = None
@@ -205,8 +204,7 @@ class AgentCall(Generic[T]):
             loop = self._loop(run, journal, goal, log[asked].data)
             journal.about["needs"] = needs | given
             journal.stage(*entries)
-            result = await self._drive(loop)
-        return await self._done(journal, result)
+            return await self._drive(loop)
 
     async def _done(self, journal: SessionJournal, result: Result[T]) -> Result[T]:
         typed: Json = {}
@@ -260,7 +258,8 @@ class AgentCall(Generic[T]):
         )
 
     async def _drive(self, loop: Loop[T]) -> Result[T]:
-        return await (self.agent.driver(loop, self.output, self.check) if self.agent.driver else loop.answer())
+        result = await (self.agent.driver(loop, self.output, self.check) if self.agent.driver else loop.answer())
+        return await self._done(loop.journal, result) if isinstance(loop.journal, SessionJournal) else result
 
     async def _briefing(self, log: Sequence[Entry]) -> list[Entry]:
         """Today's persona, memory and tools, as far as they differ from what the log holds."""

@@ -84,11 +84,15 @@ class SessionJournal(Journal):
         except BaseException as error:
             if self._begun:
                 with contextlib.suppress(LobesError):  # The first error is the one to report.
-                    if isinstance(error, StoreError) and error.retryable:  # That is no fault of the turn's.
-                        await self.close("queued")
-                    else:
-                        await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
+                    await self._close_after(error)
             raise
+
+    async def _close_after(self, error: BaseException) -> None:
+        if isinstance(error, StoreError) and error.retryable:  # That is no fault of the turn's.
+            return await self.close("queued")
+        if isinstance(error, StoreError) and self.id is not None:  # What is staged may be what does not fit.
+            del self.log[self._committed :], self._after_commit[:]
+        return await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
 
     def episode(self) -> Episode:
         if not self.omitted:

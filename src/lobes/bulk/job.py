@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from decimal import Decimal
 from typing import Generic, TypeVar
 
 from ..core.cost import Posting
 from ..errors import ConfigError, NotFoundError, SessionBusyError
+from ..loop.ledger import today
 from ..store import (
     Claim,
     Store,
@@ -29,6 +30,8 @@ R = TypeVar("R")
 
 CLAIM_SECONDS = 2.0
 """A run whose loop was left with `break` needs a moment to let go."""
+ADVANCE_TOLERANCE = 20
+"""A stored reservation serves a request whose own would differ from it by at most one part in so many."""
 
 
 class Job:
@@ -115,11 +118,13 @@ class Job:
             jobs.save(tx, self.name, rows)
             self.book.write(tx, [*postings, *reservations])
 
-        with self.book.taking() as postings:
+        with self.book.renewing(), self.book.taking() as postings:
             await self.write(work, shield=True)
 
 
 class _GroupedBook(Book):
+    """Many rows share each commit, and a reservation that one has done with serves the next row of about its size."""
+
     def __init__(self, store: Store, job: str, saves: "Grouped[jobs.NewResponses | Posting, None]") -> None:
         account = spend.Account(job=job)
 
@@ -128,6 +133,32 @@ class _GroupedBook(Book):
 
         super().__init__(store, account, account_now)
         self._saves = saves
+        self._used: list[Posting] = []
+        self._today = today()
+
+    def take_advance(self, model: str, if_lost: Decimal | None) -> Posting | None:
+        advance = super().take_advance(model, if_lost)
+        if advance and if_lost is not None and abs(advance.charge.at_most - if_lost) * ADVANCE_TOLERANCE > if_lost:
+            self.add([advance._replace(sign=-1)])
+            return None
+        return advance
+
+    def settle(self, reservation: Posting, charges: list[Posting]) -> None:
+        if reservation.nested or reservation.day != self._today:
+            return super().settle(reservation, charges)
+        with self._lock:
+            self.unposted += charges
+            return self._used.append(reservation)
+
+    @contextlib.contextmanager
+    def renewing(self) -> Iterator[None]:
+        """Around a commit. Only once a request's charges are stored is its reservation free for another."""
+        with self._lock:
+            count, self._today = len(self._used), today()
+        yield
+        with self._lock:
+            self.advances += self._used[:count]
+            del self._used[:count]
 
     async def reserve(self, reservation: Posting) -> None:
         try:
@@ -138,6 +169,9 @@ class _GroupedBook(Book):
 
     async def flush(self) -> None:
         await self._saves.drained()
+        with self._lock:
+            self.advances += self._used
+            self._used.clear()
         await super().flush()
 
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import dataclass
 
 from ..errors import APIError
-from ..wire.retry import Patience
 
 OUTAGE_SECONDS = 15 * 60
 """How long a job waits for the API to come back."""
@@ -20,20 +20,28 @@ MAX_FAILED_ROWS = 50
 log = logging.getLogger("lobes.bulk")
 
 
+@dataclass(slots=True, eq=False)
+class RowFailures:
+    answers_seen: int
+    """How many requests of the job had been answered when the row began, or last ran out of retries."""
+    rounds: int = 0
+
+
 class Outage:
     def __init__(self, waits: bool) -> None:
         """Rows wait only in a named job."""
         self._waits = waits
-        self._answers = self._failed_rows = 0
-        self._failing: set[object] = set()
+        self.answers = self._failed_rows = 0
+        self._failing: set[RowFailures] = set()
         self._since: float | None = None
         self._next_try = self._next_report = 0.0
         self._over = asyncio.Event()
         self._given_up = False
 
     def answered(self) -> None:
-        self._answers, self._failed_rows = self._answers + 1, 0
-        self._failing.clear()
+        self.answers, self._failed_rows = self.answers + 1, 0
+        if self._failing:
+            self._failing.clear()
         if self._since is not None:
             log.warning("the API answers again, after %.0f seconds", time.monotonic() - self._since)
             self._since = None
@@ -49,23 +57,17 @@ class Outage:
         self._failed_rows = self._failed_rows + 1 if error.retryable else 0
         return error.retryable and (self._given_up or self._failed_rows >= MAX_FAILED_ROWS)
 
-    def patience(self) -> Patience:
-        """For one row."""
-        rounds, seen = 0, self._answers
-
-        async def goes_on(error: APIError) -> bool:
-            nonlocal rounds, seen
-            self._failing.add(goes_on)
-            # A server error or a time-out that only one row meets may come from its input.
-            may_be_own = error.status == 500 or (error.status is None and bool(error.request_id or error.type))
-            is_own = may_be_own and len(self._failing) == 1 and self._answers > 0
-            others_answered, seen = self._answers > seen, self._answers
-            if self._waits and not (others_answered or is_own):
-                return await self._wait(error)
-            rounds += 1
-            return rounds < ROUNDS and (error.status == 429 or (self._waits and (others_answered or rounds < 2)))
-
-        return goes_on
+    async def goes_on(self, row: RowFailures, error: APIError) -> bool:
+        """The `Patience` of one row."""
+        self._failing.add(row)
+        # A server error or a time-out that only one row meets may come from its input.
+        may_be_own = error.status == 500 or (error.status is None and bool(error.request_id or error.type))
+        is_own = may_be_own and len(self._failing) == 1 and self.answers > 0
+        others_answered, row.answers_seen = self.answers > row.answers_seen, self.answers
+        if self._waits and not (others_answered or is_own):
+            return await self._wait(error)
+        row.rounds += 1
+        return row.rounds < ROUNDS and (error.status == 429 or (self._waits and (others_answered or row.rounds < 2)))
 
     async def _wait(self, error: APIError) -> bool:
         """The rows take turns to try, ever more seldom, and all go on as soon as one is answered."""

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..core.cost import Usage
@@ -150,9 +151,9 @@ class _Lane:
 class Pace:
     """The first attempt goes alone: it writes the shared briefs to the cache, and its headers give the limits."""
 
-    def __init__(self, share: float = 1) -> None:
+    def __init__(self, share: float, on_answer: Callable[[], None]) -> None:
         """Each shard of a job keeps to its `share` of the limits."""
-        self._share = share
+        self._share, self._on_answer = share, on_answer
         self._lanes: dict[str, _Lane] = {}
         self.halted: Exception | None = None
 
@@ -167,7 +168,9 @@ class Pace:
     async def __call__(self, send: Send, attempt: Attempt) -> None:
         model = attempt.request.model.id
         lane = self._lanes.get(model) or self._lanes.setdefault(model, _Lane(self._share))
-        await self._take_turn(lane, attempt)
+        guess = attempt.size.likely if lane.buckets or not lane.replies else 0
+        if self.halted or lane.waiting or lane.admit(attempt, guess):
+            await self._wait_for_turn(lane, attempt, guess)
         try:
             await send(attempt)
         except BaseException as error:
@@ -177,13 +180,13 @@ class Pace:
             raise
         else:
             lane.learn(attempt, None)
+            self._on_answer()
         finally:
             lane.release()
 
-    async def _take_turn(self, lane: _Lane, attempt: Attempt) -> None:
-        guess = attempt.size.likely if lane.buckets or not lane.replies else 0
+    async def _wait_for_turn(self, lane: _Lane, attempt: Attempt, guess: int) -> None:
         try:
-            if not self.halted and (lane.waiting or lane.admit(attempt, guess)):
+            if not self.halted:
                 lane.waiting.append((attempt, guess, turn := asyncio.get_running_loop().create_future()))
                 lane.release()
                 await turn

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -9,9 +10,9 @@ from .._util.jsonio import Json
 from .._util.ordered import in_order
 from ..errors import APIError, ConfigError, LobesError, SessionBusyError, StoreError
 from ..loop import Budget, Ledger, RunContext
-from ..wire import Attempt, Send, Wrapper
+from ..wire import Attempt, Wrapper
 from ..wire.failures import stops_all_requests
-from .outage import Outage
+from .outage import Outage, RowFailures
 from .pace import Halted, Pace
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Prompts, Row
@@ -50,7 +51,8 @@ class RowRunner(Generic[T]):
         """Each row's parent."""
         self._concurrency = concurrency
         self._forgets_failures = forgets_failures
-        self._pace, self._outage = Pace(share), Outage(waits=job is not None)
+        self._outage = Outage(waits=job is not None)
+        self._pace = Pace(share, self._outage.answered)
         self._live = self._reports = False
         self._asking: dict[bytes, asyncio.Event | None] = {}
         """The rows in hand. Each has an event if an equal row waits for it."""
@@ -122,18 +124,14 @@ class RowRunner(Generic[T]):
                 awaited.set()
 
     async def _answer(self, key: object, content: list[Json], ledger: Ledger, tape: Sequence[Wrapper]) -> Row[T]:
-        patience = self._outage.patience() if self._live else None
+        patience = functools.partial(self._outage.goes_on, RowFailures(self._outage.answers)) if self._live else None
         try:
             async with RunContext(ledger, parent=self.run) as run:
-                return Row(key, await self.question.answer(run, content, (*tape, self._paced), patience))
+                return Row(key, await self.question.answer(run, content, (*tape, self._pace), patience))
         except Exception as error:
             if isinstance(error, Unanswered | Halted) or self._stops_the_job(error):
                 raise
             return Row(key, error=error)
-
-    async def _paced(self, send: Send, attempt: Attempt) -> None:
-        await self._pace(send, attempt)
-        self._outage.answered()
 
     def _stops_the_job(self, error: Exception) -> bool:
         if error is self._pace.halted or self.run.ledger.has_refused(error):

@@ -44,7 +44,7 @@ class Tape:
     def __init__(self, recorded: bytes, live: bool, charges: list[Charge]) -> None:
         """What the replayed responses once cost is added to `charges`."""
         self.recorded = recorded
-        self._ahead = [decode(line) for line in reversed(recorded.splitlines())]
+        self._ahead = [decode(line) for line in reversed(recorded.splitlines())] if recorded else []
         self._live, self._charges = live, charges
 
     async def __call__(self, send: Send, attempt: Attempt) -> None:

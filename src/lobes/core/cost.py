@@ -1,9 +1,10 @@
 """Tokens, and what they cost in dollars."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
-from decimal import Context, Decimal
+from dataclasses import asdict, dataclass, fields, replace
+from decimal import Context, Decimal, localcontext
 from functools import reduce
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 ZERO = Decimal(0)
@@ -125,10 +126,6 @@ class Charge:
     """Against the same request uncached. Negative when it only wrote."""
     batch_saved: Decimal = ZERO
 
-    def __add__(self, other: "Charge") -> "Charge":
-        amounts = (EXACT.add(getattr(self, name), getattr(other, name)) for name in self.__slots__[3:])
-        return Charge(self.model, self.usage + other.usage, self.cost + other.cost, *amounts)
-
     def to_json(self) -> dict[str, Any]:
         amounts = {name: str(getattr(self, name)) for name in ("at_most", "cache_saved", "batch_saved")}
         return {"model": self.model, "usage": self.usage.to_json(), "cost": self.cost.to_json(), **amounts}
@@ -157,10 +154,21 @@ NO_COST = Cost()
 
 def by_model(charges: Iterable[Charge]) -> list[Charge]:
     """One sum for each model."""
-    sums: dict[str, Charge] = {}
+    groups: dict[str, list[Charge]] = {}
     for charge in charges:
-        sums[charge.model] = sums[charge.model] + charge if charge.model in sums else charge
-    return list(sums.values())
+        groups.setdefault(charge.model, []).append(charge)
+    with localcontext(EXACT):
+        return [_summed(model, group) for model, group in groups.items()]
+
+
+def _summed(model: str, charges: list[Charge]) -> Charge:
+    def column(name: str) -> Any:
+        return sum(map(attrgetter(name), charges))
+
+    usage = Usage(*(column(f"usage.{name}") for name in Usage.__slots__))
+    cost = Cost(*(column(f"cost.{name}") for name in Cost.__slots__[:-1]))
+    cost = replace(cost, complete=column("cost.complete") == len(charges))
+    return Charge(model, usage, cost, column("at_most"), column("cache_saved"), column("batch_saved"))
 
 
 def totals(charges: Iterable[Charge]) -> tuple[Usage, Cost]:

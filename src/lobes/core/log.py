@@ -35,6 +35,7 @@ from typing import Any, Self
 from .._util.jsonio import MAX_NESTING, Json, decode, encode, is_deeper
 from .._util.outline import COUNT, Outline, check, misfit, tagged
 
+_TEXT = {"type", "text"}
 _SOURCED = {"source": {"type?": str, "data?": str}}
 BLOCK = tagged(
     "type",
@@ -125,9 +126,15 @@ class Entry:
 
 def check_blocks(blocks: Any) -> None:
     """Raises `ValueError` unless each block has the fields that lobes reads."""
+    if type(blocks) is list and all(type(it) is dict and it.keys() == _TEXT and _is_text(it) for it in blocks):
+        return
     check(blocks, [BLOCK], "a content block")
     if any(block["type"] != "text" and is_deeper(block) for block in blocks):
         raise ValueError(f"a content block is nested more than {MAX_NESTING} levels deep")
+
+
+def _is_text(block: Json) -> bool:
+    return bool(block["type"] == "text") and type(block["text"]) is str
 
 
 def drop_odd_fields(message: Json) -> None:

@@ -107,9 +107,8 @@ class RunContext:
             error.session = self.session or error.session
         # A timer or a connection that a tool opened keeps its context variables, and through them this object.
         self.deps = self.emit = self.approver = self.writer = self._task = None
-        if isinstance(error, GeneratorExit) and not self.ledger.book:
-            self.ledger.closed = True
-        else:
+        self.ledger.closed = True
+        if self.ledger.book:
             await self.ledger.close()
 
     @contextlib.contextmanager

@@ -27,6 +27,7 @@ class Goal(Generic[T]):
     """Added to the caller's message."""
     tool: str | None = None
     """The name of a finishing tool, whose definition the caller has put in the setup."""
+    check: Check[T] | None = None
     partial: Callable[[str], Any] | None = None
 
     async def read(self, text: str, native: bool) -> T:
@@ -61,7 +62,7 @@ class Typed(Goal[T]):
 
     def __init__(self, claude: Claude, output: Output[T], check: Check[T] | None = None) -> None:
         self._shape = shape_of(output)
-        self._check = checked(check)
+        self.check = checked(check)
         self._native: Form[T] | None = None
         if self._shape.is_text:
             return
@@ -80,8 +81,8 @@ class Typed(Goal[T]):
         output: Any = text
         if not self._shape.is_text:
             output = (self._native if native and self._native else self._shape.prompted).read(text)
-        if self._check:
-            await run_check(self._check, output)
+        if self.check:
+            await run_check(self.check, output)
         return output  # type: ignore[no-any-return]
 
     def complaint(self, errors: list[str], text: str) -> str:

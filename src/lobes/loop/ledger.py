@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -31,10 +31,10 @@ class Reservation:
     """What is held for a request in flight."""
 
     ledgers: list[Ledger]
+    budgets: list[Budget]
+    stored: list[tuple[Book, Posting]]
     worst: Decimal = ZERO
     if_lost: Decimal = ZERO
-    budgets: list[Budget] = field(default_factory=list)
-    stored: list[tuple[Book, Posting]] = field(default_factory=list)
 
 
 class Ledger:
@@ -82,55 +82,43 @@ class Ledger:
 
     async def around(self, send: Send, attempt: Attempt) -> None:
         """The `Wrapper` that puts an attempt on the ledger."""
-        chain, worst, if_lost = self.chain(), ZERO, ZERO
-        if any(ledger.budget or ledger.book for ledger in chain):
-            if attempt.worst_case is None and any(ledger.budget for ledger in chain):
-                raise unpriced(attempt.request.model.id)
-            worst, if_lost = attempt.worst_case or ZERO, _if_lost(attempt, chain)
-        reservation = await self.reserve(attempt.request.model.id, worst, if_lost, chain)
+        reservation, model = self._open(), attempt.request.model.id
+        chain = reservation.ledgers
         try:
+            if any(ledger.budget for ledger in chain):
+                if attempt.worst_case is None:
+                    raise unpriced(model)
+                reservation.worst, reservation.if_lost = attempt.worst_case, _if_lost(attempt, chain)
+                await self._hold(reservation, model)
+            elif books := [ledger.book for ledger in chain if ledger.book]:
+                # With no budget to keep, any stored reservation will do, and the request need not be measured.
+                if len(books) == 1 and (advance := books[0].take_advance(model, None)):
+                    reservation.stored.append((books[0], advance))
+                else:
+                    reservation.if_lost = _if_lost(attempt, chain)
+                    await self._hold(reservation, model)
             await send(attempt)
         finally:
-            charges = attempt.charges
-            if not all(charge.cost.complete for charge in charges):
+            if (charges := attempt.charges) and not all(charge.cost.complete for charge in charges):
                 assumed = (attempt.worst_case or ZERO) if attempt.parser.counted else _if_lost(attempt, chain)
                 charges[-1] = counting(charges, assumed)
-            await self.settle(reservation, charges)
+            for ended in self._settle(reservation, charges):
+                await ended.close()
 
-    async def reserve(
-        self, model: str, worst: Decimal, if_lost: Decimal, chain: list[Ledger] | None = None
-    ) -> Reservation:
-        """Hold `worst` in each budget, and store `if_lost` in each book. `settle` must follow."""
-        reservation = Reservation(chain or self.chain(), worst, if_lost)
-        with _lock:
-            for ledger in reservation.ledgers:
-                ledger._in_flight += 1
+    async def reserve(self, model: str, if_lost: Decimal) -> Reservation:
+        """For a request that another program sends. It holds nothing in a budget, and `settle` must follow."""
+        reservation = self._open()
+        reservation.if_lost = if_lost
         try:
-            for ledger in reservation.ledgers:
-                if ledger.budget:
-                    await ledger.budget.reserve(worst, if_lost)
-                    reservation.budgets.append(ledger.budget)
-            for ledger in reservation.ledgers:
-                if ledger.book:
-                    await self._store(reservation, ledger, ledger.book, model)
+            await self._hold(reservation, model)
         except BaseException:
             await self.settle(reservation, ())
             raise
         return reservation
 
     async def settle(self, reservation: Reservation, charges: Sequence[Charge]) -> None:
-        """Put the charges in the reservation's place. Each book stores them with its owner's next commit."""
-        for budget in reservation.budgets:
-            budget.settle(reservation.worst, reservation.if_lost, sum((it.at_most for it in charges), ZERO))
-        for book, posting in reservation.stored:
-            book.add([posting._replace(sign=-1), *(Posting(it, posting.day, 1, posting.nested) for it in charges)])
-        with _lock:
-            for ledger in reservation.ledgers:
-                ledger._in_flight -= 1
-                ledger._add(charges)
-        for ledger in reservation.ledgers:
-            if ledger.closed:  # Its owner commits nothing more.
-                await ledger.close()
+        for ended in self._settle(reservation, charges):
+            await ended.close()
 
     def record(self, charges: Sequence[Charge], booked: bool = False) -> None:
         """Enter charges that had no reservation here. With `booked`, this work's own book holds them already."""
@@ -151,16 +139,41 @@ class Ledger:
             with contextlib.suppress(LobesError):  # The reservations stay, so the totals say that they are not exact.
                 await self.book.flush()
 
-    async def _store(self, reservation: Reservation, ledger: Ledger, book: Book, model: str) -> None:
-        nested = any(inner.store.pool is book.store.pool for inner, _ in reservation.stored)
+    def _open(self) -> Reservation:
+        reservation = Reservation(self.chain(), [], [])
         with _lock:
-            advance = None if nested else next((it for it in book.advances if it.charge.model == model), None)
-            if advance:
-                book.advances.remove(advance)
-        posting = advance or Posting(Charge(model, _ONE_REQUEST, _UNKNOWN, reservation.if_lost), today(), 1, nested)
-        if not advance:
-            await (self._commit if ledger is self and self._commit else book.reserve)(posting)
-        reservation.stored.append((book, posting))
+            for ledger in reservation.ledgers:
+                ledger._in_flight += 1
+        return reservation
+
+    async def _hold(self, reservation: Reservation, model: str) -> None:
+        """Reserve the worst case in each budget, and then store what the request counts for if it is lost."""
+        for ledger in reservation.ledgers:
+            if ledger.budget:
+                await ledger.budget.reserve(reservation.worst, reservation.if_lost)
+                reservation.budgets.append(ledger.budget)
+        for ledger in reservation.ledgers:
+            if book := ledger.book:
+                nested = any(inner.store.pool is book.store.pool for inner, _ in reservation.stored)
+                if nested or not (posting := book.take_advance(model, reservation.if_lost)):
+                    posting = reserved(model, reservation.if_lost, nested)
+                    await (self._commit if ledger is self and self._commit else book.reserve)(posting)
+                reservation.stored.append((book, posting))
+
+    def _settle(self, reservation: Reservation, charges: Sequence[Charge]) -> list[Ledger]:
+        """Put the charges in the reservation's place. Each book stores them with its owner's next commit.
+
+        Returns the ledgers whose work has ended meanwhile, and so commits nothing more.
+        """
+        for budget in reservation.budgets:
+            budget.settle(reservation.worst, reservation.if_lost, sum((it.at_most for it in charges), ZERO))
+        for book, posting in reservation.stored:
+            book.settle(posting, [Posting(charge, posting.day, 1, posting.nested) for charge in charges])
+        with _lock:
+            for ledger in reservation.ledgers:
+                ledger._in_flight -= 1
+                ledger._add(charges)
+        return [ledger for ledger in reservation.ledgers if ledger.closed]
 
     def _add(self, charges: Sequence[Charge]) -> None:
         self.charges += charges
@@ -171,19 +184,19 @@ class Ledger:
             self.charges = by_model(self.charges)
 
 
-def advance(model: str) -> Posting:
-    """A reservation for a request that has yet to be built; see `Book.advances`."""
-    return Posting(Charge(model, _ONE_REQUEST, _UNKNOWN, ZERO), today())
+def reserved(model: str, if_lost: Decimal = ZERO, nested: bool = False) -> Posting:
+    """A reservation as it is stored: one request of unknown cost."""
+    return Posting(Charge(model, _ONE_REQUEST, _UNKNOWN, if_lost), today(), 1, nested)
+
+
+def today() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())
 
 
 def counting(charges: Sequence[Charge], amount: Decimal) -> Charge:
     """The last charge, raised so that a budget counts at least `amount` for all of them."""
     unexplained = amount - sum(charge.at_most for charge in charges)
     return replace(charges[-1], at_most=charges[-1].at_most + max(ZERO, unexplained))
-
-
-def today() -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime())
 
 
 def _if_lost(attempt: Attempt, chain: Sequence[Ledger]) -> Decimal:

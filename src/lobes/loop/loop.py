@@ -103,7 +103,7 @@ class Loop(Generic[T]):
         attempt = await self._send()
         message, emit = attempt.message, self.run.emit
         self._replies += 1
-        self._cache_misses += any(
+        self._cache_misses += self.options.cache_history and any(
             it.usage.cache_write_tokens and not it.usage.cache_read_tokens for it in attempt.charges
         )
         try:
@@ -127,7 +127,7 @@ class Loop(Generic[T]):
         reply = Entry("reply", message=message, prefix=attempt.request.prefix, **native)
         if kind == "calls":
             self._make_ids_unique(reply)
-        return await self.journal.append(reply)
+        return self.journal.stage(reply)
 
     def _make_ids_unique(self, reply: Entry) -> None:
         """A gateway may give two calls one id, and an approval or an idempotency key would then fit both."""
@@ -184,7 +184,9 @@ class Loop(Generic[T]):
         return bool(entries)
 
     async def _read(self, text: str, reply: Entry) -> T:
-        with self.run.user_code():
+        if self.goal.check:
+            await self.journal.append()  # The check may take long.
+        with self.run.user_code() if self.goal.check else contextlib.nullcontext():
             output = await self.goal.read(text, bool(reply.data.get("native")))
         if not text.strip():
             self.run.notice("the model ended its turn without a word")

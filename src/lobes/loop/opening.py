@@ -29,7 +29,11 @@ def opening(
     log: Sequence[Entry], setup: Entry | None, content: list[Json], instructions: str | None = None, **keys: Any
 ) -> list[Entry]:
     """Close what is open, change the setup if one is given, and ask. `keys` are kept with the message."""
-    entries = [*closing(log), *_mark(log), *([setup] if setup else ()), Entry("user", content=content, **keys)]
+    entries = [
+        *(closing(log) + _mark(log) if log else ()),
+        *([setup] if setup else ()),
+        Entry("user", content=content, **keys),
+    ]
     return [*entries, note(instructions)] if instructions else entries
 
 

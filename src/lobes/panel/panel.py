@@ -14,7 +14,7 @@ from .._util.ordered import ClosedInOrder, fed_iter, in_order
 from .._util.sync import blocking
 from ..errors import ConfigError, NotFoundError, SessionBusyError
 from ..loop import Ledger, RunContext
-from ..loop.ledger import advance
+from ..loop.ledger import reserved
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels, spend
 from ..store.book import Book
 from ..tools.calling import call
@@ -196,7 +196,7 @@ class Panel:
         def work(tx: Tx) -> tuple[Decision | Progress, bool]:
             found, news = records.begin(tx, self.name, item, claim)
             if book and isinstance(found, Progress):
-                advances = [advance(seat.model) for seat in unasked(self._seats(item), found) if seat.model]
+                advances = [reserved(seat.model) for seat in unasked(self._seats(item), found) if seat.model]
                 if advances:
                     book.write(tx, advances)
                     panels.save_trail(tx, self.name, item.id, in_flight(found))

@@ -16,7 +16,7 @@ class Answer(Goal[T]):
 
     def __init__(self, output: Output[T], check: Check[T] | None = None) -> None:
         self._shape = shape_of(output)
-        self._check = checked(check)
+        self.check = checked(check)
         if not self._shape.is_text:
             self.tool, self.schema, self.partial = FINISHING, self._shape.loose.schema, self._shape.loose.partial
 
@@ -29,6 +29,6 @@ class Answer(Goal[T]):
         return await self._checked(self._shape.loose.take(args))
 
     async def _checked(self, output: Any) -> T:
-        if self._check:
-            await run_check(self._check, output)
+        if self.check:
+            await run_check(self.check, output)
         return output  # type: ignore[no-any-return]

@@ -49,7 +49,7 @@ class Meter:
                 if worst is None:
                     raise unpriced(self._claude.model.id)
                 budget.require(worst)
-            self._reservation = await self._ledger.reserve(self._claude.model.id, ZERO, if_lost or ZERO)
+            self._reservation = await self._ledger.reserve(self._claude.model.id, if_lost or ZERO)
 
     async def _settle(self, charges: list[Charge]) -> None:
         reservation, self._reservation = self._reservation, None

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 
 from ..core.cost import Posting
 from . import spend
@@ -27,6 +28,17 @@ class Book:
     def add(self, postings: Sequence[Posting]) -> None:
         with self._lock:
             self.unposted += postings
+
+    def take_advance(self, model: str, if_lost: Decimal | None) -> Posting | None:
+        """A stored reservation that can serve this request."""
+        with self._lock:
+            for at in range(len(self.advances) - 1, -1, -1):
+                if self.advances[at].charge.model == model:
+                    return self.advances.pop(at)
+        return None
+
+    def settle(self, reservation: Posting, charges: list[Posting]) -> None:
+        self.add([reservation._replace(sign=-1), *charges])
 
     @contextlib.contextmanager
     def taking(self) -> Iterator[list[Posting]]:
