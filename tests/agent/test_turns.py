@@ -57,6 +57,7 @@ async def test_a_reply_that_was_not_accepted_is_never_an_answer(claude, store, c
         (iter(["lazy"]), "- lazy"),
         ({"title": "missing"}, "- title: missing"),
         (ValueError("odd"), "- odd"),
+        ({"a": "bad"}.values(), "- bad"),
         ([], None),
         (True, None),
     ],
@@ -149,6 +150,26 @@ async def test_a_writing_call_that_raised_is_not_repeated_until_the_next_turn(cl
     assert charges == [5] and "was not run" in claude.requests[2].prompt
     await agent.run("It did not go through: pay again", on=first.episode)
     assert charges == [5, 5]
+
+
+async def test_a_message_that_met_an_empty_account_is_kept_and_its_unknown_write_is_not_repeated(claude, store):
+    charges = []
+
+    def charge(cents: int) -> None:
+        charges.append(cents)
+        raise TimeoutError
+
+    claude.fail(400, "Your credit balance is too low")
+    claude.call(charge, cents=5)
+    claude.fail(401)
+    claude.call(charge, cents=5)
+    claude.reply("Sorry")
+    agent = lobes.Agent(tools=[charge], store=store)
+    for prompt in ("Pay", "Well?"):
+        with pytest.raises(lobes.APIError):
+            await agent.run(prompt, session="s")
+    await agent.run("Hello?", session="s")
+    assert charges == [5] and "Pay" in claude.requests[1].prompt
 
 
 async def test_an_agent_keeps_its_default_model_with_a_claude_that_names_none():

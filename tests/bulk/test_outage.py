@@ -53,3 +53,11 @@ async def test_a_stored_answer_is_given_whatever_retries_it_took(api, store):
     api.reply("Paid once")
     assert await run(store, ["a"], lobes.Claude(fallback=["claude/haiku"])) == ["Paid once"]
     assert await run(store, ["a"], lobes.Claude(max_retries=0)) == ["Paid once"]
+
+
+async def test_a_check_that_asks_a_model_waits_the_outage_out_too_and_is_on_the_jobs_bill(api, store):
+    api.fail(529, when="Judge", times=12)
+    echo(api)
+    got = await run(store, PROMPTS[:20], check=lambda _: lobes.Atom().ask_sync("Judge").output == "JUDGE")
+    assert got == [prompt.upper() for prompt in PROMPTS[:20]]
+    assert (api.count, (await lobes.costs(store)).total.cost.total) == (52, api.bill)

@@ -92,7 +92,7 @@ class SessionJournal(Journal):
             return await self.close("queued")
         if isinstance(error, StoreError) and self.id is not None:  # What is staged may be what does not fit.
             del self.log[self._committed :], self._after_commit[:]
-        return await self.close("failed" if isinstance(error, Exception) else "stopped", error=_told(error))
+        return await self.close("failed" if isinstance(error, Exception) else "stopped", error=error_text(error))
 
     def episode(self) -> Episode:
         if not self.omitted:
@@ -200,8 +200,8 @@ def no_session(key: Key) -> NotFoundError:
     return NotFoundError(f"agent {key.agent!r} has no session {key.name!r} {where}")
 
 
-def _told(error: BaseException) -> str | None:
-    """Only our own errors are known to hold no secret."""
+def error_text(error: BaseException) -> str | None:
+    """What may be stored of an error. Only our own are known to hold no secret."""
     if isinstance(error, LobesError):
         return str(clean(str(error)[:MAX_ERROR_CHARS]))
     return type(error).__name__ if isinstance(error, Exception) else None

@@ -77,6 +77,7 @@ class Job:
         return await self.store.write(checked, shield=shield)
 
     async def find(self, digest: bytes) -> jobs.StoredRow:
+        self.book.loop = asyncio.get_running_loop()
         return (await self._finds.add(digest)).get(digest) or jobs.StoredRow()
 
     async def save(self, digest: bytes, tape: bytes, failed: bool) -> None:
@@ -135,6 +136,8 @@ class _GroupedBook(Book):
         self._saves = saves
         self._used: list[Posting] = []
         self._today = today()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """That of the job's rows."""
 
     def take_advance(self, model: str, if_lost: Decimal | None) -> Posting | None:
         advance = super().take_advance(model, if_lost)
@@ -161,6 +164,8 @@ class _GroupedBook(Book):
             del self._used[:count]
 
     async def reserve(self, reservation: Posting) -> None:
+        if asyncio.get_running_loop() is not self.loop:  # A sync check's nested calls have a loop of their own.
+            return await super().reserve(reservation)
         try:
             await self._saves.add(reservation)
         except asyncio.CancelledError:  # The write goes ahead all the same.
@@ -168,7 +173,8 @@ class _GroupedBook(Book):
             raise
 
     async def flush(self) -> None:
-        await self._saves.drained()
+        if asyncio.get_running_loop() is self.loop:
+            await self._saves.drained()
         with self._lock:
             self.advances += self._used
             self._used.clear()

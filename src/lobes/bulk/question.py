@@ -14,7 +14,6 @@ from ..errors import ConfigError
 from ..loop import Check, Journal, Loop, RunContext, Typed, opening, setup_for
 from ..loop.inputs import user_content
 from ..wire import Claude, RequestOptions, Wrapper
-from ..wire.retry import Patience
 from ..wire.route import Route
 from ..wire.transport import ANTHROPIC
 from .rows import Prompt
@@ -80,10 +79,8 @@ class Question(Generic[T]):
         whole.update(encode(content))
         return whole.digest()[:DIGEST_BYTES]
 
-    def answer(
-        self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper], patience: Patience | None
-    ) -> Awaitable[Result[T]]:
+    def answer(self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper]) -> Awaitable[Result[T]]:
         goal = Typed(self.claude, self._output, self._check)
         journal = Journal(opening((), self._setup, content, goal.instructions))
         options = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
-        return Loop(run, self.claude, journal, goal, options, wrappers=wrappers, patience=patience).answer()
+        return Loop(run, self.claude, journal, goal, options, wrappers=wrappers).answer()

@@ -115,6 +115,8 @@ class RowRunner(Generic[T]):
                 row = await self._answer(key, content, ledger, (tape,))
                 # Any other error is a fault in the caller's `check`, and the answer may pass once that is mended.
                 failed = self._reports and isinstance(row.error, LobesError)
+                if self._live and isinstance(row.error, APIError) and row.error.retryable:
+                    failed = False  # The next run goes on from the replies so far.
                 return row
             finally:
                 if failed or tape.recorded is not recorded:
@@ -126,8 +128,8 @@ class RowRunner(Generic[T]):
     async def _answer(self, key: object, content: list[Json], ledger: Ledger, tape: Sequence[Wrapper]) -> Row[T]:
         patience = functools.partial(self._outage.goes_on, RowFailures(self._outage.answers)) if self._live else None
         try:
-            async with RunContext(ledger, parent=self.run) as run:
-                return Row(key, await self.question.answer(run, content, (*tape, self._pace), patience))
+            async with RunContext(ledger, parent=self.run, patience=patience) as run:
+                return Row(key, await self.question.answer(run, content, (*tape, self._pace)))
         except Exception as error:
             if isinstance(error, Unanswered | Halted) or self._stops_the_job(error):
                 raise

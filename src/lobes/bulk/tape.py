@@ -23,8 +23,8 @@ class Unanswered(Exception):
         self.attempt = attempt
 
 
-def message_line(message: Json, batch: bool = False) -> bytes:
-    return encode({"message": message, "batch": batch}) + b"\n"
+def message_line(message: Json, batch: bool = False, native: bool | None = None) -> bytes:
+    return encode({"message": message, "batch": batch, "native": native}) + b"\n"
 
 
 def error_line(error: APIError, charges: Sequence[Charge] = (), batch: bool = False) -> bytes:
@@ -53,6 +53,8 @@ class Tape:
             if "message" in line:
                 attempt.parser.message, terms = line["message"], replace(attempt.terms, batch=line["batch"])
                 self._charges += priced(line["message"], attempt.request.model.id, terms)
+                if line.get("native") is not None:
+                    attempt.native = line["native"]
                 return
             self._charges += map(Charge.from_json, line["charges"])
             if not line["facts"]["retryable"] or self._counts_as_a_try(line):
@@ -66,7 +68,7 @@ class Tape:
             if attempt.charges if error.retryable else not stops_all_requests(error):
                 self.recorded += error_line(error, attempt.charges)
             raise
-        self.recorded += message_line(attempt.message)
+        self.recorded += message_line(attempt.message, native=attempt.native)
 
     def _counts_as_a_try(self, line: Json) -> bool:
         """A passing fault is never replayed, but the batches that have failed a row so far bound how many more ask."""

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
 
 from .._util.jsonio import Json
-from ..events import Event, Reset, Text, ToolCall, ToolResult
+from ..events import Citation, Event, Reset, Text, ToolCall, ToolResult
 from .blocks import answer_text, text_of
+from .citations import citations_in, made_files, server_result
 from .cost import Charge, Cost, Usage, totals
 from .log import Entry, final_reply, last, served, turns_of, waiting_calls
 
@@ -44,6 +45,8 @@ class CallStep:
     status: CallStatus
     decision: CallDecision | None = None
     result: str | None = None
+    server: bool = False
+    """Anthropic ran it."""
 
 
 @dataclass(slots=True)
@@ -53,18 +56,35 @@ class CompactionStep:
     type: Literal["compaction"] = "compaction"
 
 
+@dataclass(slots=True)
+class MadeFile:
+    """A file that code execution made."""
+
+    id: str
+    name: str
+
+
 Step: TypeAlias = TextStep | CallStep | CompactionStep
 
 
 def final_text(log: Sequence[Entry], typed: bool) -> str:
     """All that the model wrote since the user's side last spoke or, if `typed`, the passage that ends it."""
+    content, answer = _final_blocks(log, typed)
+    return answer_text(content[answer.start : answer.stop])
+
+
+def final_citations(log: Sequence[Entry], typed: bool) -> tuple[Citation, ...]:
+    """The citations of all that the model wrote since the user's side last spoke, with spans in `final_text`."""
+    return citations_in(*_final_blocks(log, typed))
+
+
+def _final_blocks(log: Sequence[Entry], typed: bool) -> tuple[list[Json], range]:
     since = log[last(log, "user", "note", "result") + 1 :]
     content = [block for entry in since if entry.kind == "reply" for block in entry.content]
-    if typed and len(content) > 1:
-        end = max((at + 1 for at, block in enumerate(content) if block["type"] == "text"), default=0)
-        start = max((at for at, block in enumerate(content[:end]) if block["type"] != "text"), default=0)
-        content = content[start:end]
-    return answer_text(content)
+    if not typed or len(content) == 1:
+        return content, range(len(content))
+    end = max((at + 1 for at, block in enumerate(content) if block["type"] == "text"), default=0)
+    return content, range(max((at for at, it in enumerate(content[:end]) if it["type"] != "text"), default=0), end)
 
 
 def ending(log: Sequence[Entry]) -> Entry | None:
@@ -113,9 +133,15 @@ class Turn:
     @cached_property
     def answer(self) -> str | None:
         """The text of the answer, once that has been accepted."""
-        if self.status != "done" or not (reply := final_reply(self.entries)):
-            return None
-        return final_text(self.entries, typed=self._stored_output is not None or bool(reply.data.get("native")))
+        return final_text(self.entries, self._is_typed) if self.status == "done" and final_reply(self.entries) else None
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        return () if self.answer is None else final_citations(self.entries, self._is_typed)
+
+    @property
+    def files(self) -> list[MadeFile]:
+        return [MadeFile(id, name) for id, name in made_files(self.entries).items()]
 
     @property
     def output(self) -> Any:
@@ -152,9 +178,12 @@ class Turn:
                 if self._was_asked_again(index):
                     yield (at, "reset"), Reset("the answer was not valid")
             elif isinstance(step, CallStep) and (step.status == "started" or step.result is not None):
-                yield (at, "call"), ToolCall(step.id, step.name, step.args)
+                yield (at, "call"), ToolCall(step.id, step.name, step.args, server=step.server)
                 if step.result is not None:
-                    yield (at, "result"), ToolResult(step.id, step.name, step.result, step.status != "done")
+                    failed = step.status not in ("done", "server")
+                    yield (at, "result"), ToolResult(step.id, step.name, step.result, failed)
+        for at, citation in enumerate(self.citations):
+            yield (at, "citation"), citation
 
     def to_json(self) -> Json:
         usage, cost = totals(self.charges)
@@ -162,9 +191,16 @@ class Turn:
         steps = [asdict(step) for step in self.steps]
         return {name: getattr(self, name) for name in plain} | {
             "steps": steps,
+            "citations": [citation.to_json() for citation in self.citations],
+            "files": [asdict(file) for file in self.files],
             "usage": usage.to_json(),
             "cost": cost.to_json(),
         }
+
+    @property
+    def _is_typed(self) -> bool:
+        reply = final_reply(self.entries)
+        return self._stored_output is not None or bool(reply and reply.data.get("native"))
 
     @cached_property
     def _stored_output(self) -> tuple[Any] | None:
@@ -190,7 +226,11 @@ class Turn:
                         id, name = block.get("id", ""), str(block.get("name"))
                         status: CallStatus = "requested" if block["type"] == "tool_use" else "server"
                         calls[id] = CallStep(id, self.names.get(name, name), block.get("input", {}), status)
+                        calls[id].server = status == "server"
                         steps.append((index, calls[id]))
+                    elif call := calls.get(block.get("tool_use_id") or ""):
+                        call.result, failed = server_result(block)
+                        call.status = "error" if failed else "server"
             elif entry.kind == "compaction":
                 steps.append((index, CompactionStep()))
             elif call := calls.get(entry.data.get("id", "")):

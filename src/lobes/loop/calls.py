@@ -91,16 +91,17 @@ class Calls:
             return await tool.needs_approval(ready.context, tool.parse(ready.call["input"]), self._run.tool_timeout)
 
     def _unknown_twin(self, ready: _Ready) -> str | None:
-        """If nobody learnt how this same call ended when it last ran: "raised" in this turn, or "interrupted"."""
+        """If this same call last ran with an unknown outcome: "raised" since the last answer, or "interrupted"."""
         if not self._any_unknown or ready.tool.read_only:
             return None
         same: set[str] = set()
         started: set[str] = set()
-        raised = cut_short = False
+        raised = cut_short = answered = False
         for entry in self._journal.log:
             if entry.kind == "user":
-                raised = False
+                raised = raised and not answered  # Only an answer can have told the user.
             elif entry.kind == "reply":
+                answered = not calls_in(entry)
                 same, started = {call["id"] for call in calls_in(entry) if _same_call(ready, call)}, set()
             elif entry.kind == "started":
                 started.add(entry.data["id"])

@@ -13,6 +13,7 @@ from ..core.episode import Episode
 from ..core.result import Result
 from ..errors import LobesError
 from ..events import Emit, ToolCall
+from ..wire.retry import Patience
 from .ledger import Ledger
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ class UserCode:
         self.abandoned = False
 
     def abandon(self) -> None:
-        """Nobody waits for it any more: cancel its lobes calls, on whichever thread, and refuse new ones."""
+        """Cancel its lobes calls on any thread, and refuse more while the run lasts."""
         self.abandoned = True
         for task in self.tasks[:]:
             with contextlib.suppress(RuntimeError):  # Its loop has closed.
@@ -75,6 +76,7 @@ class RunContext:
         emit: Emit | None = None,
         approver: Approver | None = None,
         tool_timeout: float | None = None,
+        patience: Patience | None = None,
         writer: Any = None,
     ) -> None:
         """By default, the parent is the run whose tool, check or reviewer is calling."""
@@ -84,6 +86,7 @@ class RunContext:
         self.ledger.parent = self.parent.ledger if self.parent else None
         self.scope, self.session, self.deps = scope, session, deps
         self.emit, self.approver, self.tool_timeout = emit, approver, tool_timeout
+        self.patience: Patience | None = patience or (self.parent.patience if self.parent else None)
         self.writer = writer
         """The journal that holds the session's claim, for tools whose writes must check it."""
         self.notices: list[str] = []
@@ -93,7 +96,7 @@ class RunContext:
     async def __aenter__(self) -> Self:
         if self._caller and (task := asyncio.current_task()):
             self._caller.tasks.append(task)
-            if self._caller.abandoned:
+            if self._caller.abandoned and not self._caller.run.ledger.closed:
                 self._caller.tasks.remove(task)
                 raise asyncio.CancelledError
             self._task = task
@@ -106,7 +109,7 @@ class RunContext:
             error.usage, error.cost = self.ledger.totals()
             error.session = self.session or error.session
         # A timer or a connection that a tool opened keeps its context variables, and through them this object.
-        self.deps = self.emit = self.approver = self.writer = self._task = None
+        self.deps = self.emit = self.approver = self.patience = self.writer = self._task = None
         self.ledger.closed = True
         if self.ledger.book:
             await self.ledger.close()

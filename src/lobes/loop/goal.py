@@ -1,6 +1,7 @@
 """What ends a turn: an answer that is valid."""
 
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._util.jsonio import Json, decode
@@ -112,8 +113,15 @@ async def run_check(check: Check[T], output: T) -> None:
         returned = error
     if returned is output and not isinstance(output, bool):  # A validator in pydantic's manner returns its input.
         return
-    if complaints := _complaints(returned):
+    if (complaints := _complaints(returned)) and not _is_parsed(returned, output):
         raise Invalid(complaints)
+
+
+def _is_parsed(returned: Any, output: Any) -> bool:
+    """Whether the check was `json.loads`, or the like."""
+    with contextlib.suppress(ValueError):
+        return isinstance(output, str) and isinstance(returned, list | dict) and decode(output) == returned
+    return False
 
 
 def _complaints(returned: Any) -> list[str]:
@@ -123,7 +131,7 @@ def _complaints(returned: Any) -> list[str]:
         return [(str(returned) if returned else "") or "it did not pass the caller's check"]
     if isinstance(returned, Mapping):
         return [f"{name}: {problem}" for name, problem in returned.items()]
-    if not isinstance(returned, list | tuple | set | frozenset | Iterator):
+    if not isinstance(returned, Collection | Iterator) or isinstance(returned, bytes):
         return []
     items = list(returned)
     if any(isinstance(item, bool) for item in items):

@@ -7,17 +7,18 @@ from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import answer_text
+from ..core.citations import made_files
 from ..core.log import Entry, call_history, calls_in, final_reply, last, open_calls
 from ..core.result import Result
 from ..core.schema import Invalid
-from ..core.turns import final_text
+from ..core.turns import final_citations, final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError, RefusedError, TruncatedError
 from ..events import Partial, Reset, Text
 from ..tools import Outcome, Toolbox
 from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge
-from ..wire.failures import is_overflow
+from ..wire.failures import is_overflow, stops_all_requests
+from ..wire.files import File
 from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding
-from ..wire.retry import Patience
 from .calls import Calls, result_entry
 from .compaction import Compaction
 from .context import RunContext
@@ -50,12 +51,11 @@ class Loop(Generic[T]):
         max_turns: int = MAX_TURNS,
         compaction: Compaction | None = None,
         wrappers: Sequence[Wrapper] = (),
-        patience: Patience | None = None,
     ) -> None:
         """`max_turns` counts replies. `wrappers` stand around each attempt, outside the ledger."""
         self.run, self.claude, self.journal, self.goal = run, claude, journal, goal
         self.options, self.toolbox, self.max_turns, self._compaction = options, toolbox, max_turns, compaction
-        self._source = ReplySource(claude, (*wrappers, run.ledger.around), run.notice, patience)
+        self._source = ReplySource(claude, (*wrappers, run.ledger.around), run.notice, run.patience)
         self._calls: Calls | None = None
         self._call_ids: set[str] | None = None
         self._replies = self._reasks = self._voids = self._cache_misses = 0
@@ -71,7 +71,17 @@ class Loop(Generic[T]):
         if self._replies > 3 and self._cache_misses == self._replies:
             self.run.notice("the prompt cache was written and never read: the start of the prompt keeps changing")
         model = log[last(log, "reply")].data["message"].get("model") or self.claude.model.id
-        return self.run.result(output, self.journal.episode(), model)
+        return self.run.result(output, self.journal.episode(), model, **self._sources())
+
+    def _sources(self) -> Json:
+        """The answer's citations, which the stream is told too, and the turn's files."""
+        log = self.journal.log
+        citations = final_citations(log, typed=self.goal.partial is not None)
+        if emit := self.run.emit:
+            for citation in citations:
+                emit(citation)
+        made = made_files(log[max(0, last(log, "user")) :])
+        return {"citations": citations, "files": tuple(File(id, name, self.claude) for id, name in made.items())}
 
     async def _until_answered(self) -> T:
         log = self.journal.log
@@ -123,7 +133,7 @@ class Loop(Generic[T]):
             emit(Text("\n\n"))  # As in the result, where what follows a pause is a new paragraph.
         if any(change.get("type") == "thinking_dropped" for change in message.get("input_transformations") or ()):
             self.run.notice("the API dropped earlier thinking that is bound to another prefix, model or account")
-        native = {"native": True} if self.options.schema else {}
+        native = {"native": True} if attempt.native else {}
         reply = Entry("reply", message=message, prefix=attempt.request.prefix, **native)
         if kind == "calls":
             self._make_ids_unique(reply)
@@ -142,6 +152,8 @@ class Loop(Generic[T]):
     async def _send(self) -> Attempt:
         tried: set[str] = set()
         while True:
+            if self.goal.schema and not self._source.takes_schema(self.journal.log):
+                self._relax("the API cannot enforce the output schema here, so it went in the prompt")
             self.options.schema, emit = self.goal.schema, self.run.emit
             if emit and self.goal.partial:
                 emit = with_partials(emit, self.goal.partial)
@@ -160,14 +172,16 @@ class Loop(Generic[T]):
                 tried.add(mode.data["name"])
                 return self._mend(NOTICES[mode.data["name"]], mode)
             if refuses_schema(error, attempt):
-                self.goal.relax()
-                told = [note(self.goal.instructions)] if self.goal.instructions else []
-                return self._mend("the API refused the output schema, so it went in the prompt", *told)
+                return self._relax("the API refused the output schema, so it went in the prompt")
             if is_overflow(error) and await self._compact():
                 return True
         if marks := withholding(error, self.journal.log):
             return self._mend(f"a mark stands in for part of the tools' results: {error}", *marks)
         return lacks_room(error) and await self._compact()
+
+    def _relax(self, notice: str) -> bool:
+        self.goal.relax()
+        return self._mend(notice, *([note(self.goal.instructions)] if self.goal.instructions else ()))
 
     def _mend(self, notice: str, *entries: Entry) -> bool:
         self.run.notice(notice)
@@ -224,7 +238,9 @@ class Loop(Generic[T]):
     async def _reject_if_refused(self, error: LobesError) -> None:
         """Otherwise a message that the API will never take would go out again with each later one."""
         log = self.journal.log
-        refused = isinstance(error, RefusedError | ConfigError) or getattr(error, "status", None) in (400, 413)
+        refused = isinstance(error, RefusedError | ConfigError) or (
+            isinstance(error, APIError) and error.status in (400, 413) and not stops_all_requests(error)
+        )
         if refused and last(log, "user") > last(log, "reply", "rejected"):
             with contextlib.suppress(LobesError):  # The first error is the one to report.
                 await self.journal.append(Entry("rejected"))

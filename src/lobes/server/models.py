@@ -66,9 +66,21 @@ class Cost(BaseModel):
     pass
 
 
-@derived_from(events.ToolCall)
+@derived_from(events.ToolCall, without=["server"])
 class Call(BaseModel):
     type: Literal["tool_call"]
+    source: list[str] = Field([], description="For a child's call, the tools that lead to it.")
+    external: bool = Field(False, description="It waits for its result, and not for approval.")
+
+
+@derived_from(events.Citation, without=["source"])
+class Citation(BaseModel):
+    pass
+
+
+@derived_from(turns.MadeFile)
+class MadeFile(BaseModel):
+    pass
 
 
 class Problem(BaseModel):
@@ -120,7 +132,7 @@ class CompactionStep(BaseModel):
 
 @derived_from(
     turns.Turn,
-    plus=["at", "prompt", "attachments", "status", "steps", "answer", "output", "usage", "cost"],
+    plus=["at", "prompt", "attachments", "status", "steps", "answer", "output", "citations", "files", "usage", "cost"],
     without=["entries", "charges", "names", "now"],
 )
 class Turn(BaseModel):
@@ -142,6 +154,8 @@ class Reply(BaseModel):
     usage: Usage | None = None
     cost: Cost | None = None
     notices: list[str] = []
+    citations: list[Citation] = []
+    files: list[MadeFile] = []
 
 
 class Cancelled(BaseModel):

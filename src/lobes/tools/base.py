@@ -32,6 +32,12 @@ class Context(Generic[D]):
     scope: str | None
     session: str | None
     call_id: str
+    _report: Callable[[str], None] | None = field(default=None, repr=False, compare=False)
+
+    def progress(self, text: str) -> None:
+        """Tell whoever follows the run how far the tool is. It is not stored, and the model never sees it."""
+        if self._report:
+            self._report(clean(str(text)))
 
 
 Approval: TypeAlias = bool | Callable[[Context[Any], dict[str, Any]], bool | Awaitable[bool]]
@@ -75,6 +81,11 @@ def _jsonable(value: Any) -> Any:
 
 
 class Tool(ABC):
+    external = False
+    """Its calls are not run: the session waits until someone gives their results."""
+    delegates = False
+    """It hands the call to a child, which keeps a log of its own."""
+
     def __init__(
         self,
         name: str,

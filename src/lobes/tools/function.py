@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
-from .._util.checks import optional_seconds
+from .._util.checks import one_of, optional_seconds
 from .._util.jsonio import Json
 from ..errors import ConfigError, ToolError
 from .base import Approval, Context, Outcome, Tool, logger
@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     approval: Approval
     read_only: bool
     timeout: float | None
+    external: bool
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -39,6 +40,7 @@ class FunctionTool(Tool, Generic[P, R]):
         approval: Approval = False,
         read_only: bool = False,
         timeout: float | None = None,
+        external: bool = False,
     ) -> None:
         from .signature import Signature  # It imports pydantic.
 
@@ -46,6 +48,7 @@ class FunctionTool(Tool, Generic[P, R]):
             raise ConfigError(f"a tool is made from a function, not {type(function).__name__}")
         _check_options(name, description, approval, read_only)
         optional_seconds("timeout", timeout)
+        self.external = one_of("external", external, (True, False))
         self.function: Callable[..., R] = function
         self._signature = signature = Signature(function, name)
         self.needs_instance = signature.is_unbound_method
@@ -82,6 +85,7 @@ class FunctionTool(Tool, Generic[P, R]):
             "approval": self._approval,
             "read_only": self.read_only,
             "timeout": self.timeout,
+            "external": self.external,
         }
 
     def parse(self, args: Json) -> dict[str, Any]:
@@ -132,6 +136,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         approval: `True`, or a function of `(ctx, args)` that says whether a person must approve this call.
         read_only: It changes nothing, so it may run beside others, and again after a crash.
         timeout: Seconds to wait for it.
+        external: The function is never run. The session waits until someone gives the call's result.
     """
     if unknown := options.keys() - Options.__annotations__:
         raise ConfigError(f"tool() has no option {min(unknown)}; it takes {', '.join(Options.__annotations__)}")

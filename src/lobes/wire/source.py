@@ -19,6 +19,7 @@ from ..events import Emit, Reset
 from .claude import Claude
 from .connections import slots
 from .failures import explain_not_found, request_id, scrubbed
+from .files import add_file_names
 from .parser import ResponseParser
 from .request import RequestOptions, build_request, spelled_for
 from .retry import Patience, retrying
@@ -42,6 +43,8 @@ class Attempt:
     request: Request
     terms: Terms
     parser: ResponseParser
+    native: bool
+    """Whether the API was given the schema to enforce."""
     charges: list[Charge] = field(default_factory=list)
 
     @property
@@ -103,6 +106,10 @@ class ReplySource:
         transcript.follow(log)
         return transcript
 
+    def takes_schema(self, log: Sequence[Entry]) -> bool:
+        """Whether a request for this log can give the API a schema to enforce. The API refuses one beside citations."""
+        return not self.transcript(log).cites
+
     def reply(self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None = None) -> Awaitable[Attempt]:
         """The attempt that brought a whole message, from the first model of the chain that is in service."""
         attempt = functools.partial(self._attempt, log, options, emit)
@@ -116,7 +123,9 @@ class ReplySource:
         if transcript.loses_thinking and self._notice:
             self._notice("earlier thinking was left out, since the system prompt, tools or history before it changed")
         terms, parser = terms_for(claude, transport), ResponseParser(emit, transport.secrets)
-        self.last = attempt = Attempt(claude, transport, transcript, options, request, terms, parser)
+        self.last = attempt = Attempt(
+            claude, transport, transcript, options, request, terms, parser, bool(options.schema)
+        )
         try:
             await self._send(attempt)
         except APIError as error:
@@ -144,6 +153,8 @@ async def _send(attempt: Attempt) -> None:
         if span:
             end_span(span, attempt.message, attempt.charges, failure)
         del failure  # Its traceback holds this frame.
+    if len(attempt.message["content"]) > 1:
+        await add_file_names(attempt.claude, attempt.message)
 
 
 def terms_for(claude: Claude, transport: Transport, batch: bool = False) -> Terms:

@@ -79,6 +79,8 @@ class Transcript:
         self.counted: Json | None = None
         """The usage of the last reply, which measures everything up to it."""
         self.uncounted: list[Entry] = []
+        self.cites = False
+        """Whether it holds a document or a search result with citations on."""
         self._results: list[tuple[int, bytes]] = []
         self._said: list[bytes] = []
         self._changes: list[bytes] = []
@@ -136,10 +138,12 @@ class Transcript:
             if entry.encoded is None:
                 entry.encoded = [encode(block) for block in entry.content if _sendable(block)]
             self._said += entry.encoded
+            self.cites |= _cites(entry)
         elif kind == "result":
             if entry.encoded is None:
                 entry.encoded = encode(result_block(entry))
             self._results.append((self._call_order.get(entry.data["id"], 0), entry.encoded))
+            self.cites |= _cites(entry)
         elif kind == "reply":
             self._take_reply(entry, may_think)
             usage = entry.data["message"].get("usage")
@@ -203,6 +207,10 @@ def _abandoned_server_calls(log: Sequence[Entry]) -> dict[int, Entry]:
 def _marked(result: Entry, marks: dict[int, str]) -> Entry:
     content = [text_block(marks[at]) if at in marks else block for at, block in enumerate(result.content)]
     return Entry("result", **result.data | {"content": content})
+
+
+def _cites(entry: Entry) -> bool:
+    return any(isinstance(it := block.get("citations"), dict) and it.get("enabled") for block in entry.content)
 
 
 def _sendable(block: Json) -> bool:

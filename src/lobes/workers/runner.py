@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..agent import Agent, CannotResumeError
+from ..agent.journal import error_text
 from ..agent.queue import MAX_DEATHS
 from ..core.result import Result
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
@@ -81,9 +82,10 @@ class TurnRunner:
                 await _hand_back_after_outage(turn)
             raise
         except Exception as error:
-            told = str(error) if isinstance(error, LobesError) else type(error).__name__  # Others may hold secrets.
             with contextlib.suppress(LobesError):  # It may have failed before it began, and so still be queued.
-                await turn.agent.queue.give_up(turn.session, told, scope=turn.scope, turn=turn.number)
+                await turn.agent.queue.give_up(
+                    turn.session, error_text(error) or "", scope=turn.scope, turn=turn.number
+                )
             raise
 
     async def _attempt(self, turn: QueuedTurn, listener: Listener | None, new: bool) -> Result[Any] | None:
