@@ -18,12 +18,13 @@ from ..errors import LobesError
 from ..store.report import costs
 from ..workers.roster import Roster
 from . import models
-from .agents import agent_routes, in_all_scopes
+from .agents import agent_routes
 from .dispatch import Dispatcher
 from .guard import DATA, HEALTH, Guard
-from .panels import panel_routes, queue_of
+from .inbox import inbox_routes
+from .panels import panel_routes
 from .problems import Problem, problem_of
-from .routing import MAX_PAGE, PAGE, Cursor, Limit, check_query, counted_page
+from .routing import MAX_PAGE, Cursor, Limit, check_query, counted_page
 
 CONSOLE = Path(__file__).with_name("console")
 HEALTH_SECONDS = 3
@@ -46,12 +47,7 @@ def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Itera
     api = APIRouter(prefix=DATA, dependencies=[Depends(check_query)])
     agent_routes(api, roster, dispatcher)
     panel_routes(api, roster, dispatcher)
-
-    @api.get("/inbox", response_model=models.Inbox)
-    async def get_inbox(limit: Limit = PAGE) -> Json:
-        """All that waits for a person."""
-        approvals = await in_all_scopes(roster.agents.values(), "waiting", limit, None)
-        return {"approvals": approvals, "queues": [await queue_of(it, limit, None) for it in roster.panels.values()]}
+    inbox_routes(api, roster)
 
     @api.get("/costs", response_model=models.Costs)
     async def get_costs(

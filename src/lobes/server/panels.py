@@ -9,8 +9,9 @@ from .._util.jsonio import Json
 from ..panel import Decision, Panel, Trust
 from ..panel.figures import Tally
 from ..workers.roster import Roster
-from . import models
+from . import panel_models as models
 from .dispatch import Dispatcher
+from .models import Page
 from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, number_in, page
 
@@ -18,7 +19,7 @@ PANEL = "/panels/{name:quoted}"
 
 
 def panel_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
-    @api.get("/panels", response_model=models.Page[models.Panel])
+    @api.get("/panels", response_model=Page[models.Panel])
     async def list_panels(limit: Limit = PAGE, cursor: Cursor = None) -> Json:
         return counted_page([_described(panel) for panel in roster.panels.values()], limit, cursor)
 

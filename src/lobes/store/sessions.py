@@ -34,6 +34,11 @@ class Head(NamedTuple):
     about: bytes
 
 
+def child_key(root: int, path: str) -> Key:
+    """The session of a child, under the session `root`. It has no agent, so no list of sessions shows it."""
+    return Key("", "", f"{root}/{path}")
+
+
 def claim_on(store: Store, key: Key) -> Claim:
     return Claim(store, "session", *key, what=f"session {key.name!r}")
 
@@ -136,7 +141,7 @@ def _page(tx: Tx, agent: str, column: str, value: str, before: tuple[int, int], 
 
 
 def agents(tx: Tx) -> list[str]:
-    return sorted(name for (name,) in tx.all("SELECT agent FROM sessions UNION SELECT agent FROM facts"))
+    return sorted(name for (name,) in tx.all("SELECT agent FROM sessions UNION SELECT agent FROM facts") if name)
 
 
 def erase_session(tx: Tx, key: Key) -> int:
@@ -158,6 +163,8 @@ def _erase(tx: Tx, where: str, *name: str) -> int:
     revoke(tx, "session", *name)
     erased = tx.all(f"DELETE FROM sessions WHERE {where} RETURNING id", *name)
     revoke(tx, "session", *name)  # On PostgreSQL, a writer may have come in between.
-    for table in ("entries", "turns"):
-        tx.many(f"DELETE FROM {table} WHERE session = ?", erased)
+    children = "DELETE FROM sessions WHERE agent = '' AND scope = '' AND name >= ? AND name < ? RETURNING id"
+    ids = erased + [row for (root,) in erased for row in tx.all(children, f"{root}/", f"{root}0")]
+    for table in ("entries", "turns", "session_terms"):
+        tx.many(f"DELETE FROM {table} WHERE session = ?", ids)
     return len(erased)
