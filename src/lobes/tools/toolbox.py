@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from .._util.jsonio import Json, clean
@@ -16,9 +16,11 @@ ToolSource: TypeAlias = Tool | Callable[..., Any] | Json | MCP
 
 
 class Toolbox:
-    def __init__(self, sources: Iterable[ToolSource] = ()) -> None:
+    def __init__(self, sources: Iterable[ToolSource] = (), notices: Iterable[str] = ()) -> None:
         if isinstance(sources, str | dict) or not isinstance(sources, Iterable):
             raise ConfigError(f"tools must be a list, not {type(sources).__name__}")
+        self.notices: Sequence[str] = tuple(notices)
+        """Which tools were left out, and why."""
         self._servers: list[MCP] = []
         entries: dict[str, Tool | Json] = {}
         for source in sources:
