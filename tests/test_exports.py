@@ -7,7 +7,7 @@ import lobes
 EXPORTS = """
 APIError ApprovalRequired ConfigError InvalidOutputError LimitError LobesError NotFoundError RefusedError
 ConflictError SessionBusyError StoreError ToolError TruncatedError
-Atom Claude Cost Episode Price Result Stream Usage events
+Atom Claude Cost Document Episode Price Result Stream Usage events
 Context MCP tool
 Agent
 Prompt Row write_table
@@ -36,4 +36,5 @@ def test_importing_and_constructing_load_nothing_heavy():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "lobes.atom" in loaded
+    assert not loaded & {"PIL", "chardet", "openpyxl", "docx2python"}
     assert not loaded & {"anthropic", "aiohttp", "pydantic", "numpy", "rich", "click", "opentelemetry", "sqlite3"}

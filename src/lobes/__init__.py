@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .core.cost import Cost, Price, Usage
     from .core.episode import Episode
     from .core.result import Result
+    from .documents import Document
     from .errors import (
         APIError,
         ApprovalRequired,
@@ -48,6 +49,7 @@ __all__ = [
     "Context",
     "Cost",
     "Decision",
+    "Document",
     "Episode",
     "InvalidOutputError",
     "LimitError",
@@ -87,6 +89,7 @@ _HOMES = {
     "bulk": "Prompt Row",
     "core.cost": "Cost Price Usage",
     "core.episode": "Episode",
+    "documents": "Document",
     "panel": "Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote",
     "repl": "Repl",
     "core.result": "Result",

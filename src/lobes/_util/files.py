@@ -1,6 +1,8 @@
 """Reading whole files, within a limit."""
 
+import contextlib
 import os
+from collections.abc import Callable
 
 from ..errors import ConfigError
 
@@ -20,6 +22,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> byt
 
 
 def decode_text(data: bytes, name: str) -> str:
+    """For formats that are always UTF-8, such as JSON and TOML."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -27,6 +30,39 @@ def decode_text(data: bytes, name: str) -> str:
         raise ConfigError(f"{name} is not UTF-8 text (line {line}): save it as UTF-8") from None
     if "\0" in text:
         raise ConfigError(f"{name} is not UTF-8 text (it holds NUL bytes): save it as UTF-8")
+    return _unix_lines(text)
+
+
+def guess_text(data: bytes, name: str, notice: Callable[[str], None] | None = None) -> str:
+    """Text in any common encoding. `notice` is told of one that is not UTF-8."""
+    with contextlib.suppress(ConfigError):
+        return decode_text(data, name)
+    encoding = guess_encoding(data, name)
+    if notice:
+        notice(f"{name} was read as {encoding}")
+    return _unix_lines(data.decode(encoding).removeprefix("\ufeff"))
+
+
+def guess_encoding(data: bytes, name: str) -> str:
+    """An encoding that reads all of the data as text. It is "utf-8-sig" for all valid UTF-8."""
+    if _is_text(data, "utf-8-sig"):
+        return "utf-8-sig"
+    import chardet
+
+    encoding = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
+    if encoding is None or not _is_text(data, encoding):
+        raise ConfigError(f"{name} is not text in any common encoding")
+    return encoding
+
+
+def _is_text(data: bytes, encoding: str) -> bool:
+    try:
+        return "\0" not in data.decode(encoding)
+    except UnicodeError:
+        return False
+
+
+def _unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -27,6 +27,13 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": clean(text)}
 
 
+def text_document(text: str, name: str) -> Json:
+    """`name` is for the error."""
+    if not text or text.isspace():
+        raise ConfigError(f"{name} is empty")
+    return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
+
+
 def text_of(blocks: Iterable[Json] | str, separator: str = "") -> str:
     if isinstance(blocks, str):
         return blocks

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._util.files import decode_text, read_bytes, read_text
+from .._util.files import guess_text, read_bytes
 from .._util.jsonio import Json, clean
-from ..core.blocks import media_block, media_type, text_block
+from .._util.threads import in_thread
+from ..core.blocks import text_block
+from ..documents import Document, Notice, file_blocks, read_source
 from ..errors import ConfigError
 
 Brief: TypeAlias = str | os.PathLike[str]
 Briefs: TypeAlias = Brief | Iterable[Brief]
 """A `str` is the text itself; a `Path` is a file, or a folder of them."""
-Attachment: TypeAlias = bytes | str | os.PathLike[str]
+Attachment: TypeAlias = Document | bytes | str | os.PathLike[str]
 Attachments: TypeAlias = Attachment | Iterable[Attachment]
-"""Paths of images, PDFs and text files, or their contents as bytes."""
+"""Documents, the paths of files, or their contents as bytes."""
 
 
 def _listed(given: Any) -> tuple[Any, ...]:
@@ -46,7 +48,7 @@ def _texts(brief: Brief) -> Iterator[str]:
             raise ConfigError(f"the folder {folder} holds no briefs")
         yield from texts
     else:
-        yield read_text(brief)
+        yield _brief_text(brief)
 
 
 def _folder_texts(folder: Path) -> Iterator[str]:
@@ -56,16 +58,23 @@ def _folder_texts(folder: Path) -> Iterator[str]:
             if (path := folder / name).is_dir():
                 yield from _folder_texts(path)
             elif path.is_file() or not path.exists():  # A broken link, or a circle of them, is a missing brief.
-                yield read_text(path)
+                yield _brief_text(path)
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def user_content(prompt: str, attach: Attachments | None = None) -> list[Json]:
-    """The blocks of a user message. Attachments come first, where the model reads them best."""
+def _brief_text(path: str | os.PathLike[str]) -> str:
+    return guess_text(read_bytes(path), os.fspath(path))
+
+
+def user_content(prompt: str, attach: Attachments | None = None, notice: Notice | None = None) -> list[Json]:
+    """The blocks of a user message. Attachments come first, where the model reads them best.
+
+    `notice` is told what was converted.
+    """
     if not isinstance(prompt, str):
         raise ConfigError(f"the prompt must be text, not {type(prompt).__name__}")
-    content = [_attachment(attachment) for attachment in _listed(attach)]
+    content = [block for attachment in _listed(attach) for block in _attachment(attachment, notice)]
     if prompt and not prompt.isspace():
         content.append(text_block(prompt))
     if not content:
@@ -73,19 +82,25 @@ def user_content(prompt: str, attach: Attachments | None = None) -> list[Json]:
     return content
 
 
-def _attachment(attachment: Attachment) -> Json:
-    if isinstance(attachment, bytes):
-        return media_block(attachment, "the attachment")
-    if not isinstance(attachment, str | os.PathLike):
-        raise ConfigError(f"an attachment is a path or bytes, not {type(attachment).__name__}")
-    data, name = read_bytes(attachment), os.fspath(attachment)
-    if media_type(data) or name.lower().endswith((".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")):
-        return media_block(data, name)
-    try:
-        text = decode_text(data, name)
-    except ConfigError:
-        raise ConfigError(f"{name} is not a PNG, JPEG, GIF, WebP, PDF or UTF-8 text file") from None
-    if not text.strip():
-        raise ConfigError(f"{name} is empty")
-    source = {"type": "text", "media_type": "text/plain", "data": text}
-    return {"type": "document", "source": source, "title": clean(Path(name).name)}
+async def read_content(prompt: str, attach: Attachments | None = None, notice: Notice | None = None) -> list[Json]:
+    """`user_content`, with attachments read and converted in a thread. `notice` is called on the event loop."""
+    if not (listed := _listed(attach)):
+        return user_content(prompt)
+    notices: list[str] = []
+    content = await in_thread(user_content, prompt, listed, notices.append)
+    if notice:
+        for text in notices:
+            notice(text)
+    return content
+
+
+def _attachment(attachment: Attachment, notice: Notice | None) -> list[Json]:
+    if isinstance(attachment, Document):
+        return attachment.blocks(notice)
+    if not isinstance(attachment, bytes | str | os.PathLike):
+        raise ConfigError(f"an attachment is a lobes.Document, a path or bytes, not {type(attachment).__name__}")
+    data, path = read_source(attachment)
+    blocks = file_blocks(data, path or "the attachment", notice)
+    if path and blocks[0]["source"]["type"] == "text":
+        blocks[0]["title"] = clean(os.path.basename(path))
+    return blocks
