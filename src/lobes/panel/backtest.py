@@ -1,24 +1,57 @@
 """Replaying past votes through a strategy, with the known answers standing in for the person."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Literal, TypeAlias
 
 from .._util.jsonio import Json
+from .asking import next_to_ask
 from .calibrated import Calibrated
 from .strategies import Quorum, Unanimous, WeightedVote
 from .votes import RECENT_KEPT, RULED_KEPT, Ballot, Case, History, Strategy, Verdict, judge
 
+BOUNDS = (0.05, 0.1, 0.2)
 
-def replay(strategy: Strategy, ballots: Sequence[Ballot], truth: Mapping[str, str]) -> Iterator[Verdict]:
-    """Each ballot's verdict, in order. The strategy is told the truth only about what it escalates."""
+Ask: TypeAlias = Literal["all", "as_needed"]
+OnProgress: TypeAlias = Callable[[int, int], object]
+"""Called with the steps done so far, and the steps in all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed(Verdict):
+    """A verdict, with the price of the votes that were asked for its item."""
+
+    spend: float = 0.0
+
+
+def replay(
+    strategy: Strategy,
+    ballots: Sequence[Ballot],
+    truth: Mapping[str, str],
+    *,
+    ask: Ask = "all",
+    prices: Mapping[str, float] | None = None,
+    progress: OnProgress | None = None,
+) -> Iterator[Replayed]:
+    """Each ballot's verdict, in order. The strategy is told the truth only about what it escalates.
+
+    `prices` has the cost of one vote by each reviewer; one that it leaves out costs 1.
+    """
     reviewers = tuple(dict.fromkeys(reviewer for ballot in ballots for reviewer in ballot.votes))
     positions = tuple(dict.fromkeys(position for ballot in ballots for position in ballot.positions))
+    prices = dict.fromkeys(reviewers, 1.0) | dict(prices or {})
     tallies: dict[tuple[str, str], tuple[int, int]] = {}
     history = History(reviewers, positions, tallies=tallies)
     for number, original in enumerate(ballots, 1):
-        ballot = replace(original, encoded=None)
-        yield (verdict := judge(strategy, ballot, history))
+        whole = replace(original, encoded=None)
+        ballot = whole if ask == "all" else _as_needed(strategy, whole, history, prices)
+        if (verdict := judge(strategy, ballot, history)).audit:
+            ballot = whole
+        spend = sum(prices[reviewer] for reviewer in ballot.votes)
+        yield Replayed(**{name: getattr(verdict, name) for name in _VERDICT}, spend=spend)
+        if progress:
+            progress(number, len(ballots))
         case = Case(number, ballot, verdict, None if verdict.automatic else truth[ballot.id])
         history = replace(history, recent=(*history.recent, case)[-RECENT_KEPT:])
         if case.ruling is not None:
@@ -29,6 +62,20 @@ def replay(strategy: Strategy, ballots: Sequence[Ballot], truth: Mapping[str, st
                     tallies[reviewer, ballot.category] = agreed + (vote.position == case.ruling), ruled + 1
 
 
+_VERDICT = [field.name for field in fields(Verdict)]
+
+
+def _as_needed(strategy: Strategy, whole: Ballot, history: History, prices: Mapping[str, float]) -> Ballot:
+    """The part of a ballot that a panel would have asked for."""
+    ballot = replace(whole, votes={}, unasked=tuple(whole.votes))
+    while wave := next_to_ask(strategy, ballot, history, ballot.unasked, prices):
+        votes = {
+            reviewer: vote for reviewer, vote in whole.votes.items() if reviewer in ballot.votes or reviewer in wave
+        }
+        ballot = replace(whole, votes=votes, unasked=tuple(it for it in whole.votes if it not in votes))
+    return ballot
+
+
 @dataclass(frozen=True, slots=True)
 class Trial:
     """How one strategy would have done."""
@@ -37,6 +84,8 @@ class Trial:
     items: int
     automatic: int
     wrong: int
+    spend: float = 0.0
+    """The price of all the votes that were asked for."""
 
     @property
     def workload(self) -> float:
@@ -54,15 +103,76 @@ class Trial:
 
 
 def backtest(
-    ballots: Sequence[Ballot], truth: Mapping[str, str], strategies: Iterable[Strategy] | None = None
+    ballots: Sequence[Ballot],
+    truth: Mapping[str, str],
+    strategies: Iterable[Strategy] | None = None,
+    *,
+    ask: Ask = "all",
+    prices: Mapping[str, float] | None = None,
+    progress: OnProgress | None = None,
 ) -> Iterator[Trial]:
-    """By default, each built-in strategy at a few settings."""
+    """`replay` for each strategy: by default, each built-in one at a few settings."""
     if strategies is None:
         size = max(len(ballot.votes) for ballot in ballots)
         quorums = sorted({size // 2 + 1, math.ceil(size * 2 / 3), math.ceil(size * 5 / 6)} - {size})
-        calibrated = (Calibrated(max_error, seed=0) for max_error in (0.05, 0.1, 0.2))
+        calibrated = (Calibrated(max_error, seed=0) for max_error in BOUNDS)
         strategies = (*calibrated, *map(WeightedVote, (0.6, 0.7, 0.85)), *map(Quorum, quorums), Unanimous())
-    for strategy in strategies:
-        verdicts = zip(ballots, replay(strategy, ballots, truth), strict=True)
-        wrong = [verdict.position != truth[ballot.id] for ballot, verdict in verdicts if verdict.automatic]
-        yield Trial(strategy, len(ballots), len(wrong), sum(wrong))
+    tried = list(strategies)
+    for at, strategy in enumerate(tried):
+        automatic, wrong, spend = 0, 0, 0.0
+        verdicts = zip(ballots, replay(strategy, ballots, truth, ask=ask, prices=prices), strict=True)
+        for done, (ballot, verdict) in enumerate(verdicts, at * len(ballots) + 1):
+            automatic += verdict.automatic
+            wrong += verdict.automatic and verdict.position != truth[ballot.id]
+            spend += verdict.spend
+            if progress:
+                progress(done, len(tried) * len(ballots))
+        yield Trial(strategy, len(ballots), automatic, wrong, spend)
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What to expect of `Calibrated` at one `max_error`."""
+
+    max_error: float
+    workload: float
+    """The share of items sent to a person, audits included."""
+    error: float | None
+    """The share of automatic decisions that are wrong, if there are any."""
+    cost: float
+    """The price of the votes on one item."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What to expect of a panel on items like some that have been ruled on."""
+
+    forecasts: tuple[Forecast, ...]
+    redundant: tuple[str, ...]
+    """Reviewers that add nothing to the others: all of them could leave together."""
+    lowest_bound: float | None
+    """The lowest `max_error`, in hundredths, at which items would be decided alone. `None` if 0.5 is too low."""
+
+    def to_json(self) -> Json:
+        forecasts = [asdict(it) for it in self.forecasts]
+        return {"forecasts": forecasts, "redundant": list(self.redundant), "lowest_bound": self.lowest_bound}
+
+
+def outlook(
+    ballots: Sequence[Ballot],
+    truth: Mapping[str, str],
+    max_errors: Iterable[float] = BOUNDS,
+    *,
+    ask: Ask = "all",
+    prices: Mapping[str, float] | None = None,
+    progress: OnProgress | None = None,
+) -> Outlook:
+    """What `Calibrated` would do with more items like these, which it takes for a fair sample."""
+    bounds = sorted(set(max_errors))
+    trials = backtest(
+        ballots, truth, (Calibrated(it, seed=0) for it in bounds), ask=ask, prices=prices, progress=progress
+    )
+    forecasts = [
+        Forecast(bound, it.workload, it.error, it.spend / it.items) for bound, it in zip(bounds, trials, strict=True)
+    ]
+    return Outlook(tuple(forecasts), (), next((it.max_error for it in forecasts if it.error is not None), None))

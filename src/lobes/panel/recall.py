@@ -19,10 +19,15 @@ R = TypeVar("R")
 
 def summary(decision: Decision) -> bytes:
     """The decision without its item or any prose."""
-    votes = [(it.reviewer, it.version, it.position, it.confidence) for it in decision.votes]
+    skipped = [it.reviewer for it in decision.votes if str(it.abstained) == "not_asked"]
+    votes = [
+        (it.reviewer, it.version, it.position, it.confidence) for it in decision.votes if it.reviewer not in skipped
+    ]
     verdict, ruling = decision.verdict, decision.position if decision.rulings else None
     facts = (verdict.position, verdict.risk, verdict.audit_rate, verdict.draw, verdict.since)
-    return encode((decision.id, decision.category, decision.positions, decision.vetoed, votes, facts, ruling))
+    more = {"skipped": skipped, "unasked": verdict.unasked, "learnt": getattr(decision, "learnt", None)}
+    rest = [{key: value for key, value in more.items() if value}] if any(more.values()) else []
+    return encode((decision.id, decision.category, decision.positions, decision.vetoed, votes, facts, ruling, *rest))
 
 
 class _News(NamedTuple):
@@ -80,14 +85,19 @@ class Recall:
         return replace(history, recent=_latest(history.recent, cases, RECENT_KEPT))
 
     def _case(self, number: int, data: bytes) -> Case:
-        id, category, positions, vetoed, cast, (position, risk, audit_rate, draw, since), ruling = decode(data)
+        id, category, positions, vetoed, cast, (position, risk, audit_rate, draw, since), ruling, *rest = decode(data)
+        more = rest[0] if rest else {}
+        skipped, unasked = (
+            tuple(it for it in more.get(key, ()) if it in self._versions) for key in ("skipped", "unasked")
+        )
         votes = {
             reviewer: None if voted is None else Vote(voted, confidence)
             for reviewer, version, voted, confidence in cast
             if self._versions.get(reviewer) == version
         }
-        verdict = Verdict(position, "", risk=risk, audit_rate=audit_rate, draw=draw, since=since)
-        return Case(number, Ballot(id, positions, votes, self.auto(positions, vetoed), category), verdict, ruling)
+        verdict = Verdict(position, "", risk=risk, audit_rate=audit_rate, draw=draw, since=since, unasked=unasked)
+        ballot = Ballot(id, positions, votes, self.auto(positions, vetoed), category, unasked=skipped)
+        return Case(number, ballot, verdict, ruling, more.get("learnt"))
 
 
 def _latest(old: tuple[Case, ...], new: dict[int, Case], kept: int) -> tuple[Case, ...]:

@@ -1,21 +1,22 @@
-"""The strategies that count votes. Each treats an abstention as the vote that would have hurt most."""
+"""The strategies that count votes. Each takes a missing vote for the one that would have hurt most."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from ..errors import ConfigError
+from .asking import FixedRule
 from .votes import Ballot, History, Verdict, check_share
 
 
 def _count(ballot: Ballot) -> tuple[str | None, int, int, int]:
-    """The leading position, its votes, the runner-up's, and the abstentions."""
+    """The leading position, its votes, the runner-up's, and how many abstained or are yet to be asked."""
     counts = Counter(vote.position for vote in ballot.votes.values() if vote)
     (leader, most), (_, second), *_ = *counts.most_common(2), (None, 0), (None, 0)
-    return leader, most, second, len(ballot.votes) - counts.total()
+    return leader, most, second, len(ballot.votes) + len(ballot.unasked) - counts.total()
 
 
 @dataclass(frozen=True)
-class Unanimous:
+class Unanimous(FixedRule):
     """Decides when every reviewer that was asked votes, and all agree."""
 
     def decide(self, ballot: Ballot, history: History) -> Verdict:
@@ -23,12 +24,12 @@ class Unanimous:
         if second:
             return Verdict(None, "the reviewers disagree")
         if absent:
-            return Verdict(None, f"{absent} of {len(ballot.votes)} reviewers abstained")
+            return Verdict(None, f"{absent - len(ballot.unasked)} of {len(ballot.votes)} reviewers abstained")
         return Verdict(leader, f"all {most} voted {leader!r}")
 
 
 @dataclass(frozen=True)
-class Quorum:
+class Quorum(FixedRule):
     """Decides when at least `n` agree, and no other position could have as many."""
 
     n: int
@@ -50,7 +51,7 @@ class Quorum:
 
 
 @dataclass(frozen=True)
-class WeightedVote:
+class WeightedVote(FixedRule):
     """Decides when one position has at least `threshold` of the weight, a vote's being trust x confidence."""
 
     threshold: float = 0.85
@@ -60,7 +61,7 @@ class WeightedVote:
 
     def decide(self, ballot: Ballot, history: History) -> Verdict:
         weights: defaultdict[str, float] = defaultdict(float)
-        absent = 0.0
+        absent = sum(history.trust(reviewer, ballot.category) for reviewer in ballot.unasked)
         for reviewer, vote in ballot.votes.items():
             trust = history.trust(reviewer, ballot.category)
             if vote:
@@ -72,7 +73,7 @@ class WeightedVote:
             return Verdict(None, "the weighted vote is tied")
         leader = max(weights, key=weights.__getitem__)
         share = most / (sum(weights.values()) + absent)
-        tally = f"{leader!r} has {share:.0%} of the weight" + (", counting abstentions against it" if absent else "")
+        tally = f"{leader!r} has {share:.0%} of the weight" + (", counting missing votes against it" if absent else "")
         if share < self.threshold - _ROUNDING:
             return Verdict(None, f"{tally}, short of {self.threshold:.0%}")
         if most - second - absent < _ROUNDING:

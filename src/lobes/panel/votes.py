@@ -1,8 +1,8 @@
 """What a strategy is given, and what it answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal, Protocol
 
 from ..errors import ConfigError
 
@@ -42,6 +42,8 @@ class Ballot:
     auto: Sequence[str]
     """The positions that may be taken without a person: none after a veto."""
     category: str = ""
+    unasked: tuple[str, ...] = field(default=(), kw_only=True)
+    """Reviewers that take such items, and were not asked in order to save their cost. They are not in `votes`."""
     encoded: Any = field(default=None, repr=False)
 
 
@@ -59,6 +61,11 @@ class Verdict:
     """A person checks the position when this random number is under `audit_rate`."""
     since: int = 0
     """Rulings on decisions before this number no longer describe the reviewers."""
+    unasked: tuple[str, ...] = ()
+    """The reviewers without whose votes this was reached. In an audit they are asked afterwards, and it stands."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "unasked", tuple(self.unasked))  # JSON gives a list.
 
     @property
     def audit(self) -> bool:
@@ -71,12 +78,17 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Case:
-    """A past decision. Numbers rise with time."""
+    """A past decision. Numbers rise with time.
+
+    The ballot has every vote that was cast, which in an audit includes those of `verdict.unasked`.
+    """
 
     number: int
     ballot: Ballot
     verdict: Verdict
     ruling: str | None = None
+    learnt: Literal["history", "fair_sample"] | None = None
+    """Set for a ruling that the owner brought along. Any sets the weights; only a fair sample proves a bound."""
 
 
 def trust_from(agreed: int, ruled: int) -> float:
@@ -113,6 +125,8 @@ class Strategy(Protocol):
 def judge(strategy: Strategy, ballot: Ballot, history: History) -> Verdict:
     """The strategy's verdict, held to the rules that apply under every strategy."""
     verdict = strategy.decide(ballot, history)
+    if ballot.unasked:
+        verdict = replace(verdict, unasked=ballot.unasked)
     position = verdict.position
     if not any(ballot.votes.values()):
         why = "no reviewer voted"
@@ -124,4 +138,4 @@ def judge(strategy: Strategy, ballot: Ballot, history: History) -> Verdict:
         why = f"{position!r} won, but only a person may take it"
     else:
         return verdict
-    return Verdict(None, why, risk=verdict.risk, since=verdict.since)
+    return Verdict(None, why, risk=verdict.risk, since=verdict.since, unasked=ballot.unasked)
