@@ -23,7 +23,7 @@ class Review:
     confidence: float | None = None
     reasoning: str = ""
     escalate: bool = False
-    abstained: Literal["declined", "failed", "refused", "truncated", "invalid", "timeout"] | None = None
+    abstained: Literal["declined", "failed", "refused", "truncated", "invalid", "timeout", "not_asked"] | None = None
     """Why there is no vote; `reasoning` then has the details."""
     from_text: bool = False
     """The model stated its position without the `respond` tool, so the confidence is the reviewer's default."""
@@ -80,6 +80,8 @@ class Decision:
     """Rises with each decision, and is 0 for one that was not recorded. `queue(after=)` takes it."""
     rulings: tuple[Ruling, ...] = ()
     """Oldest first. The last one stands."""
+    learnt: Literal["history", "fair_sample"] | None = None
+    """Set for a past ruling that `learn` took in. Only a fair sample counts towards the proof of `max_error`."""
 
     @property
     def position(self) -> str | None:
@@ -135,6 +137,7 @@ class Decision:
             "cost": self.cost.to_json(),
             "at": self.at.isoformat(),
             "number": self.number,
+            "learnt": self.learnt,
         }
 
     @classmethod
@@ -150,6 +153,7 @@ class Decision:
             at=datetime.fromisoformat(data["at"]),
             number=data["number"],
             rulings=tuple(map(Ruling.from_json, data["rulings"])),
+            learnt=data.get("learnt"),
             **_bill(data),
         )
 

@@ -5,8 +5,8 @@ import os
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any, Self, TypeAlias
+from datetime import UTC, date, datetime, time
+from typing import Any, Literal, Self, TypeAlias
 
 from .._util.checks import seconds, whole_number
 from .._util.jsonio import clean, decode
@@ -15,7 +15,7 @@ from .._util.sync import blocking
 from ..errors import ConfigError, NotFoundError, SessionBusyError
 from ..loop import Ledger, RunContext
 from ..loop.ledger import reserved
-from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panels, spend
+from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panel_terms, panels, spend
 from ..store.book import Book
 from ..tools.calling import call
 from ..wire import Claude
@@ -31,6 +31,13 @@ from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
 
 MAX_PAGE = 1000
 POLL_SECONDS = 0.05
+INDEX_EVERY = 127
+"""Decisions. It is prime, since rulings take numbers too, and often in a fixed rhythm."""
+STATES = {
+    None: ("waiting", "automatic", "checked", "ruled"),
+    "escalated": ("waiting",),
+    "resolved": ("automatic", "checked", "ruled"),
+}
 
 Callback: TypeAlias = Callable[[Decision], Any]
 """Sync or async."""
@@ -98,6 +105,8 @@ class Panel:
             decision = found if isinstance(found, Decision) else await self._decide(run, checked, found, claim)
         if news or decision is not found:
             await self._announce(decision)
+        if decision is not found and decision.number % INDEX_EVERY == 0:
+            await self.store.write(lambda tx: panel_terms.advance(tx, self.name))
         return decision
 
     async def submit(self, item: Mapping[str, Any]) -> str:
@@ -154,6 +163,39 @@ class Panel:
         rows = await self.store.read(lambda tx: panels.page(tx, self.name, "waiting", start, limit))
         return [records.read(row) for row in rows]
 
+    async def decisions(
+        self,
+        *,
+        status: Literal["resolved", "escalated"] | None = None,
+        search: str | None = None,
+        since: date | None = None,
+        limit: int = 100,
+        before: int | None = None,
+    ) -> list[Decision]:
+        """A page of decisions, newest first. For the next, pass the last one's `number` as `before`.
+
+        Each word of `search` must be in the item or in a ruling on it. `since` is a day in UTC, or a time.
+        """
+        if whole_number("limit", limit) > MAX_PAGE:
+            raise ConfigError(f"a page holds at most {MAX_PAGE} decisions: use before= for the rest")
+        if status not in tuple(STATES):
+            raise ConfigError(f'status must be "resolved" or "escalated", not {status!r:.40}')
+        if not isinstance(search, str | None):
+            raise ConfigError(f"search must be text, not {type(search).__name__}")
+        if not isinstance(since, date | None):
+            raise ConfigError(f"since must be a date or a datetime, not {type(since).__name__}")
+        end = 2**62 if before is None else min(whole_number("before", before, least=0), 2**62)
+        words = clean((search or "").strip())
+        behind = words and await self.store.read(lambda tx: panel_terms.is_behind(tx, self.name))
+        while behind:
+            behind = await self.store.write(lambda tx: panel_terms.advance(tx, self.name))
+        rows = await self.store.read(lambda tx: panels.newest(tx, self.name, STATES[status], words, end, limit))
+        if since is None:
+            return [records.read(row) for row in rows]
+        start = since if isinstance(since, datetime) else datetime.combine(since, time(), UTC)
+        start = start if start.tzinfo else start.astimezone()
+        return [it for it in map(records.read, rows) if it.at >= start]  # Numbers rise with time.
+
     async def trust(self, category: str | None = None) -> dict[str, Trust]:
         """Each reviewer's record, in all categories or in one."""
         key = category and (spelled(category, self._categories) or check_key(category, "category"))
@@ -183,6 +225,7 @@ class Panel:
     resolve_sync = blocking(resolve)
     get_sync = blocking(get)
     queue_sync = blocking(queue)
+    decisions_sync = blocking(decisions)
     trust_sync = blocking(trust)
     report_sync = blocking(report)
     erase_sync = blocking(erase)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from . import panel_terms
 from .checksum import checksummed, verified
 from .tx import Row, Tx
 
@@ -33,7 +34,7 @@ def mark(tx: Tx, panel: str) -> Mark:
 
 def tick(tx: Tx, panel: str) -> int:
     """The next number. It locks the panel, so numbers are committed in order."""
-    upsert = "INSERT INTO panels VALUES (?, 1, ?) ON CONFLICT (panel) DO UPDATE SET clock = panels.clock + 1"
+    upsert = "INSERT INTO panels VALUES (?, 1, ?, 0) ON CONFLICT (panel) DO UPDATE SET clock = panels.clock + 1"
     clock: int = tx.value(upsert + " RETURNING clock", panel, _epoch())
     return clock
 
@@ -54,6 +55,22 @@ def find(tx: Tx, panel: str, id: str) -> Stored | None:
 def page(tx: Tx, panel: str, state: str, after: int, limit: int) -> list[Stored]:
     query = _ITEMS + " AND state = ? AND number > ? ORDER BY number LIMIT ?"
     return [_stored(*row) for row in tx.all(query, panel, state, after, limit)]
+
+
+def newest(tx: Tx, panel: str, states: Sequence[str], search: str | None, before: int, limit: int) -> list[Stored]:
+    """Decided items in any of these states. Each state is read from its own index, however rare it is."""
+    if search:
+        words, terms = panel_terms.matching(panel, search)
+        among = f"state IN ({', '.join('?' * len(states))})"
+        queries = [(f"{among} AND {words}", [*states, *terms])]
+    else:
+        queries = [("state = ?", [state]) for state in states]
+    select = "SELECT number FROM panel_items WHERE panel = ? AND number < ? AND {} ORDER BY number DESC LIMIT ?"
+    found = [row for where, values in queries for row in tx.all(select.format(where), panel, before, *values, limit)]
+    if not (numbers := [number for (number,) in sorted(found, reverse=True)[:limit]]):
+        return []
+    query = f"{_ITEMS} AND number IN ({', '.join('?' * len(numbers))}) ORDER BY number DESC"
+    return [_stored(*row) for row in tx.all(query, panel, *numbers)]
 
 
 def _stored(id: str, state: str, number: int, owed: int, trail: bytes, item: bytes) -> Stored:
@@ -90,11 +107,12 @@ def set_owed(tx: Tx, panel: str, id: str, owed: bool) -> bool:
 
 
 def delete(tx: Tx, panel: str, id: str) -> None:
+    panel_terms.remove(tx, panel, id)
     tx.run("DELETE FROM panel_items WHERE panel = ? AND id = ?", panel, id)
 
 
 def delete_all(tx: Tx, panel: str) -> int:
-    for table in ("panel_trust", "panel_days"):
+    for table in ("panel_trust", "panel_days", "panel_terms", "panel_files"):
         tx.run(f"DELETE FROM {table} WHERE panel = ?", panel)
     return tx.run("DELETE FROM panel_items WHERE panel = ?", panel)
 
