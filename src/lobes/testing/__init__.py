@@ -5,16 +5,28 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .scripting import Call, plausible
-    from .server.script import Failure, Reply, Request
+    from .server.script import Cited, Failure, Reply, Request, ServerCall
     from .server.settings import Batches, RateLimit
     from .simulator import Simulator, simulated
 
-__all__ = ["Batches", "Call", "Failure", "RateLimit", "Reply", "Request", "Simulator", "plausible", "simulated"]
+__all__ = [
+    "Batches",
+    "Call",
+    "Cited",
+    "Failure",
+    "RateLimit",
+    "Reply",
+    "Request",
+    "ServerCall",
+    "Simulator",
+    "plausible",
+    "simulated",
+]
 
 # pytest imports this package at every start, for the plugin, so each name loads on first use.
 _HOMES = {
     "scripting": "Call plausible",
-    "server.script": "Failure Reply Request",
+    "server.script": "Cited Failure Reply Request ServerCall",
     "server.settings": "Batches RateLimit",
     "simulator": "Simulator simulated",
 }

@@ -21,6 +21,7 @@ from .._util import redirect
 from .scripting import Call
 from .server.api import Api
 from .server.app import Routes
+from .server.files import File
 from .server.script import Failure, Reply, Request, When
 from .server.settings import Settings
 
@@ -63,8 +64,17 @@ class Simulator(Settings):
         """Answer with an error. The options are `Failure`'s."""
         self.reply(Failure(status, message, **options), when, times=times)
 
+    def upload(self, name: str, data: bytes | str) -> str:
+        """Put a file in the Files API, as a client's upload would, and return its id."""
+        return self._api.files.add(name, data, made=False).id
+
+    @property
+    def files(self) -> dict[str, File]:
+        """What the Files API holds, by id. Each has a `name`, `data` and a `media_type`."""
+        return self._api.files
+
     def advance(self, seconds: float) -> None:
-        """Move the server's clock on: caches expire, rate limits refill and batches end."""
+        """Move the server's clock on: caches, files and containers expire, rate limits refill and batches end."""
         self._api.skipped += seconds
 
     @property

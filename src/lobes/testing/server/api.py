@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -12,25 +12,20 @@ from pydantic import TypeAdapter
 from .bill import dollars
 from .cache import Cache, Lookup, prompt_tokens
 from .compose import content_for, message_for
+from .containers import Containers
 from .conversation import check_conversation
-from .delivery import opening_usage
+from .delivery import Answer, opening_usage
+from .files import Files
 from .grammar import MESSAGE, TOKEN_COUNT, check_shape
 from .limits import Limiter
 from .prompt import flatten
 from .rules import BINDING_BETA, check_betas, check_settings, model_for
 from .script import Failure, Json, Rejection, Reply, Request, Script, invalid
+from .server_tools import summed_usage
 from .settings import Settings
 from .signing import Binding
 from .subset import check_schemas
 from .threads import Threads
-
-
-@dataclass(frozen=True)
-class Answer:
-    message: Json
-    reply: Reply
-    lookup: Lookup
-    headers: dict[str, str]
 
 
 class Api:
@@ -44,6 +39,8 @@ class Api:
         self.statuses: Counter[int] = Counter()
         self.bill = Decimal(0)
         self.skipped = 0.0
+        self.files = Files(self.now)
+        self._containers = Containers()
         self._cache = Cache()
         self._threads = Threads()
         self._limiter = functools.cache(lambda limit, _model: Limiter(limit))
@@ -80,7 +77,7 @@ class Api:
             if request.get("thread"):
                 self._threads.hold(request, answer.message)
         elif request.get("stream"):
-            request.usage = opening_usage(answer.message["usage"])
+            request.usage = opening_usage(answer.message["usage"], answer.first_pass)
         if request.usage:
             request.cost = dollars(answer.message, request.usage)
             self.bill += request.cost
@@ -99,6 +96,7 @@ class Api:
         self._threads.expand(request)
         binding, now = self._admit(request, MESSAGE), self.now()
         model = binding.model
+        self._containers.check(request, now, self.settings.foreign_signatures)
         tokens, window = prompt_tokens(request, binding.read), self.settings.context_window or model.context_window
         if window and tokens > window:
             raise invalid(f"prompt is too long: {tokens} tokens > {window} maximum")
@@ -118,7 +116,10 @@ class Api:
         try:
             reply = self._reply(request)
             if isinstance(reply, Reply):
-                message = message_for(content_for(reply, request, binding.model), reply, request, lookup.usage)
+                content = content_for(reply, request, binding.model, self.files)
+                message = message_for(content, reply, request, summed_usage(lookup.usage, content, request))
+                if container := self._containers.describe(request, reply, content, self.now()):
+                    message["container"] = container
                 binding.sign(message["content"])
                 return reply, message
             problem = f"no reply is scripted for request {self.count}, to {request['model']}: {request.prompt[:200]!r}"

@@ -10,12 +10,12 @@ from ...core.models import MODELS
 from . import catalog
 from .api import Api
 from .batches import BatchQueue
-from .compose import new_id
 from .delivery import drop, encode, json_response, send_json, send_stream, stall
+from .files import LIFETIMES
 from .rules import NEW_VERSION, OLD_VERSION, model_for
-from .script import Failure, Json, Rejection, Request, invalid
+from .script import Failure, Json, Rejection, Request, invalid, new_id
 
-MAX_BODY, MAX_BATCH_BODY = 128 * 2**20, 256 * 2**20
+MAX_BODY, MAX_BATCH_BODY, MAX_FILE = 128 * 2**20, 256 * 2**20, 500 * 2**20
 
 
 async def _read(http: web.Request, limit: int = MAX_BODY) -> Json:
@@ -32,7 +32,7 @@ async def _read(http: web.Request, limit: int = MAX_BODY) -> Json:
     return body
 
 
-def _page(http: web.Request, items: list[Json]) -> web.Response:
+def _page(http: web.Request, items: list[Json], cursor: str = "after_id") -> web.Response:
     ids, query = [item["id"] for item in items], http.query
     try:
         limit = range(1, 1001).index(int(query.get("limit", 20))) + 1
@@ -40,11 +40,13 @@ def _page(http: web.Request, items: list[Json]) -> web.Response:
             rest = items[: ids.index(query["before_id"])]
             page = rest[-limit:]
         else:
-            rest = items[ids.index(query["after_id"]) + 1 :] if "after_id" in query else items
+            rest = items[ids.index(query[cursor]) + 1 :] if cursor in query else items
             page = rest[:limit]
     except ValueError:
-        raise invalid("`limit` is from 1 to 1000, and `before_id` and `after_id` name listed items") from None
+        raise invalid(f"`limit` is from 1 to 1000, and `before_id` and `{cursor}` name listed items") from None
     first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
+    if cursor == "page":
+        return json_response({"data": page, "next_page": last if len(rest) > limit else None})
     return json_response({"data": page, "has_more": len(rest) > limit, "first_id": first, "last_id": last})
 
 
@@ -79,6 +81,11 @@ class Routes:
                 web.get("/v1/messages/batches/{id}", self.get_batch),
                 web.post("/v1/messages/batches/{id}/cancel", self.cancel_batch),
                 web.get("/v1/messages/batches/{id}/results", self.batch_results),
+                web.post("/v1/files", self.upload_file),
+                web.get("/v1/files", self.list_files),
+                web.get("/v1/files/{id}", self.get_file),
+                web.delete("/v1/files/{id}", self.delete_file),
+                web.get("/v1/files/{id}/content", self.download_file),
                 web.get("/v1/models", self.list_models),
                 web.get("/v1/models/{id}", self.get_model),
             ]
@@ -110,7 +117,7 @@ class Routes:
             await asyncio.sleep(answer.reply.delay)
         self.api.begin(request, answer)
         send = send_stream if request.get("stream") else send_json
-        return await send(http, answer.message, answer.reply, answer.headers)
+        return await send(http, answer)
 
     async def count_tokens(self, http: web.Request) -> web.Response:
         return json_response({"input_tokens": self.api.count_tokens(Request(await _read(http), http.headers))})
@@ -137,6 +144,38 @@ class Routes:
     async def batch_results(self, http: web.Request) -> web.Response:
         lines = b"".join(encode(row) + b"\n" for row in self.queue.results(http.match_info["id"]))
         return web.Response(body=lines, content_type="application/x-jsonl")
+
+    async def upload_file(self, http: web.Request) -> web.Response:
+        try:
+            form = await http.clone(client_max_size=MAX_FILE).post()
+        except ValueError as error:
+            raise invalid(f"The request body is not valid multipart: {error}") from None
+        sent, lifetime = form.get("file"), str(form.get("expires_in_seconds", ""))
+        if not isinstance(sent, web.FileField):
+            raise invalid("file: Field required")
+        with sent.file:
+            data = sent.file.read()
+        if lifetime and not (lifetime.isdecimal() and int(lifetime) in LIFETIMES):
+            raise invalid(f"expires_in_seconds: must be from {LIFETIMES[0]} to {LIFETIMES[-1]}")
+        media_type = None if sent.content_type == "application/octet-stream" else sent.content_type
+        file = self.api.files.add(sent.filename, data, media_type, made=False, lifetime=int(lifetime or 0) or None)
+        return json_response(file.describe())
+
+    async def list_files(self, http: web.Request) -> web.Response:
+        ids = http.query.getall("ids", []) + http.query.getall("ids[]", [])
+        files = [file.describe() for file in reversed(self.api.files.values()) if not ids or file.id in ids]
+        return _page(http, files, cursor="page")
+
+    async def get_file(self, http: web.Request) -> web.Response:
+        return json_response(self.api.files.find(http.match_info["id"]).describe())
+
+    async def delete_file(self, http: web.Request) -> web.Response:
+        file = self.api.files.pop(self.api.files.find(http.match_info["id"]).id)
+        return json_response({"id": file.id, "type": "file_deleted"})
+
+    async def download_file(self, http: web.Request) -> web.Response:
+        file = self.api.files.download(http.match_info["id"])
+        return web.Response(body=file.data, headers={"content-type": file.media_type})
 
     async def list_models(self, http: web.Request) -> web.Response:
         return _page(http, [catalog.describe(model) for model in MODELS if model.status != "retired"])

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .api import Api
-from .compose import new_id
 from .grammar import BATCH, check_shape
 from .limits import timestamp
-from .script import Failure, Json, Rejection, Request, invalid
+from .script import Failure, Json, Rejection, Request, invalid, new_id
 
 DAY = 86_400
 OUTCOMES = ("succeeded", "errored", "canceled", "expired")

@@ -1,20 +1,18 @@
 """From a scripted reply to the content blocks of a message."""
 
-import secrets
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from ...core.models import Model
+from .citations import cited_block
+from .files import Files
 from .fit import Fitter
 from .prompt import CHARS_PER_TOKEN, compact, tokens_of
-from .script import Json, Reply, Request, ToolUse
+from .script import SERVER_CALLS, Cited, Json, Reply, Request, ServerCall, ToolUse, new_id
+from .server_tools import server_call, with_server_work
 
 CLAUDE_CODE_OUTPUT = "StructuredOutput"
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_sim{secrets.token_hex(10)}"
 
 
 def output_tool(request: Request) -> Json | None:
@@ -30,32 +28,37 @@ def thinks(request: Request, model: Model) -> bool:
     return mode in ("adaptive", "enabled") if mode else model.thinks_by_default
 
 
-def content_for(reply: Reply, request: Request, model: Model) -> list[Json]:
+def content_for(reply: Reply, request: Request, model: Model, files: Files) -> list[Json]:
     """Thinking is left unsigned. Scripted blocks get none unless it is asked for."""
-    if reply.content is None and reply.value is ... and not reply.thinking:
+    if reply.content is None and reply.value is ... and not reply.thinking and reply.files is None:
         return []
     if reply.content is None and request.get("compaction"):
         changes = {"tool_changes": request.tool_changes} if request.tool_changes else {}
         return [{"type": "compaction", "content": reply.value, **changes}]
-    blocks = _answer(reply.value, request) if reply.content is None else [dict(block) for block in reply.content]
+    if reply.content is None:
+        blocks = with_server_work(_answer(reply.value, request, files), reply, request, files)
+    else:
+        blocks = [dict(block) for block in reply.content]
     for block in blocks:
         if block.get("type") == "tool_use":
             block.setdefault("id", new_id("toolu"))
-    if reply.thinking is None and reply.content is None and thinks(request, model):
+    start = next((at for at, block in enumerate(blocks) if "tool_use_id" not in block), len(blocks))
+    still_in_code = start < len(blocks) and "caller" in blocks[start]
+    if reply.thinking is None and reply.content is None and thinks(request, model) and not still_in_code:
         settings = request.get("thinking") or {}
         shown = settings.get("display", "summarized" if settings.get("type") == "enabled" else "omitted") != "omitted"
-        blocks.insert(0, {"type": "thinking", "thinking": "Simulated thinking." if shown else ""})
+        blocks.insert(start, {"type": "thinking", "thinking": "Simulated thinking." if shown else ""})
     elif reply.thinking:
-        blocks.insert(0, {"type": "thinking", "thinking": "" if reply.thinking is True else reply.thinking})
+        blocks.insert(start, {"type": "thinking", "thinking": "" if reply.thinking is True else reply.thinking})
     return blocks
 
 
-def _answer(value: Any, request: Request) -> list[Json]:
+def _answer(value: Any, request: Request, files: Files) -> list[Json]:
     if value is ...:
         return []
     items = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(item, ToolUse) for item in items):
-        return [_call(item, request) if isinstance(item, ToolUse) else {"type": "text", "text": item} for item in items]
+    if any(isinstance(item, ToolUse | Cited) for item in items):
+        return [_block(item, request, files) for item in items]
     data = to_jsonable_python(value, by_alias=True)
     tool = None if request.schema else output_tool(request)
     if schema := request.schema or (tool and tool.get("input_schema")):
@@ -69,8 +72,16 @@ def _answer(value: Any, request: Request) -> list[Json]:
     return [{"type": "text", "text": text}] if text else []
 
 
+def _block(item: ToolUse | Cited | str, request: Request, files: Files) -> Json:
+    if isinstance(item, Cited):
+        return cited_block(item, request, files)
+    if isinstance(item, ServerCall):
+        return server_call(item.name, item.args)
+    return _call(item, request) if isinstance(item, ToolUse) else {"type": "text", "text": item}
+
+
 def _call(call: ToolUse, request: Request) -> Json:
-    tool = request.tools.get(call.name, {})
+    tool = request.tools.get(call.name) or request.declared.get(call.name, {})
     fitter = Fitter(tool.get("input_schema", {}), grammar=bool(tool.get("strict")))
     args, _ = fitter.fit(to_jsonable_python(call.args, by_alias=True), fitter.root)
     return {"type": "tool_use", "name": call.name, "input": args}
@@ -78,8 +89,10 @@ def _call(call: ToolUse, request: Request) -> Json:
 
 def message_for(content: list[Json], reply: Reply, request: Request, prompt_usage: Json) -> Json:
     last = content[-1]["type"] if content else None
-    stop_reason = reply.stop_reason or (last if last in ("tool_use", "compaction") else "end_turn")
-    output = sum(map(tokens_of, content))
+    if last in SERVER_CALLS and reply.content is None:
+        last = "tool_use" if any(block["type"] == "tool_use" for block in content) else "pause_turn"
+    stop_reason = reply.stop_reason or (last if last in ("tool_use", "compaction", "pause_turn") else "end_turn")
+    output = sum(tokens_of(block) for block in content if "tool_use_id" not in block)
     if output > request["max_tokens"] and not (reply.stop_reason or reply.usage):
         content, output, stop_reason = _cut(content, request["max_tokens"]), request["max_tokens"], "max_tokens"
     usage = prompt_usage | {"output_tokens": output}
@@ -112,5 +125,5 @@ def _cut(blocks: list[Json], max_tokens: int) -> list[Json]:
             kept.append(block | {"text": block["text"][: max_tokens * CHARS_PER_TOKEN]})
         else:
             kept.append(block | {"input": {}})
-        max_tokens -= tokens_of(block)
+        max_tokens -= 0 if "tool_use_id" in block else tokens_of(block)
     return kept

@@ -44,7 +44,8 @@ def check_conversation(request: Request, model: Model) -> None:
             )
         if role != "system" and (extra := message.keys() - {"role", "content"}):
             raise invalid(f"messages.{i}.{extra.pop()}: Extra inputs are not permitted")
-        spares_blanks = lenient and role == "assistant" and len(blocks) > 1
+        # The API's own replies have blank blocks between cited sentences.
+        spares_blanks = role == "assistant" and len(blocks) > 1 and (lenient or any(map(_has_words, blocks)))
         for j, block in enumerate(blocks):
             if not (spares_blanks and block.get("text", "").isspace()):
                 _check_block(block, role, f"messages.{i}.content.{j}", request, media)
@@ -59,6 +60,10 @@ def check_conversation(request: Request, model: Model) -> None:
     _check_calls(turns, lenient)
     if turns[-1].role == "assistant" and not request.get("compaction"):
         _check_prefill(turns[-1].blocks, request, model)
+
+
+def _has_words(block: Json) -> bool:
+    return block["type"] == "text" and not block["text"].isspace()
 
 
 def _check_text(block: Json, place: str) -> None:

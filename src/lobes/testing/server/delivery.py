@@ -2,16 +2,32 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NoReturn
 
 from aiohttp import web
 from pydantic_core import to_json
 
+from .cache import Lookup
 from .prompt import compact
 from .script import Json, Reply
 
 PING_INTERVAL = 0.02
 PING: Json = {"type": "ping"}
+ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: Json
+    reply: Reply
+    lookup: Lookup
+    headers: dict[str, str]
+
+    @property
+    def first_pass(self) -> Json | None:
+        """The prompt's own usage, if server tools have added to it."""
+        return self.lookup.usage if any("tool_use_id" in block for block in self.message["content"]) else None
 
 
 def encode(value: object) -> bytes:
@@ -37,9 +53,10 @@ async def drop(http: web.BaseRequest) -> NoReturn:
     await stall()
 
 
-def opening_usage(usage: Json) -> Json:
+def opening_usage(usage: Json, first_pass: Json | None) -> Json:
     """What `message_start` reports."""
-    opening = {key: value for key, value in usage.items() if key != "iterations"}
+    later = ("iterations", "server_tool_use") if first_pass else ("iterations",)
+    opening = {key: value for key, value in usage.items() if key not in later} | (first_pass or {})
     return opening | {"output_tokens": min(1, usage["output_tokens"] or 0)}
 
 
@@ -50,7 +67,8 @@ def _block_events(block: Json, chunk: int) -> tuple[Json, list[Json]]:
     match block["type"]:
         case "text":
             citations = [{"type": "citations_delta", "citation": each} for each in block.get("citations") or ()]
-            return {"type": "text", "text": ""}, citations + deltas("text_delta", "text", block["text"])
+            start: Json = {"type": "text", "text": "", **({"citations": []} if citations else {})}
+            return start, citations + deltas("text_delta", "text", block["text"])
         case "thinking":
             signature = {"type": "signature_delta", "signature": block["signature"]}
             thought = deltas("thinking_delta", "thinking", block["thinking"])
@@ -61,9 +79,9 @@ def _block_events(block: Json, chunk: int) -> tuple[Json, list[Json]]:
     return block, []
 
 
-def events_of(message: Json, chunk: int) -> Iterator[Json]:
-    ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
-    opening = message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage(message["usage"])}
+def events_of(message: Json, chunk: int, first_pass: Json | None = None) -> Iterator[Json]:
+    ending = {key: message[key] for key in ENDING if key in message}
+    opening = message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage(message["usage"], first_pass)}
     yield {"type": "message_start", "message": opening}
     yield PING
     for index, block in enumerate(message["content"]):
@@ -89,8 +107,9 @@ def _frame(event: Json) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event))
 
 
-async def send_stream(http: web.Request, message: Json, reply: Reply, headers: Mapping[str, str]) -> web.StreamResponse:
-    events = list(events_of(message, reply.chunk))
+async def send_stream(http: web.Request, answer: Answer) -> web.StreamResponse:
+    reply, headers = answer.reply, answer.headers
+    events = list(events_of(answer.message, reply.chunk, answer.first_pass))
     if reply.fault:
         events = _before_fault(events, reply.after)
     if reply.error:
@@ -111,7 +130,8 @@ async def send_stream(http: web.Request, message: Json, reply: Reply, headers: M
     return await _finish(http, response, reply)
 
 
-async def send_json(http: web.Request, message: Json, reply: Reply, headers: Mapping[str, str]) -> web.StreamResponse:
+async def send_json(http: web.Request, answer: Answer) -> web.StreamResponse:
+    message, reply, headers = answer.message, answer.reply, answer.headers
     if not reply.fault:
         return json_response(message, headers=headers)
     body = encode(message)

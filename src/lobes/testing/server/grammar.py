@@ -47,14 +47,49 @@ class Inline(Closed):
     data: str
 
 
-class Elsewhere(Open):
-    type: Literal["url", "file", "content"]
+class AtUrl(Closed):
+    type: Literal["url"]
+    url: str
+
+
+class InFile(Closed):
+    type: Literal["file"]
+    file_id: str
+
+
+class Image(Open):
+    type: Literal["image"]
+
+
+class InBlocks(Closed):
+    type: Literal["content"]
+    content: Annotated[Plain | Annotated[list[Annotated[Text | Image, BY_TYPE]], LIST], TEXT_OR_LIST]
 
 
 class Media(Open):
     type: Literal["image", "document"]
-    source: Annotated[Inline | Elsewhere, BY_TYPE]
+    source: Annotated[Inline | AtUrl | InFile | InBlocks, BY_TYPE]
     citations: NotRequired[Json | None]
+
+
+class SearchResult(Cacheable):
+    type: Literal["search_result"]
+    source: str
+    title: str
+    content: Annotated[list[Text], Field(min_length=1)]
+    citations: NotRequired[Json | None]
+
+
+class Upload(Cacheable):
+    type: Literal["container_upload"]
+    file_id: str
+
+
+class ServerCall(Open):
+    type: Literal["server_tool_use", "mcp_tool_use"]
+    id: Id
+    name: str
+    input: Json
 
 
 class Thinking(Closed):
@@ -77,14 +112,22 @@ class ToolUse(Cacheable):
     toolset_name: NotRequired[str | None]
 
 
-class OtherResult(Open):
-    type: Literal["search_result", "tool_reference", "browser_state"]
+class FoundTool(Cacheable):
+    type: Literal["tool_reference"]
+    tool_name: Name
+
+
+class BrowserState(Open):
+    type: Literal["browser_state"]
+
+
+Returned: TypeAlias = Text | Media | SearchResult | FoundTool | BrowserState
 
 
 class ToolResult(Cacheable, total=False):
     type: Required[Literal["tool_result"]]
     tool_use_id: Required[Id]
-    content: Annotated[Plain | Annotated[list[Annotated[Text | Media | OtherResult, BY_TYPE]], LIST], TEXT_OR_LIST]
+    content: Annotated[Plain | Annotated[list[Annotated[Returned, BY_TYPE]], LIST], TEXT_OR_LIST]
     is_error: bool
     status: Literal["running", "completed", "failed"]
     toolset_name: str | None
@@ -144,13 +187,9 @@ class Other(Open):
         "advisor_tool_result",
         "bash_code_execution_tool_result",
         "code_execution_tool_result",
-        "container_upload",
         "fallback",
         "mcp_tool_listing",
         "mcp_tool_result",
-        "mcp_tool_use",
-        "search_result",
-        "server_tool_use",
         "text_editor_code_execution_tool_result",
         "tool_search_tool_result",
         "web_fetch_tool_result",
@@ -158,7 +197,8 @@ class Other(Open):
     ]
 
 
-Block: TypeAlias = Text | Media | Thinking | RedactedThinking | ToolUse | ToolResult | ToolChange | Compaction | Other
+Content: TypeAlias = Text | Media | SearchResult | Upload | Thinking | RedactedThinking
+Block: TypeAlias = Content | ToolUse | ToolResult | ServerCall | ToolChange | Compaction | Other
 
 
 class Message(Closed, total=False):
@@ -212,6 +252,17 @@ class Summarize(Closed):
     instructions: NotRequired[str | None]
 
 
+class Skill(Closed):
+    type: Literal["anthropic", "custom"]
+    skill_id: str
+    version: NotRequired[str]
+
+
+class Container(Closed, total=False):
+    id: str | None
+    skills: list[Skill] | None
+
+
 class Counted(Cacheable, total=False):
     model: Required[str]
     messages: Required[Annotated[list[Message], Field(min_length=1, max_length=100_000)]]
@@ -238,7 +289,7 @@ class Created(Counted, total=False):
     service_tier: Literal["auto", "standard_only"]
     inference_geo: str | None
     billing_policy: Any
-    container: Any
+    container: Annotated[Plain | Annotated[Container | None, LIST], TEXT_OR_LIST]
     diagnostics: Any
     fallback_credit_token: Any
     fallbacks: Any

@@ -82,4 +82,6 @@ def flatten(request: Request) -> list[Part]:
             if block["type"] == "tool_addition" and (tool := deferred.pop(block["tool"].get("name"), None)):
                 parts.append(part("system", f"messages.{i}.content.{j}", unmarked(tool)[0]))
             parts.append(part(message["role"], f"messages.{i}.content.{j}", block))
+            for name in request.references(block) if deferred else ():
+                parts[-1].tokens += tokens_of(deferred.pop(name)) if name in deferred else 0
     return parts

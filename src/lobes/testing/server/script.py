@@ -1,5 +1,6 @@
 """What was asked, what to answer, and the list that pairs them."""
 
+import secrets
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -24,6 +25,11 @@ ERROR_TYPES = {
 }
 Fault: TypeAlias = Literal["error", "cut", "drop", "stall", "pings"]
 FAULTS = get_args(Fault)
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_sim{secrets.token_hex(10)}"
 
 
 def blocks_of(content: Any) -> list[Json]:
@@ -31,15 +37,17 @@ def blocks_of(content: Any) -> list[Json]:
 
 
 def text_of(content: Any) -> str:
-    """The text of some content, that of tool results and text documents included."""
+    """The text of some content, that of tool results, search results and text documents included."""
     pieces = []
     for block in blocks_of(content):
         if block.get("type") == "text":
             pieces.append(block["text"])
-        elif block.get("type") == "tool_result":
+        elif block.get("type") in ("tool_result", "search_result"):
             pieces.append(text_of(block.get("content")))
         elif block.get("type") == "document" and block["source"].get("type") == "text":
             pieces.append(block["source"]["data"])
+        elif block.get("type") == "document" and block["source"].get("type") == "content":
+            pieces.append(text_of(block["source"]["content"]))
     return "\n".join(pieces)
 
 
@@ -86,10 +94,36 @@ class Request(dict[str, Any]):
         return [block for block in self._last_turn if block["type"] == "tool_result"]
 
     @cached_property
+    def blocks(self) -> list[Json]:
+        """Every content block of every message, those inside tool results too, in order."""
+        blocks = []
+        for message in self["messages"]:
+            for block in blocks_of(message.get("content")):
+                blocks.append(block)
+                if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+                    blocks += block["content"]
+        return blocks
+
+    @cached_property
+    def declared(self) -> dict[str, Json]:
+        """The tools in the request's `tools` by name, deferred ones too."""
+        return {tool["name"]: tool for tool in self.get("tools") or () if "name" in tool}
+
+    @staticmethod
+    def references(block: Json) -> list[str]:
+        """The names of the tools that a search's result has found."""
+        content = block.get("content")
+        found = content.get("tool_references") if isinstance(content, dict) else content
+        return [each["tool_name"] for each in found if "tool_name" in each] if isinstance(found, list) else []
+
+    @cached_property
     def tools(self) -> dict[str, Json]:
-        """The tools on offer by name, after any changes in mid-conversation."""
-        declared = {tool["name"]: tool for tool in self.get("tools") or () if "name" in tool}
+        """The tools on offer by name, after any searches and changes in mid-conversation."""
+        declared = dict(self.declared)
         offered = {name: tool for name, tool in declared.items() if not tool.get("defer_loading")}
+        if len(offered) < len(declared):
+            found = (name for block in self.blocks for name in self.references(block))
+            offered |= {name: declared[name] for name in found if name in declared}
         for change in self.tool_changes:
             tool = change["tool"].get("definition") or change["tool"]
             name = tool.get("name")
@@ -140,6 +174,28 @@ class ToolUse:
     args: Json
 
 
+class ServerCall(ToolUse):
+    """A call of one of the API's own tools that stays open. Its result opens the next reply."""
+
+    def __init__(self, name: str, /, **args: Any) -> None:
+        super().__init__(name, args)
+
+
+@dataclass(frozen=True)
+class Cited:
+    """Text with a citation: of the document or search result that holds `quote`, or of a page on the web."""
+
+    text: str
+    _: KW_ONLY
+    quote: str | None = None
+    """By default, the text itself."""
+    title: str | None = None
+    """Picks the document or search result, or names the web page."""
+    page: int | None = None
+    """The page of a PDF. The simulator does not read PDFs, so it takes the quote on trust."""
+    url: str | None = None
+
+
 @dataclass(eq=False)
 class Failure(Exception):
     """An error response. In place of a status, "drop" closes the connection and "stall" never answers."""
@@ -174,12 +230,18 @@ def invalid(message: str) -> Rejection:
 
 @dataclass(frozen=True)
 class Reply:
-    """One response. `value` is text, typed data, a `Call`, or a list of calls and text; without it, nothing."""
+    """One response. `value` is text, typed data, a `Call`, a `Cited`, or a list of those and text."""
 
     value: Any = ...
     _: KW_ONLY
     content: list[Json] | None = None
     """Content blocks to send in place of `value`."""
+    files: Mapping[str, bytes | str] | None = None
+    """Files that code execution makes before the answer, by name."""
+    from_code: bool = False
+    """Whether running code makes the calls. It always does for a tool whose `allowed_callers` lack "direct"."""
+    container: bool | str | None = None
+    """Whether to name a container, or its id. By default, a reply that runs code does."""
     stop_reason: str | None = None
     stop_details: Json | None = None
     thinking: bool | str | None = None
