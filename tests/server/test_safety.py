@@ -79,7 +79,7 @@ def test_a_large_body_is_refused_unread(api):
 async def test_open_requests_and_slow_bodies_are_bounded(monkeypatch):
     monkeypatch.setattr("lobes.server.guard.MAX_REQUESTS", 2)
     monkeypatch.setattr("lobes.server.guard.BODY_SECONDS", 0.05)
-    guard, statuses = Guard(None, TOKEN, ()), []
+    guard, statuses = Guard(None, None, TOKEN, ()), []
     headers = [(b"host", b"localhost"), (b"authorization", f"Bearer {TOKEN}".encode())]
 
     async def send(message):

@@ -7,6 +7,7 @@ with serving(demo=True) as server:          # `lobes demo --serve`
 """
 
 import contextlib
+import copy
 import json
 import os
 import subprocess
@@ -104,6 +105,13 @@ class Server:
     @property
     def stderr(self):
         return Path(self._errors.name).read_text()
+
+    def holding(self, **holder):
+        """The same server, with a token that is made as by `lobes.server.token(**holder)`."""
+        other = copy.copy(self)
+        other.token = self.post("/v1/tokens", **holder).json()["token"]
+        other.link = f"{self.url}/#token={other.token}"
+        return other
 
     def request(self, method, path, headers=None, **options):
         headers = {"Authorization": f"Bearer {self.token}"} | (headers or {})

@@ -20,6 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "code": ("code", "Ask Claude Code about a folder, or have it change one."),
     "panel": ("panel", "Have reviewers vote on items, and rule on the doubtful ones."),
     "serve": ("serve", "Serve agents and panels over HTTP, with a console for people."),
+    "token": ("token", "Make or revoke a token for a person or a customer."),
     "worker": ("worker", "Do the work that serve and map hand to Temporal."),
     "costs": ("costs", "Show what was spent, and what caching and batches saved."),
     "store": ("store", "Copy a store, as a backup or to PostgreSQL."),

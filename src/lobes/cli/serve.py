@@ -96,7 +96,7 @@ def roster_of(folder: Path, store: Store, tool_timeout: float) -> Roster:
 
 
 def listener_on(host: str, port: int, exposed: bool = False) -> socket.socket:
-    extras.require("serve", "fastapi", "uvicorn")
+    extras.require("serve", "fastapi", "uvicorn", "jwt")
     from ..server.hosting import listen
 
     return listen(host, port, exposed)

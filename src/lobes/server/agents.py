@@ -11,16 +11,16 @@ from .._util.jsonio import Json
 from ..agent import Agent, Session
 from ..errors import NotFoundError, SessionBusyError
 from ..workers.roster import Roster
-from . import models
+from . import approvals, models
 from .dispatch import Dispatcher
 from .follow import UNDER_WAY, TurnFollower
+from .identity import Caller, Scope
 from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, page
 
 SESSION = "/agents/{name:quoted}/sessions/{id:quoted}"
 EVENTS = "text/event-stream"
 
-Scope = Annotated[str | None, Query(description="The tenant. No scope is a scope of its own.")]
 Wait = Annotated[bool, Query(description="If false, answer 202 as soon as the request is stored.")]
 
 _STREAM: Json = {"content": {EVENTS: {}}}
@@ -47,14 +47,14 @@ def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
 
     async def original_turn(
         request: Request, key: str | None, session: Session, body: models.Body | None = None
-    ) -> tuple[int, bool]:
-        """The turn that was the last when this request first came, and whether the session has not changed since."""
+    ) -> tuple[int, str]:
+        """The session's last turn and its cursor, as they were when this request first came."""
         created = session.created.isoformat()
         state = await first_seen(roster.store, request, key, f"{created} {session.turns} {session.cursor}", body)
         first_created, turn, cursor = state.split()
         if first_created != created:
             raise NotFoundError("the session that this idempotency key was used on has been erased")
-        return int(turn), cursor == session.cursor
+        return int(turn), cursor
 
     @api.post(SESSION + "/messages", **_REPLIES)
     async def send_message(
@@ -81,6 +81,7 @@ def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
         name: str,
         id: str,
         decided: models.Approvals,
+        caller: Caller,
         scope: Scope = None,
         wait: Wait = True,
         idempotency_key: Key = None,
@@ -88,8 +89,15 @@ def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
         """Approve or deny waiting calls. The turn goes on once none waits."""
         agent = roster.agent(name)
         with dispatcher.reserve():
-            turn, _ = await original_turn(request, idempotency_key, await agent.session(id, scope=scope), decided)
-            session = await agent.decide(id, scope=scope, approve=decided.approve, deny=decided.deny, by=decided.by)
+            async with approvals.one_at_a_time(agent, id, scope):
+                session, by = await agent.session(id, scope=scope), caller.by(decided.by)
+                turn, cursor = await original_turn(request, idempotency_key, session, decided)
+                if decided.if_cursor in (None, session.cursor):
+                    session = await agent.decide(id, scope=scope, approve=decided.approve, deny=decided.deny, by=by)
+                else:
+                    _, stored = await agent.records.turn(id, turn, scope=scope)
+                    if cursor != decided.if_cursor or not approvals.stands(stored, decided, by):  # Or it is a retry.
+                        raise approvals.stale(stored, [*decided.approve, *decided.deny])
             await start(agent, session)
         return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
 
@@ -100,10 +108,10 @@ def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
         """Go on with a turn that failed, from where it stopped."""
         agent = roster.agent(name)
         with dispatcher.reserve():
-            turn, unchanged = await original_turn(
+            turn, cursor = await original_turn(
                 request, idempotency_key, session := await agent.session(id, scope=scope)
             )
-            session = await start(agent, session, retry=unchanged)
+            session = await start(agent, session, retry=cursor == session.cursor)
         return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
 
     @api.post(SESSION + "/cancel")

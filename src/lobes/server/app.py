@@ -21,6 +21,7 @@ from . import models
 from .agents import agent_routes
 from .dispatch import Dispatcher
 from .guard import DATA, HEALTH, Guard
+from .identity import authorize, identity_routes
 from .inbox import inbox_routes
 from .panels import panel_routes
 from .problems import Problem, problem_of
@@ -44,7 +45,8 @@ def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Itera
         exception_handlers=dict.fromkeys((Problem, LobesError, HTTPException, RequestValidationError), _refuse),
         telemetry={"logs": False, "operation_spans": False},  # Those logs would hold what requests say.
     )
-    api = APIRouter(prefix=DATA, dependencies=[Depends(check_query)])
+    api = APIRouter(prefix=DATA, dependencies=[Depends(_admit)])
+    identity_routes(api, roster.store)
     agent_routes(api, roster, dispatcher)
     panel_routes(api, roster, dispatcher)
     inbox_routes(api, roster)
@@ -76,7 +78,12 @@ def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Itera
     app.exception_handler(Exception)(_leave_to_the_guard)
     app.router.default = _console
     _describe_token(app.openapi())
-    return Guard(app, token, hosts)
+    return Guard(app, roster.store, token, hosts)
+
+
+async def _admit(request: Request) -> None:
+    authorize(request)
+    check_query(request)
 
 
 _files = StaticFiles(directory=CONSOLE, html=True, check_dir=False)

@@ -1,7 +1,6 @@
 """What every request must pass before it reaches a route."""
 
 import asyncio
-import hmac
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote_to_bytes
@@ -9,6 +8,8 @@ from urllib.parse import unquote_to_bytes
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..store import Store
+from .identity import CALLER, authenticate
 from .problems import Problem, problem_of
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -39,8 +40,8 @@ def host_name(host: str) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, hosts: Iterable[str]) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, store: Store, token: str, hosts: Iterable[str]) -> None:
+        self._app, self._store = app, store
         self._token = token.encode()
         self._hosts = {*LOOPBACK_NAMES, *map(host_name, hosts)}
         self._open = 0
@@ -60,6 +61,7 @@ class Guard:
         try:
             self._check(scope, headers := Headers(scope=scope))
             if scope["path"].startswith(DATA):
+                scope[CALLER] = await authenticate(self._store, self._token, headers.get("authorization", ""))
                 receive = await _with_body(headers, receive)
             await self._app(scope, receive, send_guarded)
         except Exception as error:
@@ -76,10 +78,6 @@ class Guard:
             raise Problem(403, "forbidden", "this server does not go by that name: see --allow-host")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             raise Problem(403, "forbidden", "requests from other sites are refused")
-        if scope["path"].startswith(DATA):
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            if not (scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token)):
-                raise Problem(401, "unauthorized", "send the server's token as `Authorization: Bearer TOKEN`")
         if self._open > MAX_REQUESTS:
             raise Problem(429, "overloaded", f"{MAX_REQUESTS:,} requests are open: try again shortly")
         try:  # Mending a name could merge it with another.

@@ -26,7 +26,38 @@ class Message(Body):
 class Approvals(Body):
     approve: list[str] = Field([], description="Ids of waiting calls.")
     deny: dict[str, str | None] = Field({}, description="Ids of waiting calls, each with a reason for the model.")
-    by: str | None = None
+    by: str | None = Field(None, description="A person's token gives their own name instead.")
+    if_cursor: str | None = Field(
+        None, description="The session's `cursor` as it was read. If it has changed, nothing is decided: 409."
+    )
+
+
+class Holder(Body):
+    name: str | None = Field(None, description="A person.")
+    agent: str | None = Field(None, description="With `scope`, a customer.")
+    scope: str | None = None
+
+
+class NewToken(Holder):
+    read_only: bool = False
+    budget: float | None = Field(None, description="Dollars that the customer's scope may have spent.")
+    expires: int | None = Field(None, description="Seconds from now.")
+
+
+class Revocation(Holder):
+    token: str | None = None
+
+
+class Token(BaseModel):
+    token: str
+
+
+class Me(BaseModel):
+    kind: Literal["backend", "person", "customer"]
+    name: str | None
+    read_only: bool
+    agent: str | None
+    scope: str | None
 
 
 class Page(BaseModel, Generic[T]):
@@ -86,7 +117,9 @@ class Agent(BaseModel):
 
 
 @derived_from(
-    agent.Session, without=["file", "cursor", "typed"], notes={"pending": "The calls that wait for a decision."}
+    agent.Session,
+    without=["file", "typed"],
+    notes={"pending": "The calls that wait.", "cursor": "Changes with its status. Send it back as `if_cursor`."},
 )
 class Session(BaseModel):
     status: turns.Status

@@ -34,9 +34,10 @@ class _Quoted(Convertor[str]):
 register_url_convertor("quoted", _Quoted())
 
 
-async def check_query(request: Request) -> None:
+def check_query(request: Request) -> None:
     """A misspelled or repeated `scope` would otherwise put a tenant's message into another's session."""
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    route = request.scope["route"].dependant
+    known = [field.alias for taker in (route, *route.dependencies) for field in taker.query_params]
     for name in request.query_params:
         if name not in known:
             raise ConfigError(f"this route has no parameter {name!r:.80}: it takes {', '.join(known) or 'none'}")
