@@ -169,7 +169,7 @@ async def test_attachments_are_told_by_content_and_come_first(claude, tmp_path):
 
 
 TALL = {
-    "png": png(1, 8001),
+    "png": png(1, 8001)[:33],
     "gif": b"GIF89a" + struct.pack("<HH", 1, 8001) + bytes(30),
     "jpg": b"\xff\xd8\xff\xc0\x00\x11\x08" + struct.pack(">HH", 8001, 1) + b"\x03" + bytes(30),
     "webp": b"RIFF\x30\0\0\0WEBPVP8X\x0a\0\0\0" + bytes(7) + (8000).to_bytes(3, "little") + bytes(30),
@@ -186,8 +186,8 @@ TALL = {
         ("attach", "", None, "Is a directory"),
         ("attach", "empty.txt", b"", "is empty"),
         ("attach", "page.pdf", b"<html>", "page.pdf is not a PNG"),
-        ("attach", "sheet.xlsx", b"PK\x03\x04\0\xff", "sheet.xlsx is (not|damaged)"),
-        ("attach", "huge.png", png() + bytes(MAX_IMAGE_BYTES), "larger than the limit of 7.5 MiB"),
+        ("attach", "sheet.xlsx", b"PK\x03\x04\0\xff", "sheet.xlsx is damaged"),
+        ("attach", "huge.png", png()[:33] + bytes(MAX_IMAGE_BYTES), "larger than the limit of 7.5 MiB"),
         *(("attach", f"tall.{kind}", data, "1 by 8001 pixels") for kind, data in TALL.items()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -51,7 +51,8 @@ def guess_encoding(data: bytes, name: str) -> str:
 
     encoding = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
     if encoding is None or not _is_text(data, encoding):
-        raise ConfigError(f"{name} is not text in any common encoding")
+        cause = " (it holds NUL bytes)" if b"\0" in data else ""
+        raise ConfigError(f"{name} is not text in any common encoding{cause}")
     return encoding
 
 

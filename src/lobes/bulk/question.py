@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Sequence
 from typing import Generic, Self, TypeVar
 
 from .._util.jsonio import Json, encode
-from .._util.threads import in_thread
 from ..core.result import Result
 from ..core.schema import Output, shape_of
 from ..errors import ConfigError
 from ..loop import Check, Journal, Loop, RunContext, Typed, opening, setup_for
-from ..loop.inputs import user_content
+from ..loop.inputs import read_content, user_content
 from ..wire import Claude, RequestOptions, Wrapper
 from ..wire.route import Route
 from ..wire.transport import ANTHROPIC
@@ -21,6 +20,14 @@ from .rows import Prompt
 T = TypeVar("T")
 
 DIGEST_BYTES = 20
+
+
+class _Converted(list[Json]):
+    """A row's content, with what was converted to make it."""
+
+    def __init__(self, content: list[Json], notices: list[str]) -> None:
+        super().__init__(content)
+        self.notices = notices
 
 
 class Question(Generic[T]):
@@ -70,9 +77,9 @@ class Question(Generic[T]):
             return user_content(prompt)
         if not isinstance(prompt, Prompt):
             raise ConfigError(f"a prompt is a string or a lobes.Prompt, not {type(prompt).__name__}")
-        if prompt.attach:
-            return await in_thread(user_content, prompt.text, prompt.attach)
-        return user_content(prompt.text, prompt.attach)
+        notices: list[str] = []
+        content = await read_content(prompt.text, prompt.attach, notices.append)
+        return _Converted(content, notices) if notices else content
 
     def digest(self, content: list[Json]) -> bytes:
         whole = self._shared.copy()
@@ -80,6 +87,10 @@ class Question(Generic[T]):
         return whole.digest()[:DIGEST_BYTES]
 
     def answer(self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper]) -> Awaitable[Result[T]]:
+        if isinstance(content, _Converted):
+            for notice in content.notices:
+                run.notice(notice)
+            content = list(content)
         goal = Typed(self.claude, self._output, self._check)
         journal = Journal(opening((), self._setup, content, goal.instructions))
         options = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
