@@ -65,10 +65,10 @@ async def test_an_oversized_result_is_cut_with_a_mark():
     assert text == f"{'x' * 60_000}\n{'y' * 40_000}\n[Cut: these are the first 100,000 of 120,001 characters.]"
     *images, mark = (await run(returning([PNG] * (MAX_RESULT_FILES + 3)))).content
     assert len(images) == MAX_RESULT_FILES and mark["text"].startswith("[Cut: 3 of the files")
-    assert (await said(returning(PNG + bytes(MAX_RESULT_FILE_BYTES)))).startswith("[Cut: 1 of the files")
+    assert (await said(returning(b"%PDF-" + bytes(MAX_RESULT_FILE_BYTES)))).startswith("[Cut: 1 of the files")
 
 
-@pytest.mark.parametrize("value", [object(), {"raw": b"\xff"}, b"\xff"])
+@pytest.mark.parametrize("value", [object(), bytes(range(256))])
 async def test_a_result_that_cannot_be_sent_is_no_failed_call(value):
     outcome = await run(returning(value))
     assert not outcome.is_error

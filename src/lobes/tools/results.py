@@ -1,66 +1,106 @@
 """From what a tool returned to content blocks that the API accepts."""
 
-import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
-
-from .._util.jsonio import Json, encode
-from ..core.blocks import media_block, text_block
+from .._util.jsonio import Json
+from .._util.threads import in_thread
+from ..core.blocks import text_block
+from ..documents import Document, file_blocks
 from ..errors import ConfigError
+from .values import File, as_text
 
 MAX_RESULT_CHARS = 100_000
 MAX_RESULT_FILES = 20
 MAX_RESULT_FILE_BYTES = 12 * 2**20  # All files together. In base64 they fit the smallest request of any endpoint.
 
-_BINARY = (bytes, bytearray, memoryview)
+_FILES = (bytes, bytearray, memoryview, Document)
+_PARAGRAPH = re.compile(r"\S.*?(?:\n\s*\n|\Z)", re.DOTALL)
 
 
 def content_of(value: Any) -> list[Json]:
-    """Never empty. Raises whatever serialising `value` raises."""
-    is_mixed = isinstance(value, list | tuple) and any(isinstance(item, _BINARY) for item in value)
-    items = value if is_mixed else [value]
-    return content_of_parts(bytes(item) if isinstance(item, _BINARY) else _text(item) for item in items)
+    """Never empty. Raises `TypeError` for a value of which nothing at all can be shown."""
+    return content_of_parts(_parts(value))
 
 
-def content_of_parts(parts: Iterable[str | bytes]) -> list[Json]:
+async def read_result(value: Any) -> list[Json]:
+    """`content_of`, with files read and converted in a thread."""
+    parts = _parts(value)
+    if all(isinstance(part, str) for part in parts):
+        return content_of_parts(parts)
+    return await in_thread(content_of_parts, parts)
+
+
+def _parts(value: Any) -> list[str | File]:
+    if isinstance(value, Iterator):
+        value = list(value)
+    is_mixed = isinstance(value, list | tuple) and any(isinstance(item, _FILES) for item in value)
+    parts: list[str | File] = []
+    for item in value if is_mixed else [value]:
+        if isinstance(item, _FILES):
+            parts.append(item if isinstance(item, Document) else bytes(item))
+        else:
+            inside: list[File] = []
+            parts += [as_text(item, inside), *inside]
+    if not isinstance(value, str) and parts == [f'"<{type(value).__name__}>"']:
+        raise TypeError(f"{type(value).__name__} is not data, and has no text of its own")
+    return parts
+
+
+def content_of_parts(parts: Iterable[str | File]) -> list[Json]:
     """Texts and files in order, within the limits. What is left out leaves a mark."""
     blocks: list[Json] = []
     chars = files = file_bytes = files_cut = 0
-    for part in parts:
-        if isinstance(part, str):
-            kept = part[: max(MAX_RESULT_CHARS - chars, 0)]
-            chars += len(part)
+    for block in (block for part in parts for block in _blocks(part)):
+        holder, field = (block, "text") if block["type"] == "text" else (block["source"], "data")
+        if holder["type"] == "text":
+            text = holder[field]
+            holder[field] = kept = text[: max(MAX_RESULT_CHARS - chars, 0)]
+            chars += len(text)
             if kept and not kept.isspace():
-                blocks.append(text_block(kept))
-        elif files < MAX_RESULT_FILES and file_bytes + len(part) <= MAX_RESULT_FILE_BYTES:
-            files += 1
-            file_bytes += len(part)
-            blocks.append(_file_block(part))
+                blocks.append(text_block(kept) if holder is block else block)
+            continue
+        size = len(holder.get(field, "").rstrip("=")) * 3 // 4
+        if files < MAX_RESULT_FILES and file_bytes + size <= MAX_RESULT_FILE_BYTES:
+            files, file_bytes = files + 1, file_bytes + size
+            blocks.append(block)
         else:
             files_cut += 1
+    marks = []
     if chars > MAX_RESULT_CHARS:
-        blocks.append(text_block(f"[Cut: these are the first {MAX_RESULT_CHARS:,} of {chars:,} characters.]"))
+        marks.append(text_block(f"[Cut: these are the first {MAX_RESULT_CHARS:,} of {chars:,} characters.]"))
     if files_cut:
         limit = f"{MAX_RESULT_FILES} files and {MAX_RESULT_FILE_BYTES // 2**20} MiB"
-        blocks.append(text_block(f"[Cut: {files_cut:,} of the files, since a result holds at most {limit}.]"))
-    return blocks or [text_block("(no output)")]
+        marks.append(text_block(f"[Cut: {files_cut:,} of the files, since a result holds at most {limit}.]"))
+    if blocks and all(block["type"] == "document" and block["source"]["type"] == "text" for block in blocks):
+        blocks = [_search_result(block) for block in blocks]
+        blocks[-1]["content"] += marks  # Beside a search result, the API takes no other kind of block.
+        return blocks
+    return blocks + marks or [text_block("(no output)")]
 
 
-def _file_block(data: bytes) -> Json:
+def _blocks(part: str | File) -> list[Json]:
+    if isinstance(part, str):
+        return [{"type": "text", "text": part}]
     try:
-        return media_block(data, f"a file of {len(data):,} bytes")
+        if isinstance(part, bytes):
+            notices: list[str] = []
+            blocks = file_blocks(part, f"a file of {len(part):,} bytes", notices.append)
+            if blocks[0]["source"]["type"] != "text":
+                return blocks
+            return [text_block(blocks[0]["source"]["data"]), *(text_block(f"[Note: {it}.]") for it in notices)]
+        if part.container:
+            raise ConfigError("only a message can give a file to code execution")
+        blocks = part.blocks()
+        return [text_block(f"{part.title}:"), *blocks] if part.title and blocks[0]["type"] == "image" else blocks
     except ConfigError as error:
-        return text_block(f"[Returned, but not shown: {error}.]")
+        return [text_block(f"[Returned, but not shown: {error}.]")]
 
 
-def _text(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str | os.PathLike):
-        return os.fsdecode(value)
-    try:
-        return encode(value).decode()
-    except (PydanticSerializationError, UnicodeEncodeError):  # Perhaps a lone surrogate inside a model.
-        return encode(to_jsonable_python(value)).decode()
+def _search_result(document: Json) -> Json:
+    """The model cites whole blocks of a search result, so each paragraph is one."""
+    title = document.get("title", "untitled")
+    content = [text_block(text) for text in _PARAGRAPH.findall(document["source"]["data"])]
+    result = {"type": "search_result", "source": document.get("context", title), "title": title, "content": content}
+    return result | ({"citations": document["citations"]} if "citations" in document else {})
