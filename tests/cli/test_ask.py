@@ -11,6 +11,7 @@ from support.command import COMMAND, Terminal, data, lobes
 from support.wire import png
 
 from lobes import Episode
+from lobes.testing import Cited
 
 
 def process(*args, input=b"", **options):
@@ -129,3 +130,31 @@ def test_ask_goes_on_without_a_usable_store_and_says_so(claude):
     Path("folder").mkdir()
     done = process("ask", "Hi", "--store", "folder")
     assert (done.returncode, done.stdout) == (0, b"Hello\n") and b"will not show this call" in done.stderr
+
+
+def test_cited_attachments_give_numbered_sources_that_cannot_steer_a_terminal(claude):
+    Path("terms.pdf").write_bytes(b"%PDF-1.4")
+    Path("memo.txt").write_text("Fees rise\n\x1b[2Jin June. Nothing else.")
+    ends = Cited("It ends in May. ", quote="ends in May", page=3, title="terms.pdf")
+    claude.reply([ends, Cited("Fees rise.", quote="Fees rise\n\x1b[2Jin June."), " Again: ", ends])
+    done = process("ask", "When?", "--attach", "terms.pdf", "--attach", "memo.txt", "--cite")
+    assert done.stdout.decode().splitlines() == [
+        "It ends in May.[1] Fees rise.[2] Again: It ends in May.[1] ",
+        "",
+        "[1] terms.pdf, page 3: “ends in May”",
+        "[2] memo.txt: “Fees rise \ufffd[2Jin June.”",
+    ]
+
+
+def test_a_typed_answer_stays_json_and_its_sources_go_to_stderr(claude):
+    Path("memo.txt").write_text("It ends in May.")
+    Path("schema.json").write_text('{"type": "object", "properties": {"ends": {"type": "string"}}}')
+    claude.reply(Cited('{"ends": "May"}', quote="in May"))
+    done = process("ask", "When?", "--attach", "memo.txt", "--cite", "--schema", "schema.json")
+    assert json.loads(done.stdout) == {"ends": "May"} and "[1] memo.txt: “in May”" in done.stderr.decode()
+
+
+def test_piped_input_may_be_in_another_encoding(claude):
+    claude.reply("ok")
+    done = process("ask", input="Grüße aus Köln".encode("utf-16"))
+    assert claude.requests[0].prompt == "Grüße aus Köln" and b"input was read as utf-16" in done.stderr.lower()

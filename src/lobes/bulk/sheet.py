@@ -1,5 +1,6 @@
 """`Sheet`: a file's rows as prompts, and their answers as further columns."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -7,9 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from .._util.jsonio import Json
+from ..documents import Document
 from ..errors import ConfigError
 from ..tables import Record, Table, folded
 from .rows import Prompt, Row
+
+logger = logging.getLogger("lobes.bulk")
+
+MAX_SHOWN_NOTICES = 5
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _OTHER_FIELDS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref", "if")
@@ -26,8 +32,10 @@ class Sheet:
         schema: Json | type[str],
         encoding: str | None,
         sheet: str | None,
+        cite: bool = False,
     ) -> None:
-        self._prompt, self._attach = prompt, attach
+        self._prompt, self._attach, self._cite = prompt, attach, cite
+        self._shown_notices = 0
         names = [name for template in (prompt, *attach) for name in _names(template)]
         if not names:
             raise ConfigError("the prompt names no column, so every row would get the same answer: add one, as {text}")
@@ -40,6 +48,7 @@ class Sheet:
         self.columns = list(self.table.columns)
         self._fields = {field: self._new_column(field, "answer") for field in _fields(schema)}
         self._answer_column = "" if self._fields else self._new_column("answer", "lobes")
+        self._citations_column = self._new_column("citations", "lobes") if cite else ""
         self.error_column = self._new_column("error", "lobes")
 
     def prompts(self) -> Iterator[Prompt]:
@@ -48,14 +57,28 @@ class Sheet:
             if self._fault(record):
                 yield Prompt("", key=record)
             else:
-                attach = [self._filled(template, record).strip() for template in self._attach]
+                paths = [self._filled(template, record).strip() for template in self._attach]
+                attach = [Document(path, cite=True) if self._cite else path for path in paths]
                 yield Prompt(self._filled(self._prompt, record), attach=attach, key=record)
 
     def cells(self, row: Row[Any]) -> Json:
         answer = row.result.output if row.result else None
         answers = {column: (answer or {}).get(field) for field, column in self._fields.items()}
         error = row.error and (self._fault(row.key) or str(row.error) or type(row.error).__name__)
-        return {**row.key.cells, **(answers or {self._answer_column: answer}), self.error_column: error}
+        cells = {**row.key.cells, **(answers or {self._answer_column: answer})}
+        if self._cite:
+            cells[self._citations_column] = [it.to_json() for it in row.result.citations] if row.result else None
+        if self._attach and row.result:
+            self._show(row.result.notices)
+        cells[self.error_column] = error
+        return cells
+
+    def _show(self, notices: Sequence[str]) -> None:
+        """What was converted, for the first few files."""
+        for notice in notices:
+            self._shown_notices += 1
+            if self._shown_notices <= MAX_SHOWN_NOTICES + 1:
+                logger.info("note: %s", notice if self._shown_notices <= MAX_SHOWN_NOTICES else "there are more")
 
     def _filled(self, template: str, record: Record) -> str:
         return _FIELD.sub(lambda found: record.text(self._inputs[found[1]]) if found[1] else found[0][0], template)

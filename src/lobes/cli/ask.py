@@ -18,6 +18,7 @@ from .settings import claude_for, recording
 @common.schema_option
 @common.brief_option
 @common.attach_option
+@common.cite_option
 @common.episode_option
 @common.max_tokens_option
 @common.store_option
@@ -28,6 +29,7 @@ def ask(
     schema: Path | None,
     briefs: tuple[str, ...],
     attach: tuple[Path, ...],
+    cite: bool,
     episode: Path | None,
     max_tokens: int | None,
     store: str | None,
@@ -39,7 +41,7 @@ def ask(
         "output": common.read_schema(schema),
         "on": common.read_episode(episode),
         "briefs": common.read_briefs_option(briefs),
-        "attach": attach,
+        "attach": common.attachments(attach, cite),
     }
     text = common.read_prompt(prompt)
     if not text and not attach:

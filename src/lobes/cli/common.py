@@ -2,6 +2,7 @@
 
 import codecs
 import getpass
+import itertools
 import json
 import os
 import re
@@ -13,14 +14,17 @@ from typing import Any
 
 import click
 
-from .._util.files import MAX_FILE_BYTES, check_size, decode_text, read_bytes, read_text
+from .._util.files import MAX_FILE_BYTES, check_size, guess_text, read_bytes, read_text
 from .._util.jsonio import Json, decode, encode
 from ..core.episode import Episode
 from ..core.result import Result
+from ..documents import Document
 from ..errors import ConfigError
+from ..events import Citation
 from ..loop.inputs import Brief
 
 MAX_EPISODE_BYTES = 2**30
+QUOTE_CHARS = 200
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -35,7 +39,14 @@ schema_option = click.option("--schema", type=FILE, help="A JSON Schema that the
 brief_option = click.option(
     "--brief", "briefs", multiple=True, metavar="TEXT|PATH", help="Instructions: text, a file or a folder. Repeatable."
 )
-attach_option = click.option("--attach", multiple=True, type=FILE, help="An image, PDF or text file. Repeatable.")
+attach_option = click.option("--attach", multiple=True, type=FILE, help="A document, image or text file. Repeatable.")
+cite_option = click.option("--cite", is_flag=True, help="Have the answer cite the attachments.")
+save_option = click.option(
+    "--save",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    metavar="FOLDER",
+    help="Save the files that code execution makes here.",
+)
 episode_option = click.option("--episode", type=FILE, help="Continue the conversation in this file, and save it there.")
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -81,18 +92,66 @@ def say_table(columns: Sequence[str], rows: Iterable[Sequence[object]], right: S
     say("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
-def say_result(result: Result[Any], as_json: bool, typed: bool = False, shown: bool = False) -> None:
-    """The answer to stdout, unless it was `shown` as it came; notices and the bill to stderr."""
+def say_result(
+    result: Result[Any], as_json: bool, typed: bool = False, shown: bool = False, save: Path | None = None
+) -> None:
+    """The answer to stdout, unless it was `shown` as it came; notices and the bill to stderr.
+
+    Sources follow the prose that is printed here, and otherwise go to stderr. Made files are saved in `save`.
+    """
+    sources, marks = _sources(result.citations)
     if as_json:
         say_json(result.to_json())
     elif typed or not (shown or isinstance(result.output, str)):
         say_json(result.output)
     elif not shown:
-        say(result.output)
+        say("\n".join([_marked(result.output, marks), *(["", *sources] if sources else ())]))
+        sources = []
+    for line in sources:
+        remark(line)
     for notice in result.notices:
-        remark(f"note: {notice}")
+        _note(notice)
     tokens = f"{result.usage.prompt_tokens:,} in, {result.usage.output_tokens:,} out"
     remark(f"{result.cost} · {result.model} · {tokens} · {result.elapsed:.1f} s", dim=True)
+    for file in result.files:
+        remark(f"saved {file.save_sync(save)}" if save else f"made {_one_line(file.name)} ({file.id}), not saved")
+
+
+def _sources(citations: Sequence[Citation]) -> tuple[list[str], dict[int, str]]:
+    """A numbered line for each source, and the numbers that belong at each place in the answer."""
+    numbers: dict[str, int] = {}
+    marks: dict[int, str] = {}
+    for citation in citations:
+        pages = citation.pages
+        where = pages and (f"page {pages[0]}" if len(pages) == 1 else f"pages {pages[0]}-{pages[-1]}")
+        name = ", ".join(dict.fromkeys(it for it in (citation.title, where, citation.url) if it)) or "a document"
+        quote = citation.quote.strip()
+        quote = quote if len(quote) <= QUOTE_CHARS else quote[: QUOTE_CHARS - 1] + "…"
+        mark = f"[{numbers.setdefault(_one_line(f'{name}: “{quote}”' if quote else name), len(numbers) + 1)}]"
+        if citation.span and mark not in marks.setdefault(citation.span[1], ""):
+            marks[citation.span[1]] += mark
+    return [f"[{number}] {line}" for line, number in numbers.items()], marks
+
+
+def _marked(answer: str, marks: dict[int, str]) -> str:
+    places = [0, *sorted(marks)]
+    pieces = ((answer[start:end], marks[end]) for start, end in itertools.pairwise(places))
+    return "".join(text.rstrip() + mark + text[len(text.rstrip()) :] for text, mark in pieces) + answer[places[-1] :]
+
+
+def _one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def _note(text: str) -> None:
+    remark(f"note: {text}")
+
+
+def attachments(paths: Sequence[Path], cite: bool) -> list[Path | Document]:
+    """What `attach=` takes."""
+    if cite and not paths:
+        raise click.UsageError("--cite needs a file to cite: add --attach")
+    return [Document(path, cite=True) if cite else path for path in paths]
 
 
 def user_name() -> str | None:
@@ -108,7 +167,7 @@ def read_prompt(prompt: str | None) -> str:
     if sys.stdin is not None and not sys.stdin.isatty():
         data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
         check_size(len(data), MAX_FILE_BYTES, "the piped input")
-        piped = decode_text(data, "the piped input").strip("\n")
+        piped = guess_text(data, "the piped input", _note).strip("\n")
     return "\n\n".join(part for part in (piped, prompt) if part and part.strip())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from .._util.jsonio import Json
 from ..events import Citation
-from .log import Entry
+from .log import Entry, last, withdrawn
 
 
 def citations_in(content: Sequence[Json], answer: range) -> tuple[Citation, ...]:
@@ -18,18 +18,63 @@ def citations_in(content: Sequence[Json], answer: range) -> tuple[Citation, ...]
                 length += 2 if interrupted and block["text"] else 0
                 span, length = (length, length + len(block["text"])), length + len(block["text"])
             interrupted = length > 0 and block["type"] != "text"
-        if block["type"] == "text" and isinstance(cited := block.get("citations"), list):
-            found += [_citation(it, span) for it in cited if isinstance(it, dict)]
+        if "citations" in block:
+            found += [_citation(it, span) for it in _cited(block)]
     return tuple(found)
 
 
 def _citation(cited: Json, span: tuple[int, int] | None) -> Citation:
     first, past = cited.get("start_page_number"), cited.get("end_page_number")
     pages = range(first, max(first + 1, past))[:1000] if isinstance(first, int) and isinstance(past, int) else ()
-    source = _text(cited, "source")
-    url = _text(cited, "url") or (source if source and source.startswith(("https://", "http://")) else None)
+    url = _text(cited, "url") or _address(_text(cited, "source"))
     title = _text(cited, "title") or _text(cited, "document_title")
     return Citation(_text(cited, "cited_text") or "", title, url, tuple(pages), span)
+
+
+def add_document_urls(log: Sequence[Entry], message: Json) -> None:
+    """A reply cites a document by its place in the request. The addresses of those cited are kept with the reply."""
+    cited = [it for block in message["content"] for it in _cited(block) if isinstance(it.get("document_index"), int)]
+    if not cited:
+        return
+    compacted, skipped = last(log, "compaction"), withdrawn(log)
+    start = max(0, int(log[compacted].data["keep"])) if compacted >= 0 else 0
+    sent = (log[at] for at in range(start, len(log)) if at not in skipped)
+    blocks = [block for it in sent if it.kind in ("user", "note", "result", "reply") for block in it.content]
+    documents = [found for block in (*blocks, *message["content"]) if (found := _document(block))]
+    for citation in cited:
+        index, title = citation["document_index"], _text(citation, "document_title")
+        urls = {url for name, url in documents[index : index + 1] if name == title}
+        urls = urls or {url for name, url in documents if name == title}  # The request may have left some out.
+        if len(urls) == 1 and (url := urls.pop()):
+            message.setdefault("document_urls", {})[str(index)] = url
+
+
+def cited_content(reply: Entry) -> list[Json]:
+    """A reply's blocks, with the address in each citation of a document that has one."""
+    if not isinstance(urls := reply.data["message"].get("document_urls"), dict):
+        return reply.content
+    return [
+        block | {"citations": [{"url": urls.get(str(it.get("document_index")))} | it for it in _cited(block)]}
+        for block in reply.content
+    ]
+
+
+def _cited(block: Json) -> list[Json]:
+    cited = block.get("citations") if block["type"] == "text" else None
+    return [it for it in cited if isinstance(it, dict)] if isinstance(cited, list) else []
+
+
+def _document(block: Json) -> tuple[str | None, str | None] | None:
+    """The title and address, if the block is a document or a fetched page."""
+    if block["type"] == "document":
+        return _text(block, "title"), _text(block.get("source"), "url") or _address(_text(block, "context"))
+    if block["type"] == "web_fetch_tool_result" and (url := _text(block.get("content"), "url")):
+        return _text(block["content"].get("content"), "title"), url
+    return None
+
+
+def _address(text: str | None) -> str | None:
+    return text if text and text.lower().startswith(("https://", "http://")) else None
 
 
 def server_result(block: Json) -> tuple[str, bool]:

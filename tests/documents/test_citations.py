@@ -1,0 +1,102 @@
+"""Citations and made files: their values, wherever they are read."""
+
+import json
+
+import anthropic
+import httpx2
+import pytest
+from aiohttp import web
+from support.wire import KEY, serving
+
+import lobes
+from lobes import Document
+from lobes.events import Citation
+from lobes.testing import Cited
+
+TERMS = Document(text="Fees are fixed. It ends in May.", title="Terms", cite=True)
+SCAN = Document(b"%PDF-1.4", title="Scan", cite=True)
+ANSWER = [
+    "Well: ",
+    Cited("in May 🌍", quote="It ends in May."),
+    ", ",
+    Cited("signed", quote="Signed", page=2, title="Scan"),
+]
+CITATIONS = (Citation("It ends in May.", "Terms", None, (), (6, 14)), Citation("Signed", "Scan", None, (2,), (16, 22)))
+
+
+async def test_a_turn_has_the_same_citations_in_its_result_its_json_and_its_store(claude, tmp_path):
+    claude.reply(ANSWER)
+    result = await lobes.Agent(store=tmp_path / "a.db").run("When?", attach=[TERMS, SCAN], session="s")
+    assert result.citations == CITATIONS
+    assert [result.output[slice(*it.span)] for it in result.citations] == ["in May 🌍", "signed"]
+    (turn,) = (await lobes.Agent(store=tmp_path / "a.db").show("s"))["history"]
+    assert turn["citations"] == result.to_json()["citations"] == [it.to_json() for it in CITATIONS]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+async def test_a_stored_row_keeps_its_citations(claude, tmp_path, batch):
+    claude.reply(ANSWER)
+    for _ in range(2):
+        prompts = [lobes.Prompt("When?", attach=[TERMS, SCAN])]
+        (row,) = [it async for it in lobes.Atom().map(prompts, job="j", store=tmp_path / "j.db", batch=batch)]
+        assert row.result.citations == CITATIONS
+
+
+async def test_a_tools_documents_are_cited(claude, tmp_path):
+    def search(query: str) -> list[Document]:
+        """Search the help pages."""
+        return [Document(text="Hello.\n\nReturns are free.", title="FAQ", url="https://example.com/faq", cite=True)]
+
+    claude.call("search", query="returns")
+    claude.reply(Cited("Free.", quote="Returns are free."))
+    result = await lobes.Agent(tools=[search], store=tmp_path / "a.db").run("Returns?")
+    assert result.citations == (Citation("Returns are free.", "FAQ", "https://example.com/faq", (), (0, 5)),)
+
+
+def official(row):
+    response = httpx2.Response(200, headers={"content-type": row["content_type"]}, text=row["response"])
+    client = anthropic.Anthropic(
+        api_key=KEY, http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: response))
+    )
+    asked = {"model": "any", "max_tokens": 1, "messages": []}
+    if "event-stream" not in row["content_type"]:
+        return client.beta.messages.create(**asked)
+    with client.beta.messages.stream(**asked) as stream:
+        return stream.get_final_message()
+
+
+async def test_recorded_replies_give_the_citations_and_files_that_the_sdk_reads(shared):
+    files = (shared(f"data/recorded/{name}.jsonl") for name in ("exchanges", "server-tools"))
+    rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    rows = [it for it in rows if "cited_text" in it["response"] or "file_id" in it["response"]]
+
+    async def handler(request):
+        if request.method == "GET":
+            return web.json_response({"filename": "made"})
+        return web.Response(body=row["response"], headers={"content-type": row["content_type"]})
+
+    citations = made = 0
+    async with serving(handler) as url:
+        atom = lobes.Atom(lobes.Claude(api_key=KEY, base_url=url, max_retries=0))
+        for row in rows:
+            if row["status"] != 200 or (message := official(row)).stop_reason != "end_turn":
+                continue
+            result = await atom.ask("Hi")
+            cited = [
+                (block.text, it) for block in message.content if block.type == "text" for it in block.citations or ()
+            ]
+            assert [(result.output[slice(*it.span)], it.quote, it.title) for it in result.citations] == [
+                (text, it.cited_text, getattr(it, "title", None) or getattr(it, "document_title", None))
+                for text, it in cited
+            ], row["id"]
+            assert all(
+                it.url == theirs.url
+                for it, (_, theirs) in zip(result.citations, cited, strict=True)
+                if hasattr(theirs, "url")
+            )
+            results = [it.content for it in message.content if it.type.endswith("code_execution_tool_result")]
+            outputs = [it.content for it in results if isinstance(getattr(it, "content", None), list)]
+            ids = [it.file_id for output in outputs for it in output]
+            assert [file.id for file in result.files] == list(dict.fromkeys(ids)), row["id"]
+            citations, made = citations + len(cited), made + len(ids)
+    assert citations > 50 and made > 2
