@@ -17,8 +17,9 @@ UNLISTED = {"claude-3-opus-latest", "claude-opus-4-1-20250805"}
 
 @pytest.fixture(scope="module")
 def exchanges(shared):
-    with shared("data/recorded/exchanges.jsonl").open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
+    files = [shared(f"data/recorded/{name}.jsonl") for name in ("exchanges", "server-tools")]
+    recorded = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    return [each for each in recorded if each.get("request")]
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def replay():
 
 def test_it_accepts_all_that_the_api_accepted(exchanges, replay):
     answers = {each["id"]: replay(each["request"]) for each in exchanges if each["status"] == 200}
-    assert len(answers) == 353
+    assert len(answers) == 361
     assert {id: answer.error for id, answer in answers.items() if answer.status != 200} == {}
 
 

@@ -1,6 +1,7 @@
 import base64
 import struct
 
+import jsonschema
 import pytest
 from support.raw import assistant, body, closed, output, post, result, send, system, text, tool, use, user
 
@@ -11,6 +12,10 @@ INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 MARK, HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
 SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+WEB = {"type": "web_search_20250305", "name": "web_search"}
+CODE = {"type": "code_execution_20260120", "name": "code_execution"}
+FOUND = {"type": "search_result", "source": "kb/1", "title": "Notes", "content": [text("Notes")]}
+CITED = {"citations": {"enabled": True}}
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +51,35 @@ def change(kind, **tool):
 def optional(count):
     return closed(**{f"p{i}": INTEGER for i in range(count)}) | {"required": []}
 
+
+def taking(**properties):
+    return body(tools=[tool(input_schema=closed(**properties))])
+
+
+def returning(*content, **fields):
+    return body("Hi", assistant(use("a")), user(result("a", content=list(content), **fields)))
+
+
+def after_open(call, *later, **fields):
+    return body("Hi", assistant(call, use("a")), user(result("a")), *later, **fields)
+
+
+def from_code(*answer):
+    call = use("a") | {"caller": {"type": CODE["type"], "tool_id": "s"}}
+    return body("Hi", assistant(SEARCH | {"name": "code_execution"}, call), user(*answer), tools=[CODE])
+
+
+OTHER_DIALECTS = [
+    INTEGER | {"minimum": 0, "exclusiveMinimum": True},
+    {"type": "array", "items": [STRING]},
+    STRING | {"required": True},
+    STRING | {"description": None},
+    STRING | {"maxLength": "3"},
+    {"type": "any"},
+    {"anyOf": []},
+    {"$id": "#/properties/b"},
+    "string",
+]
 
 REFUSED = [
     ("max_tokens: Field required", {"model": HAIKU, "messages": [user("Hi")]}),
@@ -87,6 +121,29 @@ REFUSED = [
     ("cannot both", body("Hi", assistant(use("a")), user(result("a", status="failed", is_error=True)))),
     ("wait_20261101", body("Hi", assistant(use("a")), user(result("a", status="running")))),
     ("server_tool_use", body("Hi", assistant(SEARCH, use("a")), user(result("a"), "More"))),
+    ("server_tool_use", after_open(SEARCH, system("Note"), tools=[WEB])),
+    ("stay declared", after_open(SEARCH)),
+    ("mcp_tool_use", after_open(SEARCH | {"type": "mcp_tool_use"}, "More", mcp_servers=[{}])),
+    ("container_id is required", from_code(result("a"))),
+    ("only text", from_code(result("a", content=[png()]))),
+    ("only `tool_result`", from_code(result("a"), "More")),
+    ("as a string", body(tools=[CODE], container={"id": "c"})),
+    ("code execution tool", body(tools=[WEB], container="c")),
+    ("skills.0.skill_id", body(tools=[CODE], container={"skills": [{"type": "custom"}]})),
+    ("must be type `text` if `is_error`", returning(text("Broke"), png(), is_error=True)),
+    ("all must be", returning(FOUND, text("More"))),
+    ("all `search_result` blocks", returning(FOUND, FOUND | CITED)),
+    ("all `document` blocks", body(user(DOCUMENT | CITED), assistant(use("a")), user(result("a", content=[DOCUMENT])))),
+    ("Citations cannot", body(user(FOUND | CITED), **output(closed()))),
+    ("search_result.title", body(user(FOUND | {"title": None}))),
+    ("'gone' not found", returning({"type": "tool_reference", "tool_name": "gone"})),
+    ("and cache_control", body(tools=[tool(), tool("b", defer_loading=True, cache_control=MARK)])),
+    ("Found 10001", body(tools=[tool(), *(tool(f"t{i}", defer_loading=True) for i in range(10_001))])),
+    ("cannot be `strict`", body(tools=[CODE, tool(strict=True, allowed_callers=[CODE["type"]])])),
+    ("should be 'bash'", body(tools=[{"type": "bash_20250124", "name": "shell"}])),
+    ("input_schema: Extra", body(tools=[tool("memory", type="memory_20250818")])),
+    *[("Property keys", taking(**{key: STRING})) for key in ("$top", "größe", "a[]", "", "a\n", "a" * 65)],
+    *[("draft 2020-12", taking(a=closed(b=schema))) for schema in OTHER_DIALECTS],
     ("must follow", body(system("Note"), "Hi")),
     ("must precede", body("Hi", system("Note"), "Hi")),
     ("not supported on this model", body("Hi", system("Note"), model=HAIKU)),
@@ -131,6 +188,14 @@ REFUSED = [
 ]
 
 ACCEPTED = [
+    after_open(SEARCH, tools=[WEB]),
+    returning(FOUND | CITED, FOUND | CITED),
+    body("Hi", assistant("One.", " ", "Two."), "More"),
+    body(user({"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}})),
+    body(tools=[{"type": "text_editor_20250728", "name": "str_replace_based_edit_tool", "max_characters": 9}]),
+    body(tools=[tool(input_examples=[{}], allowed_callers=["direct"], strict=True)]),
+    body(tools=[WEB | {"type": "web_search_20260209"}], container={"skills": [{"type": "custom", "skill_id": "s"}]}),
+    taking(**{"a.b-c": closed(**{"$top": True}), "type": STRING | {"nullable": True, "maxLength": 3.0}}),
     body("Hi", "Again"),
     body("Hi", assistant("Well"), model=HAIKU),
     body("Hi", assistant(SEARCH)),
@@ -187,6 +252,39 @@ def test_tool_changes_decide_what_is_on_offer(api):
     assert send(api, "Hi", added, removed, tools=[tool()], betas=["inline-tools-2026-09-15"]).status == 200
     assert list(api.requests[-1].tools) == ["new"]
     assert "'look' not found" in send(api, "Hi", removed, betas=["inline-tools-2026-09-15"]).error
+
+
+@pytest.mark.parametrize("schema", OTHER_DIALECTS)
+def test_the_meta_schema_refuses_the_other_dialects_too(schema):
+    with pytest.raises(jsonschema.SchemaError):
+        jsonschema.Draft202012Validator.check_schema(schema)
+
+
+def test_a_file_must_exist_and_an_upload_cannot_be_counted(api):
+    assert send(api, user({"type": "document", "source": {"type": "file", "file_id": "f"}})).status == 404
+    upload = user({"type": "container_upload", "file_id": api.upload("a.csv", b"a")})
+    assert send(api, upload, tools=[CODE]).status == 200
+    assert "counting" in post(api, {"model": HAIKU, "messages": [upload]}, path="/v1/messages/count_tokens").error
+
+
+def test_a_large_image_is_named_by_its_position(api):
+    details = post(api, returning(text("Here"), png(8001))).json["error"]["details"]
+    assert (details["error_code"], details["paths"]) == (
+        "image_dimensions_too_large",
+        ["messages.2.content.0.content.1"],
+    )
+
+
+def test_the_batch_queue_counts_all_unfinished_batches(claude):
+    def create(rows):
+        requests = [{"custom_id": f"r{i}", "params": body()} for i in range(rows)]
+        return post(claude, {"requests": requests}, path="/v1/messages/batches").status
+
+    claude.reply("Fine.", times=None)
+    claude.batching.queue_limit, claude.batching.delay = 5, 600
+    assert [create(3), create(3), create(2)] == [200, 429, 200]
+    claude.advance(600)
+    assert create(5) == 200
 
 
 def test_the_version_decides(api):

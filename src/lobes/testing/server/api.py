@@ -18,9 +18,10 @@ from .delivery import Answer, opening_usage
 from .files import Files
 from .grammar import MESSAGE, TOKEN_COUNT, check_shape
 from .limits import Limiter
+from .platforms import check_platform, overflow
 from .prompt import flatten
 from .rules import BINDING_BETA, check_betas, check_settings, model_for
-from .script import Failure, Json, Rejection, Reply, Request, Script, invalid
+from .script import Failure, Json, Rejection, Reply, Request, Script
 from .server_tools import summed_usage
 from .settings import Settings
 from .signing import Binding
@@ -88,7 +89,8 @@ class Api:
         if self.settings.check_betas:
             check_betas(request)
         check_settings(request, model)
-        check_conversation(request, model)
+        check_platform(request, model, self.settings.platform)
+        self.files.check(check_conversation(request, model), self.settings.foreign_signatures)
         check_schemas(request, model)
         return Binding(request, model, flatten(request), self.settings)
 
@@ -99,7 +101,7 @@ class Api:
         self._containers.check(request, now, self.settings.foreign_signatures)
         tokens, window = prompt_tokens(request, binding.read), self.settings.context_window or model.context_window
         if window and tokens > window:
-            raise invalid(f"prompt is too long: {tokens} tokens > {window} maximum")
+            raise overflow(tokens, window, self.settings.platform)
         lookup = self._cache.look_up(request, model, binding.read, now)
         limit = None if request.custom_id else self.settings.rate_limit
         limiter = self._limiter(limit, model.slug or model.id) if limit else None
@@ -110,7 +112,8 @@ class Api:
             message["input_transformations"] = binding.transformations
         if limiter:
             limiter.take("output-tokens", message["usage"]["output_tokens"] or 0, now)
-        return Answer(message, reply, lookup, {**(limiter.headers(now) if limiter else {}), **reply.headers})
+        limits = limiter.headers(now) if limiter and self.settings.platform != "foundry" else {}
+        return Answer(message, reply, lookup, {**limits, **reply.headers})
 
     def _scripted(self, request: Request, binding: Binding, lookup: Lookup) -> tuple[Reply, Json]:
         try:

@@ -12,8 +12,10 @@ from .api import Api
 from .batches import BatchQueue
 from .delivery import drop, encode, json_response, send_json, send_stream, stall
 from .files import LIFETIMES
+from .platforms import ABSENT, AWS_STREAM, cloud_request, error_body
 from .rules import NEW_VERSION, OLD_VERSION, model_for
 from .script import Failure, Json, Rejection, Request, invalid, new_id
+from .settings import Platform
 
 MAX_BODY, MAX_BATCH_BODY, MAX_FILE = 128 * 2**20, 256 * 2**20, 500 * 2**20
 
@@ -50,14 +52,14 @@ def _page(http: web.Request, items: list[Json], cursor: str = "after_id") -> web
     return json_response({"data": page, "has_more": len(rest) > limit, "first_id": first, "last_id": last})
 
 
-async def _refuse(http: web.Request, failure: Failure) -> web.Response:
+async def _refuse(http: web.Request, failure: Failure, platform: Platform) -> web.Response:
     await asyncio.sleep(failure.delay)
     if isinstance(failure.status, str):
         await (drop(http) if failure.status == "drop" else stall())
     headers = {"request-id": new_id("req"), **failure.headers}
     if failure.retry_after is not None:
         headers["retry-after"] = f"{failure.retry_after:g}"
-    return json_response(failure.body() | {"request_id": headers["request-id"]}, int(failure.status), headers)
+    return json_response(error_body(failure, headers["request-id"], platform), int(failure.status), headers)
 
 
 async def _stamp(_: web.Request, response: web.StreamResponse) -> None:
@@ -75,6 +77,10 @@ class Routes:
         app.add_routes(
             [
                 web.post("/v1/messages", self.message),
+                web.post("/model/{model:.+}/{method:invoke(-with-response-stream)?}", self.message),
+                web.post(
+                    "/projects/{project}/locations/{region}/publishers/anthropic/models/{model}:{method}", self.message
+                ),
                 web.post("/v1/messages/count_tokens", self.count_tokens),
                 web.post("/v1/messages/batches", self.create_batch),
                 web.get("/v1/messages/batches", self.list_batches),
@@ -94,24 +100,32 @@ class Routes:
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        platform = self.api.settings.platform
         try:
             key = (
                 request.headers.get("x-api-key")
+                or request.headers.get("api-key")
                 or request.headers.get("authorization", "").removeprefix("Bearer").strip()
             )
             if not key or self.api.settings.api_key not in (None, key):
                 raise Rejection(401, "invalid x-api-key" if key else "x-api-key header is required")
-            if (version := request.headers.get("anthropic-version")) not in (OLD_VERSION, NEW_VERSION):
+            if request.path.startswith(ABSENT[platform]):
+                raise Rejection(404, "Not found")
+            version = request.headers.get("anthropic-version")
+            if version not in (OLD_VERSION, NEW_VERSION) and "model" not in request.match_info:
                 why = f'"{version}" is not a valid version' if version else "header is required"
                 raise invalid(f"anthropic-version: {why}")
             return await handler(request)
         except web.HTTPClientError as error:
-            return await _refuse(request, Rejection(error.status, error.reason))
+            return await _refuse(request, Rejection(error.status, error.reason), platform)
         except Failure as failure:
-            return await _refuse(request, failure)
+            return await _refuse(request, failure, platform)
 
     async def message(self, http: web.Request) -> web.StreamResponse:
-        request = Request(await _read(http), http.headers)
+        body, model = await _read(http), http.match_info.get("model")
+        if model and http.path.endswith(AWS_STREAM):
+            body["stream"] = True
+        request = cloud_request(body, http.headers, model) if model else Request(body, http.headers)
         answer = self.api.answer(request)
         if answer.reply.delay:
             await asyncio.sleep(answer.reply.delay)

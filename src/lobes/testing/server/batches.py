@@ -54,6 +54,9 @@ class BatchQueue:
             raise invalid(f"requests: `custom_id`s must be unique within a batch. Duplicate found: {commonest}")
         rows = [Request(row["params"], headers, row["custom_id"]) for row in body["requests"]]
         options = self.api.settings.batching
+        queued = len(rows) + sum(len(batch.rows) for batch in self.newest_first())
+        if queued > options.queue_limit:
+            raise Failure(429, f"This would put {queued} requests in the queue, which holds {options.queue_limit}.")
         batch = Batch(new_id("msgbatch"), rows, self.api.now(), options.delay, options.hidden_reads)
         self.batches[batch.id] = batch
         # A batch is billed even if nobody comes back for it.

@@ -1,11 +1,19 @@
-"""From a scripted `Cited` to the citation that the API would give for it."""
+"""The API's rules on asking for citations, and the citation that it would give for a scripted `Cited`."""
 
 from .files import Files
-from .script import Cited, Json, Request, blocks_of, new_id
+from .script import Cited, Json, Request, blocks_of, invalid, new_id
 
 
 def is_cited(block: Json) -> bool:
     return bool((block.get("citations") or {}).get("enabled"))
+
+
+def check_citations(sources: list[Json], request: Request) -> None:
+    for kind in ("document", "search_result"):
+        if len({is_cited(block) for block in sources if block["type"] == kind}) > 1:
+            raise invalid(f"Citations must be either enabled or disabled on all `{kind}` blocks, not a mixture.")
+    if request.schema and any(map(is_cited, sources)):
+        raise invalid("Citations cannot be enabled together with `output_config.format`.")
 
 
 def cited_block(cited: Cited, request: Request, files: Files) -> Json:

@@ -1,16 +1,12 @@
 """The containers that code runs in, and the API's rules on naming one."""
 
 from .limits import timestamp
-from .script import Json, Rejection, Reply, Request, new_id
+from .script import Json, Rejection, Reply, Request, invalid, new_id
+from .tool_rules import runs_code
 
 LIFETIME = 30 * 86_400
 ANNOUNCED_LIFETIME = 3600
 """`expires_at` is a shorter, rolling value."""
-
-
-def _named(request: Request) -> str | None:
-    container = request.get("container")
-    return container.get("id") if isinstance(container, dict) else container
 
 
 class Containers:
@@ -18,14 +14,20 @@ class Containers:
         self._created: dict[str, float] = {}
 
     def check(self, request: Request, now: float, foreign: bool) -> None:
-        if (id := _named(request)) and self._created.get(id, now if foreign else 0) + LIFETIME <= now:
+        if not (asked := request.get("container")):
+            return
+        if isinstance(asked, dict) and not asked.get("skills"):
+            raise invalid("container: without `skills`, it must be a container's id as a string")
+        if not runs_code(request):
+            raise invalid("container: can only be provided when using the code execution tool")
+        if (id := request.container) and self._created.get(id, now if foreign else 0) + LIFETIME <= now:
             raise Rejection(404, f"Container not found: {id}")
 
     def describe(self, request: Request, reply: Reply, content: list[Json], now: float) -> Json | None:
         """The container of a reply that ran code. It is a new one unless the request names one."""
         if reply.container is False or not (reply.container or any(map(_is_code, content))):
             return None
-        id = reply.container if isinstance(reply.container, str) else _named(request) or new_id("container")
+        id = reply.container if isinstance(reply.container, str) else request.container or new_id("container")
         self._created.setdefault(id, now)
         asked = request.get("container")
         skills = (

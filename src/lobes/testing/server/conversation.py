@@ -1,12 +1,13 @@
 """The API's rules on `messages`: content, the order of roles, and the pairing of calls with results."""
 
-from dataclasses import dataclass
-
 from ...core.models import Model
+from .calls import Turn, check_calls
+from .citations import check_citations
 from .media import check_media
 from .prompt import THINKING
 from .rules import NEW_VERSION
-from .script import Json, Request, blocks_of, invalid
+from .script import SERVER_CALLS, Json, Request, blocks_of, invalid
+from .tool_rules import all_tools
 
 ONLY_IN = {
     "tool_use": "assistant",
@@ -14,20 +15,14 @@ ONLY_IN = {
     "redacted_thinking": "assistant",
     "compaction": "assistant",
     "tool_result": "user",
+    "container_upload": "user",
     "tool_addition": "system",
     "tool_removal": "system",
 }
 
 
-@dataclass
-class Turn:
-    """Neighbouring messages of one role, which the API reads as one."""
-
-    role: str
-    blocks: list[Json]
-
-
-def check_conversation(request: Request, model: Model) -> None:
+def check_conversation(request: Request, model: Model) -> list[Json]:
+    """Returns its images, documents, search results and uploads."""
     if not isinstance(system := request.get("system", ""), str):
         for block in system:
             _check_text(block, "system")
@@ -53,13 +48,15 @@ def check_conversation(request: Request, model: Model) -> None:
             turns[-1].blocks += blocks
         else:
             turns.append(Turn(role, list(blocks)))
-    check_media(media, model)
-    if request.schema and any((block.get("citations") or {}).get("enabled") for _, block in media):
-        raise invalid("Citations cannot be enabled together with `output_config.format`.")
+    sources = [block for _, block in media]
+    if sources:
+        check_media([each for each in media if each[1]["type"] in ("image", "document")], model)
+        check_citations(sources, request)
     _check_system_turns(turns, model)
-    _check_calls(turns, lenient)
+    check_calls(turns, request, lenient)
     if turns[-1].role == "assistant" and not request.get("compaction"):
         _check_prefill(turns[-1].blocks, request, model)
+    return sources
 
 
 def _has_words(block: Json) -> bool:
@@ -85,6 +82,14 @@ def _check_block(block: Json, role: str, path: str, request: Request, media: lis
         if role == "assistant" and (kind == "image" or request.version == NEW_VERSION):
             raise invalid(f"{path}: `{kind}` blocks are not permitted in `assistant` messages")
         media.append((path, block))
+    elif kind in ("search_result", "container_upload"):
+        if kind == "container_upload" and "max_tokens" not in request:
+            raise invalid(f"{path}: `container_upload` blocks are not supported for token counting")
+        for inner in block.get("content", ()):
+            _check_text(inner, path)
+        media.append((path, block))
+    elif kind == "tool_reference" and all(tool.get("name") != block["tool_name"] for tool in all_tools(request)):
+        raise invalid(f"Tool reference '{block['tool_name']}' not found in available tools")
     elif kind == "compaction" and block.get("signature") and path != "messages.0.content.0":
         raise invalid(f"{path}: a signed `compaction` block must come first, in place of the messages it summarizes")
     elif kind == "tool_result":
@@ -94,7 +99,13 @@ def _check_block(block: Json, role: str, path: str, request: Request, media: lis
             raise invalid(f"{path}.tool_result: `status` and `is_error` cannot both be set")
         if block.get("status") == "running" and not _waits(request):
             raise invalid(f"{path}.tool_result: status `running` needs the `wait_20261101` tool")
-        for k, inner in enumerate(block["content"] if isinstance(block.get("content"), list) else ()):
+        content = block["content"] if isinstance(block.get("content"), list) else []
+        if (kinds := {inner["type"] for inner in content}) - {"text"}:
+            if block.get("is_error"):
+                raise invalid(f"{path}.tool_result: all content must be type `text` if `is_error` is true")
+            if "search_result" in kinds and len(kinds) > 1:
+                raise invalid(f"{path}.tool_result: if any block is a `search_result`, all must be")
+        for k, inner in enumerate(content):
             _check_block(inner, role, f"{path}.tool_result.content.{k}", request, media)
 
 
@@ -117,50 +128,8 @@ def _check_system_turns(turns: list[Turn], model: Model) -> None:
             raise invalid(f"messages.{i}: role 'system' must precede an 'assistant' message or end the array")
 
 
-def _check_calls(turns: list[Turn], ids_may_recur: bool) -> None:
-    seen: set[str] = set()
-    running: set[str] = set()
-    waiting: dict[str, None] = {}
-    server_call_open = False
-    for i, turn in enumerate([*turns, Turn("end", [])]):
-        leading = True
-        for j, block in enumerate(turn.blocks):
-            leading &= block["type"] == "tool_result"
-            if block["type"] != "tool_result":
-                continue
-            id = block["tool_use_id"]
-            if id not in waiting and id not in running:
-                raise invalid(
-                    f"messages.{i}.content.{j}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. Each "
-                    "`tool_result` block must have a corresponding `tool_use` block in the previous message."
-                )
-            if leading:
-                waiting.pop(id, None)
-            (running.add if block.get("status") == "running" else running.discard)(id)
-        if waiting:
-            raise invalid(
-                f"messages.{i - 1}: `tool_use` ids were found without `tool_result` blocks immediately after: "
-                f"{', '.join(waiting)}. Each `tool_use` block must have a corresponding `tool_result` block in the "
-                "next message."
-            )
-        if server_call_open and not leading:
-            raise invalid(f"messages.{i - 1}: a `server_tool_use` block was found without a corresponding result block")
-        server_call_open = _has_open_server_call(turn.blocks)
-        for j, block in enumerate(turn.blocks):
-            if block["type"] == "tool_use":
-                if block["id"] in (waiting if ids_may_recur else seen):
-                    raise invalid(f"messages.{i}.content.{j}: `tool_use` ids must be unique")
-                seen.add(block["id"])
-                waiting[block["id"]] = None
-
-
-def _has_open_server_call(blocks: list[Json]) -> bool:
-    calls = {block.get("id") for block in blocks if block["type"] == "server_tool_use"}
-    return bool(calls and calls - {block.get("tool_use_id") for block in blocks})
-
-
 def _check_prefill(blocks: list[Json], request: Request, model: Model) -> None:
-    paused = any(block["type"] in ("server_tool_use", "mcp_tool_use") for block in blocks)
+    paused = any(block["type"] in SERVER_CALLS for block in blocks)
     if not blocks or paused or request.get("resumption") or blocks[-1]["type"] == "compaction":
         return
     if model.known and not model.prefill:

@@ -9,6 +9,7 @@ from aiohttp import web
 from pydantic_core import to_json
 
 from .cache import Lookup
+from .platforms import AWS_EVENTS, AWS_STREAM, aws_frame
 from .prompt import compact
 from .script import Json, Reply
 
@@ -107,14 +108,20 @@ def _frame(event: Json) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event))
 
 
+def _aws_frame(event: Json) -> bytes:
+    return aws_frame(encode(event))
+
+
 async def send_stream(http: web.Request, answer: Answer) -> web.StreamResponse:
+    aws = http.path.endswith(AWS_STREAM)
+    frame, kind = (_aws_frame, AWS_EVENTS) if aws else (_frame, "text/event-stream; charset=utf-8")
     reply, headers = answer.reply, answer.headers
     events = list(events_of(answer.message, reply.chunk, answer.first_pass))
     if reply.fault:
         events = _before_fault(events, reply.after)
     if reply.error:
         events.append(reply.error.body())
-    response = web.StreamResponse(headers={"content-type": "text/event-stream; charset=utf-8", **headers})
+    response = web.StreamResponse(headers={"content-type": kind, **headers})
     await response.prepare(http)
     ready: list[bytes] = []
     for event in events:
@@ -122,11 +129,11 @@ async def send_stream(http: web.Request, answer: Answer) -> web.StreamResponse:
             await response.write(b"".join(ready))
             ready.clear()
             await asyncio.sleep(reply.pace)
-        ready.append(_frame(event))
+        ready.append(frame(event))
     await response.write(b"".join(ready))
     while reply.fault == "pings":
         await asyncio.sleep(PING_INTERVAL)
-        await response.write(_frame(PING))
+        await response.write(frame(PING))
     return await _finish(http, response, reply)
 
 

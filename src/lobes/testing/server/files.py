@@ -57,8 +57,15 @@ class Files(dict[str, File]):
     def unexpired(self, id: str) -> File:
         file = self.find(id)
         if file.expires and file.expires <= self._now():
-            raise Failure(404, f"File {id} has expired", code="file_expired")
+            raise Rejection(404, f"File {id} has expired", code="file_expired")
         return file
+
+    def check(self, sources: list[Json], foreign: bool) -> None:
+        """Each file that a request names must be here, unless it may be the real API's."""
+        for block in sources:
+            source = block if block["type"] in ("container_upload", "search_result") else block["source"]
+            if "file_id" in source and (source["file_id"] in self or not foreign):
+                self.unexpired(source["file_id"])
 
     def download(self, id: str) -> File:
         file = self.unexpired(id)

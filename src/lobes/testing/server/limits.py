@@ -57,6 +57,7 @@ class Limiter:
         headers = {}
         for name, bucket in buckets.items():
             headers[f"anthropic-ratelimit-{name}-limit"] = str(bucket.per_minute)
-            headers[f"anthropic-ratelimit-{name}-remaining"] = str(max(0, int(bucket.level(now) + 1e-3)))
+            left = max(0, int(bucket.level(now) + 1e-3))
+            headers[f"anthropic-ratelimit-{name}-remaining"] = str(left if name == "requests" else round(left, -3))
             headers[f"anthropic-ratelimit-{name}-reset"] = timestamp(math.ceil(max(now, bucket.full_at)))
         return headers

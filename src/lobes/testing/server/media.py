@@ -5,7 +5,7 @@ import re
 import struct
 
 from ...core.models import Model
-from .script import Json, invalid
+from .script import Json, Rejection, invalid
 
 MAX_IMAGE_BASE64 = 10 * 2**20
 MAX_SIDE, MAX_SIDE_OF_MANY, MANY = 8000, 2000, 20
@@ -44,7 +44,13 @@ def _check_image(source: Json, data: bytes, path: str, max_side: int) -> None:
         raise invalid(f"{path}: Image does not match the provided media type {source['media_type']}")
     is_png = data[12:16] == b"IHDR" and len(data) >= 24
     if is_png and max(struct.unpack(">II", data[16:24])) > max_side:
-        raise invalid(f"{path}.data: At least one of the image dimensions exceed max allowed size: {max_side} pixels")
+        place = path.removesuffix(".image.source.base64").replace(".tool_result", "")
+        raise Rejection(
+            400,
+            f"{path}.data: At least one of the image dimensions exceed max allowed size: {max_side} pixels",
+            code="image_dimensions_too_large",
+            details={"max_side_length_pixels": max_side, "paths": [place]},
+        )
 
 
 def _pages(source: Json, data: bytes, path: str) -> int:

@@ -1,11 +1,11 @@
 """The API's rules on a request's settings: version, betas, and what its model can do."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from ...core.models import EFFORTS, Model, find
 from .script import Rejection, Request, invalid
 from .settings import Settings
+from .tool_rules import check_tools
 
 OLD_VERSION, NEW_VERSION = "2023-06-01", "2026-10-21"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -82,7 +82,7 @@ def check_settings(request: Request, model: Model) -> None:
         raise invalid("`max_tokens` must be greater than `thinking.budget_tokens`.")
     if budget and request.forces_tool:
         raise invalid("Thinking may not be enabled when tool_choice forces tool use.")
-    _check_tools(request)
+    check_tools(request)
     if model.known:
         _check_abilities(request, model)
 
@@ -109,21 +109,3 @@ def _check_abilities(request: Request, model: Model) -> None:
         raise invalid('tool_choice: type "tool" and "any" are not supported for this model.')
     if request.get("compaction") and not model.compaction:
         raise invalid("compaction: not supported for this model.")
-
-
-def _check_tools(request: Request) -> None:
-    tools = request.get("tools", ())
-    names = Counter(tool["name"] for tool in tools if "name" in tool)
-    if max(names.values(), default=1) > 1:
-        raise invalid("tools: Tool names must be unique.")
-    if tools and all(tool.get("defer_loading") for tool in tools):
-        raise invalid("At least one tool must have defer_loading=false. All tools cannot be deferred.")
-    for change in request.tool_changes:
-        tool = change["tool"]
-        if tool["type"] == "tool_definition":
-            names[tool["definition"].get("name")] = 1
-        elif tool["type"] == "tool_reference" and tool.get("name") not in names:
-            raise invalid(f"{change['type']}: Tool reference '{tool.get('name')}' not found in available tools")
-    choice = request.get("tool_choice", {})
-    if choice.get("type") == "tool" and choice.get("name") not in names:
-        raise invalid(f"Tool '{choice.get('name')}' not found in provided tools")

@@ -74,6 +74,12 @@ class Request(dict[str, Any]):
         return self.headers.get("anthropic-version")
 
     @property
+    def container(self) -> str | None:
+        """The id of the container that it names."""
+        container = self.get("container")
+        return container.get("id") if isinstance(container, dict) else container
+
+    @property
     def forces_tool(self) -> bool:
         return self.get("tool_choice", {}).get("type") in ("any", "tool")
 
@@ -205,6 +211,8 @@ class Failure(Exception):
     _: KW_ONLY
     retry_after: float | None = None
     code: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What the error's `details` hold beside its `code`."""
     headers: Mapping[str, str] = field(default_factory=dict)
     delay: float = 0
 
@@ -216,7 +224,7 @@ class Failure(Exception):
         kind = ERROR_TYPES.get(self.status, "api_error") if isinstance(self.status, int) else "api_error"
         error: Json = {"type": kind, "message": self.message or f"Simulated {kind}"}
         if self.code:
-            error["details"] = {"error_code": self.code}
+            error["details"] = {"error_code": self.code, **self.details}
         return {"type": "error", "error": error}
 
 

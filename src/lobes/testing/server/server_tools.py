@@ -17,7 +17,8 @@ def server_call(name: str, args: Json) -> Json:
 
 def code_caller(block: Json) -> str | None:
     """The id of the running code that made this call."""
-    return (block.get("caller") or {}).get("tool_id")
+    caller = block.get("caller")
+    return str(caller["tool_id"]) if isinstance(caller, dict) and "tool_id" in caller else None
 
 
 def with_server_work(blocks: list[Json], reply: Reply, request: Request, files: Files) -> list[Json]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from .script import Failure, Reply, Request, When
+
+Platform: TypeAlias = Literal["anthropic", "bedrock", "vertex", "foundry"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Batches:
     """The rows that expire, picked as by `when=`."""
     hidden_reads: int = 0
     """How many times a new batch is a 404 before it can be retrieved."""
+    queue_limit: int = 200_000
+    """How many requests all the unfinished batches may hold together."""
     creation_faults: list[Failure | Literal["response_lost"]] = field(default_factory=list)
     """For the next creations: a failure that makes no batch, or a connection lost after the batch is made."""
 
@@ -36,10 +40,12 @@ class Settings:
     """The only credential accepted. `None` accepts any."""
     record: bool = True
     """Whether `requests` keeps what was sent."""
+    platform: Platform = "anthropic"
+    """Whose limits, model ids and error bodies apply."""
     unknown_models: bool = False
     retired_models: bool = False
     foreign_signatures: bool = False
-    """Whether thinking that another server signed is accepted, unchecked."""
+    """Whether another server's thinking, containers and file ids are accepted, unchecked."""
     check_betas: bool = True
     """Whether a beta feature needs its `anthropic-beta` header."""
     old_account: bool = False

@@ -5,6 +5,7 @@ import re
 from ...core.models import Model
 from .fit import lookup, types_of
 from .script import Json, Request, invalid
+from .tool_rules import all_tools
 
 TYPES = {"object", "array", "string", "integer", "number", "boolean", "null"}
 FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"}
@@ -27,18 +28,11 @@ REGEX_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|\(\?P=|\{\d*,?\d*
 
 
 def check_schemas(request: Request, model: Model) -> None:
-    added = [change["tool"]["definition"] for change in request.tool_changes if "definition" in change["tool"]]
-    strict: dict[str, tuple[str, Json]] = {}
-    for i, tool in enumerate([*request.get("tools", ()), *added]):
-        if (schema := tool.get("input_schema")) is None:
-            continue
-        path = f"tools.{i}.custom.input_schema"
-        if schema.get("type") != "object":
-            raise invalid(f"{path}.type: Input should be 'object'")
-        if schema.keys() & {"anyOf", "oneOf", "allOf"}:
-            raise invalid(f"{path}: input_schema does not support oneOf, allOf, or anyOf at the top level")
-        if tool.get("strict"):
-            strict[tool["name"]] = path, schema
+    strict = {
+        tool["name"]: (f"tools.{i}.custom.input_schema", tool["input_schema"])
+        for i, tool in enumerate(all_tools(request))
+        if tool.get("strict") and "input_schema" in tool and "name" in tool
+    }
     schemas = [
         *strict.values(),
         *([("output_config.format.schema", request.schema)] if request.schema is not None else []),

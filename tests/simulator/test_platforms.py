@@ -1,0 +1,57 @@
+"""The clouds, as the official SDK's clients meet them."""
+
+import anthropic
+import pytest
+from support.raw import MODEL, closed, output, post, send, tool, user
+
+from lobes.testing import Simulator
+
+PROFILE = f"global.anthropic.{MODEL}"
+CLIENTS = {
+    "vertex": lambda url: anthropic.AnthropicVertex(region="global", project_id="p", access_token="t", base_url=url),
+    "foundry": lambda url: anthropic.AnthropicFoundry(api_key="k", base_url=url),
+    "bedrock": lambda url: anthropic.AnthropicBedrock(api_key="k", aws_region="us-east-1", base_url=url),
+}
+
+
+@pytest.mark.parametrize(
+    ("platform", "model", "words", "shape"),
+    [
+        ("vertex", MODEL, "disallowed feature structured_outputs", list),
+        ("foundry", MODEL, "not supported in your workspace", dict),
+        ("bedrock", PROFILE, "Extra inputs are not permitted", dict),
+    ],
+)
+def test_a_cloud_answers_its_own_client_and_refuses_schemas(platform, model, words, shape):
+    with Simulator(platform=platform) as claude, CLIENTS[platform](claude.url) as client:
+        claude.reply("Hello", times=None)
+        asked = {"model": model, "max_tokens": 100, "messages": [user("Hi")]}
+        assert client.messages.create(**asked).content[-1].text == "Hello"
+        assert claude.requests[0]["model"] == model
+        for structured in (output(closed()), {"tools": [tool(strict=True)]}):
+            with pytest.raises(anthropic.BadRequestError, match=words) as refused:
+                client.messages.create(**asked, **structured)
+            assert isinstance(refused.value.response.json(), shape)
+        assert post(claude, {}, path="/v1/messages/batches").status == 404
+        if platform == "bedrock":
+            pytest.importorskip("botocore")
+        with client.messages.stream(**asked) as stream:
+            assert stream.get_final_text() == "Hello"
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "words"),
+    [
+        (MODEL, {}, "identifier is invalid"),
+        ("us.anthropic.claude-opus-4-6", {}, "identifier is invalid"),
+        (f"anthropic.{MODEL}", {}, "on-demand throughput isn't supported"),
+        (PROFILE, {"system": "x" * 4000}, "Input is too long"),
+        ("us.anthropic.claude-opus-4-6-v1", output(closed()), None),
+        ("eu.anthropic.claude-haiku-4-5-20251001-v1:0", output(closed()), None),
+    ],
+)
+def test_bedrock_has_its_own_ids_and_words(claude, model, fields, words):
+    claude.platform, claude.context_window = "bedrock", 500
+    claude.reply("{}")
+    answer = send(claude, model=model, **fields)
+    assert words in answer.json["message"] if words else answer.status == 200
