@@ -10,10 +10,11 @@ from typing import Any
 import click
 
 from ..agent import DEFAULT_AGENT_MODEL, agent_names_sync
+from ..agent.probing import BUDGET, ProbeReport, probe_sync
 from ..core.models import DEFAULT_MODEL
 from ..errors import LobesError
 from ..store import Store
-from ..wire.claude import DEFAULT_MAX_TOKENS
+from ..wire.claude import DEFAULT_MAX_TOKENS, Claude
 from ..wire.transport import ANTHROPIC
 from . import agents, common
 from .main import FAILED
@@ -29,9 +30,15 @@ _NETWORK = ("ANTHROPIC_CUSTOM_HEADERS", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"
 @click.command()
 @click.argument("file", required=False, type=common.FILE, metavar="[AGENT.md]")
 @click.option("--check", is_flag=True, help="Also try the credential and the model, with free requests.")
+@click.option(
+    "--probe", is_flag=True, help="Also try typed output, tools, thinking replay and caching, for under a cent."
+)
+@click.option("--budget", metavar="DOLLARS", help="Let --probe spend more, so that it can ask a dearer model.")
 @common.json_option
-def doctor(file: Path | None, check: bool, as_json: bool) -> None:
+def doctor(file: Path | None, check: bool, probe: bool, budget: str | None, as_json: bool) -> None:
     """Show each setting and where it came from, and what is wrong. No secret is shown."""
+    if budget is not None and not probe:
+        raise click.UsageError("--budget goes with --probe")
     problems: list[str] = []
 
     def attempt(work: Callable[[], Any]) -> Any:
@@ -48,20 +55,36 @@ def doctor(file: Path | None, check: bool, as_json: bool) -> None:
     if file:
         rows += attempt(lambda: list(_agent(file))) or []
     attempt(lambda: _reach(file, check))
+    report: ProbeReport | None = None
+    if probe and not problems:
+        report = attempt(lambda: probe_sync(_claude(file), budget=BUDGET if budget is None else budget))
     attempt(_open_store)
     if sys.platform != "win32" and config_path().exists() and config_path().stat().st_mode & 0o077:
         problems.append(f"others may read or change the config file: chmod 600 {shlex.quote(str(config_path()))}")
     rows, problems = [(name, _without_keys(value), source) for name, value, source in rows], [*dict.fromkeys(problems)]
     if as_json:
         shown = {name: {"value": value, "source": source} for name, value, source in rows}
-        common.say_json({"settings": shown, "problems": problems})
+        probed = {"probe": report and report.to_json()} if probe else {}
+        common.say_json({"settings": shown, **probed, "problems": problems})
     else:
         common.say_table(("setting", "value", "from"), rows)
+        if report:
+            _say_findings(report)
     for problem in problems:
         common.remark(f"problem: {problem}")
-    if problems:
+    if problems or (report and not report.ok):
         click.get_current_context().exit(FAILED)
-    common.remark("No problem found." + ("" if check or setup_token() else " --check also tries the credential."))
+    untried = not (check or probe or setup_token())
+    common.remark("No problem found." + (" --check also tries the credential." if untried else ""))
+
+
+def _say_findings(report: ProbeReport) -> None:
+    common.say("")
+    for finding in report.findings:
+        common.say(f"{finding.feature:<16} {finding.status:<9} {finding.detail}")
+    common.say(f"Probed {report.model}, for {report.cost}.")
+    for notice in report.notices:
+        common.remark(notice)
 
 
 def _settings() -> Iterator[Row]:
@@ -95,8 +118,12 @@ def _agent(file: Path) -> Iterator[Row]:
     )
 
 
+def _claude(file: Path | None) -> Claude:
+    return agents.load(file, None).claude if file else claude_for()
+
+
 def _reach(file: Path | None, check: bool) -> None:
-    claude = agents.load(file, None).claude if file else claude_for()
+    claude = _claude(file)
     if not setup_token():
         claude.route.transport()
         if check:
