@@ -39,4 +39,7 @@ def _tokens(model_id: str, usage: Json) -> Decimal:
         return Decimal()
     counts = (fresh, output, read, max(0, written - hour), hour)
     rates = (price.input, price.output, price.cache_read, price.cache_write_5m, price.cache_write_1h)
-    return sum((count * Decimal(rate or 0) for count, rate in zip(counts, rates, strict=True)), Decimal()) / MILLION
+    return (
+        sum((count * Decimal(rate or 0) for count, rate in zip(counts, rates, strict=True) if count), Decimal())
+        / MILLION
+    )

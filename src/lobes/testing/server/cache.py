@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
+from pydantic_core import to_json
+
 from ...core.models import Model
 from .prompt import THINKING, Part, canonical, compact, digest, text_tokens
 from .script import Json, Request, invalid
@@ -58,14 +60,14 @@ def _keys(request: Request, model: Model, parts: list[Part]) -> list[bytes]:
     thinking = request.get("thinking") or {}
     effort = (request.get("output_config") or {}).get("effort")
     choice = request.get("tool_choice") or {"type": "auto"}
-    settings = {"tools": "", "preamble": str(request.get("speed"))}
+    settings = {"tools": b"", "preamble": str(request.get("speed")).encode()}
     for_messages = canonical(
         [request.get("speed"), choice, thinking.get("type"), thinking.get("budget_tokens"), effort]
-    )
-    key = digest(model.slug or model.id, canonical(request.schema))
+    ).encode()
+    key = digest((model.slug or model.id).encode(), canonical(request.schema).encode())
     keys = []
     for part in parts:
-        in_order = compact(part.block["input"]) if part.kind == "tool_use" else ""
+        in_order = to_json(part.block["input"]) if part.kind == "tool_use" else b""
         key = digest(key, part.digest, in_order, settings.get(part.role, for_messages))
         keys.append(key)
     return keys
@@ -83,6 +85,16 @@ def _in_reach(parts: list[Part], marker: int) -> range:
     return range(index, marker + 1)
 
 
+def _usage(total: int, read: int, hour: int, cached: int) -> Json:
+    """From where the prompt ends, and its parts that are read, kept for an hour and kept at all."""
+    return {
+        "input_tokens": total - cached,
+        "cache_creation_input_tokens": cached - read,
+        "cache_read_input_tokens": read,
+        "cache_creation": {"ephemeral_5m_input_tokens": cached - hour, "ephemeral_1h_input_tokens": hour - read},
+    }
+
+
 class Cache:
     def __init__(self) -> None:
         self._entries: dict[bytes, tuple[float, int]] = {}
@@ -92,7 +104,9 @@ class Cache:
         ends = list(accumulate((part.tokens for part in parts), initial=_hidden_tokens(request)))[1:]
         minimum = model.min_cacheable or DEFAULT_MINIMUM
         markers = {index: life for index, life in markers_of(request, parts).items() if ends[index] >= minimum}
-        keys = _keys(request, model, parts) if markers else []
+        if not markers:
+            return Lookup(_usage(prompt_tokens(request, parts), 0, 0, 0), {}, now)
+        keys = _keys(request, model, parts)
         entries = {keys[index]: lifetime for index, lifetime in markers.items()}
         reachable = (index for marker in markers for index in _in_reach(parts, marker))
         hit = max((index for index in reachable if self._entries.get(keys[index], (0, 0))[0] > now), default=None)
@@ -102,13 +116,7 @@ class Cache:
             entries.setdefault(keys[hit], self._entries[keys[hit]][1])
         hour = max([read, *(ends[index] for index, lifetime in markers.items() if lifetime == LIFETIMES["1h"])])
         cached = max([hour, *(ends[index] for index in markers)])
-        usage = {
-            "input_tokens": prompt_tokens(request, parts) - cached,
-            "cache_creation_input_tokens": cached - read,
-            "cache_read_input_tokens": read,
-            "cache_creation": {"ephemeral_5m_input_tokens": cached - hour, "ephemeral_1h_input_tokens": hour - read},
-        }
-        return Lookup(usage, entries, now)
+        return Lookup(_usage(ends[-1], read, hour, cached), entries, now)
 
     def write(self, lookup: Lookup) -> None:
         for key, lifetime in lookup.entries.items():

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
 
 from .script import Json, Request, blocks_of
 
@@ -27,10 +26,7 @@ class Part:
     """Of the content alone: neither cache markers nor the order of keys count."""
     tokens: int
     marker: Json | None
-
-    @property
-    def kind(self) -> str:
-        return str(self.block.get("type"))
+    kind: str | None
 
 
 def text_tokens(text: str) -> int:
@@ -64,11 +60,14 @@ def unmarked(block: Json) -> tuple[Json, Json | None]:
 
 def part(role: str, path: str, block: Json) -> Part:
     bare, marker = unmarked(block)
-    return Part(role, path, block, digest(role, canonical(bare)), tokens_of(bare), marker)
+    text = canonical(bare)
+    is_json = role == "tools" or bare.get("type") == "tool_use"
+    tokens = text_tokens(text) if is_json and "\\u" not in text else tokens_of(bare)  # Spares encoding it again.
+    return Part(role, path, block, digest(role.encode(), text.encode()), tokens, marker, block.get("type"))
 
 
-def digest(*pieces: Any) -> bytes:
-    return sha256(b"\0".join(each if isinstance(each, bytes) else str(each).encode() for each in pieces)).digest()
+def digest(*pieces: bytes) -> bytes:
+    return sha256(b"\0".join(pieces)).digest()
 
 
 def flatten(request: Request) -> list[Part]:

@@ -24,6 +24,8 @@ def code_caller(block: Json) -> str | None:
 def with_server_work(blocks: list[Json], reply: Reply, request: Request, files: Files) -> list[Json]:
     """Put before an answer the searches and the code that it implies, after the results of calls left open."""
     still_open = _open_calls(request)
+    if not still_open and reply.files is None and all(block.keys() == {"type", "text"} for block in blocks):
+        return blocks
     work = [*_web_search(blocks, request), *_made_files(reply, files)]
     calls = [block for block in blocks if block["type"] == "tool_use"]
     if calls:

@@ -44,6 +44,8 @@ DIALECT = TypeAdapter[Any](Keywords)
 
 
 def check_tools(request: Request) -> None:
+    if not (request.keys() & {"tools", "tool_choice"} or request.tool_changes):
+        return
     tools = request.get("tools", ())
     names = Counter(tool["name"] for tool in tools if "name" in tool)
     if max(names.values(), default=1) > 1:
