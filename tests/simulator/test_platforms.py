@@ -55,3 +55,17 @@ def test_bedrock_has_its_own_ids_and_words(claude, model, fields, words):
     claude.reply("{}")
     answer = send(claude, model=model, **fields)
     assert words in answer.json["message"] if words else answer.status == 200
+
+
+@pytest.mark.parametrize(
+    ("platform", "served"), [("bedrock", []), ("vertex", ["search"]), ("foundry", ["search", "code", "url"])]
+)
+def test_server_tools_and_urls_depend_on_the_cloud(claude, platform, served):
+    claude.platform = platform
+    claude.reply("Hello", times=None)
+    uses = {
+        "search": {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
+        "code": {"tools": [{"type": "code_execution_20260120", "name": "code_execution"}]},
+        "url": {"messages": [user({"type": "document", "source": {"type": "url", "url": "https://example.com/a"}})]},
+    }
+    assert [name for name, fields in uses.items() if send(claude, model=PROFILE, **fields).status == 200] == served

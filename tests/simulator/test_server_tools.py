@@ -148,3 +148,16 @@ def test_usage_is_the_sum_of_the_passes_and_a_stream_opens_with_the_first(claude
     events = send(claude, "x" * 40_000, tools=[WEB, CODE], stream=True).events
     first, total = events[0]["message"]["usage"]["input_tokens"], events[-2]["usage"]["input_tokens"]
     assert 10_000 < first < 10_100 and 3 * first < total < 3 * first + 1000
+
+
+def test_a_thread_keeps_its_settings_and_lapses(claude):
+    def go_on(id, **fields):
+        return send(claude, thread={"type": "continue", "previous_message_id": id}, betas=betas, **fields).json
+
+    betas = ["message-threads-2026-08-12"]
+    claude.reply("Hello.", times=None)
+    id = send(claude, thread={"type": "create"}, betas=betas).json["id"]
+    assert go_on(id, output_config={"effort": "low"})["error"]["details"]["error_code"] == "thread_fingerprint_mismatch"
+    id = go_on(id)["id"]
+    claude.advance(300)
+    assert go_on(id)["error"]["details"]["error_code"] == "thread_not_found"

@@ -12,18 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 from urllib.request import getproxies_environment
 
 from aiohttp import web
 
 from .._util import redirect
+from .._util.checks import one_of
 from .scripting import Call
 from .server.api import Api
 from .server.app import Routes
 from .server.files import File
 from .server.script import Failure, Reply, Request, When
-from .server.settings import Settings
+from .server.settings import Platform, Settings
 
 API_KEY = "simulated-key"
 BACKLOG = 2048
@@ -36,6 +37,7 @@ class Simulator(Settings):
     port: int = 0
 
     def __post_init__(self) -> None:
+        one_of("platform", self.platform, get_args(Platform))
         self._api = Api(self)
         self._routes = Routes(self._api)
 

@@ -76,7 +76,7 @@ class Api:
         if not answer.reply.fault:
             request.usage = answer.message["usage"]
             if request.get("thread"):
-                self._threads.hold(request, answer.message)
+                self._threads.hold(request, answer.message, self.now())
         elif request.get("stream"):
             request.usage = opening_usage(answer.message["usage"], answer.first_pass)
         if request.usage:
@@ -95,8 +95,8 @@ class Api:
         return Binding(request, model, flatten(request), self.settings)
 
     def _answer(self, request: Request) -> Answer:
-        self._threads.expand(request)
-        binding, now = self._admit(request, MESSAGE), self.now()
+        self._threads.expand(request, now := self.now())
+        binding = self._admit(request, MESSAGE)
         model = binding.model
         self._containers.check(request, now, self.settings.foreign_signatures)
         tokens, window = prompt_tokens(request, binding.read), self.settings.context_window or model.context_window

@@ -30,6 +30,8 @@ class PolicyRefusal(Rejection):
 def check_platform(request: Request, model: Model, platform: Platform) -> None:
     if platform == "anthropic":
         return
+    if platform != "foundry":
+        _check_first_party_only(request, platform)
     strict = [f"tools.{i}.custom.strict" for i, tool in enumerate(all_tools(request)) if tool.get("strict")]
     structured = "output_config.format" if request.schema else next(iter(strict), None)
     if platform == "bedrock":
@@ -46,6 +48,21 @@ def check_platform(request: Request, model: Model, platform: Platform) -> None:
         )
     elif structured:
         raise invalid("structured_outputs not supported in your workspace.")
+
+
+def _check_first_party_only(request: Request, platform: Platform) -> None:
+    if request.get("thread"):
+        raise Rejection(400, "thread: not supported on this platform", code="thread_unsupported_request")
+    for name in ("container", "mcp_servers", "fallbacks"):
+        if request.get(name):
+            raise invalid(f"{name}: Extra inputs are not permitted")
+    for i, tool in enumerate(all_tools(request)):
+        kind = tool.get("type") or ""
+        if kind.startswith(("web_", "code_execution")) and (platform, kind) != ("vertex", "web_search_20250305"):
+            raise invalid(f"tools.{i}: Input tag '{kind}' does not match any of the expected tags")
+    for block in request.blocks:
+        if block["type"] in ("image", "document") and (kind := block["source"]["type"]) in ("url", "file"):
+            raise invalid(f"{block['type']}: `{kind}` sources are not supported on this platform")
 
 
 def _check_bedrock_id(id: str, model: Model) -> None:
