@@ -78,7 +78,7 @@ async def test_a_failed_schema_enforcement_is_discarded_billed_and_sent_again(cl
     [
         {"value": "x", "stop_reason": "schema_enforcement_failed"},
         {"value": "x", "stop_reason": "tool_use"},
-        {"value": Call("anything"), "stop_reason": "end_turn"},
+        {"value": Call("anything"), "stop_reason": "stop_sequence"},
     ],
 )
 async def test_unusable_replies_are_bounded(claude, reply):

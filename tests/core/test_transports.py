@@ -238,7 +238,7 @@ HAIKU = "claude-haiku-4-5-20251001"
 @pytest.mark.parametrize(
     ("kind", "credentials", "model", "path", "named", "dollars"),
     [
-        ("Bedrock", AWS, HAIKU, f"/model/anthropic.{HAIKU}-v1:0/invoke", None, "1.1"),
+        ("Bedrock", AWS, HAIKU, f"/model/us.anthropic.{HAIKU}-v1:0/invoke", None, "1.1"),
         ("Bedrock", AWS, f"global.anthropic.{HAIKU}-v1:0", f"/model/global.anthropic.{HAIKU}-v1:0/invoke", None, "1"),
         ("BedrockMantle", AWS, "claude/haiku/v4.5", "/v1/messages", "anthropic.claude-haiku-4-5", "1.1"),
         (

@@ -86,7 +86,7 @@ def shown_text(events):
     """What a consumer that obeys `Reset` is left with."""
     text = ""
     for event in events:
-        text = "" if event.type == "reset" else text + getattr(event, "text", "")
+        text = "" if event.type == "reset" else text + event.text if event.type == "text" else text
     return text
 
 

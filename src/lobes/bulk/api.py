@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx2
 
 from .._util.jsonio import Json, decode
+from ..core.models.platforms import PLATFORMS
 from ..errors import APIError, ConfigError
 from ..wire import Claude
 from ..wire.retry import retrying
@@ -24,7 +25,7 @@ class BatchApi:
     def __init__(self, claude: Claude) -> None:
         self.sdk = claude.route.sdk()
         self._claude = claude
-        if self.sdk.platform in ("bedrock", "mantle", "vertex", "foundry"):
+        if not PLATFORMS[self.sdk.platform].batches:
             raise ConfigError(f"Message Batches are not served on {self.sdk.platform}: leave out batch=True")
 
     async def create(self, body: bytes, betas: Sequence[str]) -> str:

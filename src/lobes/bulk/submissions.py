@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import time
 from collections.abc import Sequence
 from decimal import Decimal
@@ -14,6 +15,7 @@ from ..errors import APIError, LobesError, NotFoundError
 from ..loop import Ledger
 from ..store import jobs
 from ..wire import Claude
+from ..wire.dialects import normalise
 from ..wire.failures import failure, stops_all_requests
 from ..wire.source import terms_for
 from .api import BatchApi
@@ -22,6 +24,8 @@ from .tape import error_line, message_line, priced
 
 FIRST_POLL_SECONDS = 0.25
 MAX_POLL_SECONDS = 60
+QUEUE_PATIENCE = 10
+"""How many looks at its own batches a job takes before it tries a full queue again."""
 UNSEEN_SECONDS = 60
 """For this long after its creation, a batch may be unknown to the other endpoints."""
 CLOCK_SKEW_SECONDS = 3600
@@ -46,6 +50,28 @@ class Submissions:
         self._stop: LobesError | None = None
 
     async def create(
+        self, id: int, digests: Sequence[bytes], body: bytes, betas: Sequence[str], reserved: Decimal
+    ) -> None:
+        """While the API's queue is full, this waits for room, and collects the job's batches that end meanwhile."""
+        pause = FIRST_POLL_SECONDS
+        while True:
+            try:
+                return await self._create(id, digests, body, betas, reserved)
+            except APIError as error:
+                if not _queue_is_full(error):
+                    raise
+                if pause == FIRST_POLL_SECONDS:
+                    log.warning("the API takes no more batches just now, so the job waits for room: %s", error)
+            waiting = len(await self._job.submissions())
+            # A refused body is large, so it goes again only when one of the job's own has ended, or after a long wait.
+            until = time.monotonic() + pause * (QUEUE_PATIENCE if waiting else 1)
+            while time.monotonic() < until:
+                await asyncio.sleep(pause)
+                if (left := await self._look_if_possible()) is not None and len(left) < waiting:
+                    break
+            pause = min(pause * 2, MAX_POLL_SECONDS)
+
+    async def _create(
         self, id: int, digests: Sequence[bytes], body: bytes, betas: Sequence[str], reserved: Decimal
     ) -> None:
         job = self._job
@@ -73,16 +99,18 @@ class Submissions:
 
     async def wait(self) -> None:
         pause = FIRST_POLL_SECONDS
-        while True:
-            try:
-                if not await self.look():
-                    return
-            except APIError as error:
-                if not error.retryable:
-                    raise
-                log.warning("cannot look at the batches just now, and will try again: %s", error)
+        while await self._look_if_possible() != []:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, MAX_POLL_SECONDS)
+
+    async def _look_if_possible(self) -> list[jobs.Submission] | None:
+        try:
+            return await self.look()
+        except APIError as error:
+            if not error.retryable:
+                raise
+            log.warning("cannot look at the batches just now, and will try again: %s", error)
+            return None
 
     async def cancel(self) -> None:
         """Keeps the answers that were done, and forgets a submission of which the API knows nothing."""
@@ -176,6 +204,7 @@ class Submissions:
                 claude = next((it for it in self._claude.chain if it.model.id == message.get("model")), self._claude)
                 charges = priced(message, claude.model.id, terms_for(claude, self._api.sdk, batch=True))
                 try:
+                    normalise(message)
                     check_blocks(message["content"])
                 except (ValueError, LookupError, TypeError):
                     malformed = APIError("the reply is malformed", retryable=True)
@@ -195,6 +224,12 @@ class Submissions:
 
     async def _close(self, submission: jobs.Submission) -> None:
         await self._job.write(lambda tx: jobs.close(tx, self._job.name, submission.id))
+
+
+def _queue_is_full(error: APIError) -> bool:
+    """The refusal's wording is not documented, so any rate limit counts, and any other refusal that names the queue."""
+    named = error.status in (400, 409, 413) and bool(re.search(r"(?i)\b(en)?queue", str(error)))
+    return (named or (error.status == 429 and error.retryable)) and not stops_all_requests(error)
 
 
 def _made_nothing(error: APIError) -> bool:

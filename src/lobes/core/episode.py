@@ -150,12 +150,25 @@ def call_block(call: Entry) -> Json:
 
 
 def result_block(result: Entry) -> Json:
+    """A result as the API takes it: an error holds only text, and search results stand only among their own kind."""
     block: Json = {"type": "tool_result", "tool_use_id": result.data["id"]}
-    if content := [block for block in result.content if block["type"] != "text" or block["text"].strip()]:
-        block["content"] = content
+    content = [block for block in result.content if block["type"] != "text" or block["text"].strip()]
+    kinds = {block["type"] for block in content}
     if result.data.get("is_error"):
-        block |= {"content": content or [text_block("The call failed.")], "is_error": True}
+        if kinds <= {"text"}:
+            return block | {"content": content or [text_block("The call failed.")], "is_error": True}
+        content, kinds = [text_block("The call failed."), *content], kinds | {"text"}
+    if "search_result" in kinds and len(kinds) > 1:
+        content = [_as_document(it) if it["type"] == "search_result" else it for it in content]
+    if content:
+        block["content"] = content
     return block
+
+
+def _as_document(found: Json) -> Json:
+    fields = {"title": found.get("title"), "context": found.get("source"), "citations": found.get("citations")}
+    source = {"type": "content", "content": found.get("content")}
+    return {"type": "document", "source": source} | {name: value for name, value in fields.items() if value}
 
 
 def _digest(parts: list[str]) -> str:

@@ -1,7 +1,7 @@
 """Talking to the Messages API: settings, requests, replies and retries."""
 
 from .claude import Claude, ModelLike, as_claude, as_dollars, require_prices
-from .reply import judge
+from .reply import judge, why_void
 from .request import RequestOptions, build_request
 from .source import Attempt, ReplySource, Send, Wrapper
 from .transcript import Transcript
@@ -22,4 +22,5 @@ __all__ = [
     "build_request",
     "judge",
     "require_prices",
+    "why_void",
 ]

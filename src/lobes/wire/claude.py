@@ -2,15 +2,18 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from .._util.checks import one_of, optional_seconds, seconds, whole_number
 from .._util.jsonio import Json, decode, encode
+from .._util.sync import blocking
 from ..core.cost import Price
 from ..core.models import DEFAULT_MODEL, EFFORTS, Model, resolve
 from ..errors import ConfigError
+from . import files
 from .route import Route
 
 DEFAULT_MAX_TOKENS = 16_000
@@ -43,6 +46,7 @@ class Claude:
         price: Price | Mapping[str, Any] | None = None,
         betas: Iterable[str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
+        skills: Iterable[str | Mapping[str, str]] | None = None,
     ) -> None:
         self.names_model = model is not None
         """If not, whoever is given this `Claude` may choose its own default model."""
@@ -61,6 +65,7 @@ class Claude:
         self.price = _price(price)
         self.betas = _betas(betas or ())
         self.extra_body = _extra_body(extra_body)
+        self.skills = _skills(skills or ())
         self._check_settings()
         others = (fallback,) if isinstance(fallback, str | Claude) else fallback or ()
         self.fallback: tuple[Claude, ...] = ()
@@ -114,6 +119,19 @@ class Claude:
                 f"thinking counts towards max_tokens ({max_tokens:,}): raise that above {self.thinking:,}"
             )
         return max_tokens
+
+    async def upload(
+        self, source: str | os.PathLike[str] | bytes, *, name: str | None = None, expires: int | None = None
+    ) -> str:
+        """Store a file with the Files API, for `expires` seconds or until it is deleted, and return its id."""
+        return await files.upload(self, source, name, expires)
+
+    async def delete_file(self, id: str) -> None:
+        """Delete a file that was uploaded, or that code execution made."""
+        await files.delete(self, id)
+
+    upload_sync = blocking(upload)
+    delete_file_sync = blocking(delete_file)
 
     def __repr__(self) -> str:
         return f"Claude({self.model.id!r})"
@@ -189,6 +207,16 @@ def _betas(betas: Iterable[str]) -> tuple[str, ...]:
     for beta in listed:
         if not isinstance(beta, str) or not (beta.isascii() and beta.isprintable()):
             raise ConfigError(f"{beta!r} is not the name of a beta")
+    return listed
+
+
+def _skills(skills: Iterable[str | Mapping[str, str]]) -> list[Json]:
+    listed = []
+    for skill in (skills,) if isinstance(skills, str | Mapping) else skills:
+        given = dict(skill) if isinstance(skill, Mapping) else {"skill_id": skill}
+        if not given.get("skill_id") or not all(isinstance(value, str) for value in given.values()):
+            raise ConfigError(f'a skill is a name such as "xlsx", an id, or a dict with a skill_id, not {skill!r}')
+        listed.append({"type": "custom" if given["skill_id"].startswith("skill_") else "anthropic"} | given)
     return listed
 
 

@@ -1,8 +1,11 @@
 """The default transport: aiohttp, without the SDK and its long import."""
 
+import contextlib
 import io
+import socket
 import ssl
 import sys
+from typing import IO, Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -10,17 +13,23 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ..errors import APIError, ConfigError
+from .failures import failure
 from .parser import ResponseParser
 from .pools import pooled
-from .transport import API_VERSION, CONNECT_SECONDS, Request, authorities, custom_headers, header_secrets
+from .refusals import Refusals
+from .transport import API_VERSION, CONNECT_SECONDS, Request, Upload, authorities, custom_headers, header_secrets
+
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+_UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class DirectTransport:
-    regional = False
+    region = ""
 
     def __init__(self, key: str, base_url: str, platform: str) -> None:
         self.platform = platform
-        base = URL(base_url)
+        self.refusals = Refusals()
+        self._base = base = URL(base_url)
         self._url = (base / "v1/messages").with_query(base.query)
         self._proxy = _proxy_for(self._url)
         secure = "https" in (self._url.scheme, self._proxy and self._proxy.scheme)
@@ -54,14 +63,39 @@ class DirectTransport:
                 while not content.at_eof():
                     parser.feed(await content.readany())
             return
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            parser.delivered = False
-            cause = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error)
-            message, retryable = f"cannot reach {self._url.origin()}: {cause}", not isinstance(error, ssl.SSLError)
         except (aiohttp.ClientError, OSError) as error:
-            message, retryable = f"the connection to {self._url.origin()} broke ({type(error).__name__})", True
-        # Raised out here, so that aiohttp's error, which holds the request's headers, is not its context.
-        raise APIError(message, retryable=retryable)
+            parser.delivered = not isinstance(error, _UNSENT)
+            fault = self._fault(error)
+        raise fault  # Out here, so that aiohttp's error, which holds the request's headers, is not its context.
+
+    async def transfer(self, method: str, path: str, into: IO[bytes], upload: Upload | None, idle: float) -> None:
+        session = await pooled(self._authorities, self._new_session)
+        url = self._base.joinpath(path.lstrip("/"), encoded=True).with_query(self._base.query)
+        headers, form = self._headers.copy(), None
+        del headers["Content-Type"], headers["Accept"]
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=idle)
+        with contextlib.ExitStack() as opened:
+            if upload:
+                form, file = aiohttp.FormData(upload.fields, quote_fields=False), opened.enter_context(upload.open())
+                form.add_field("file", file, filename=upload.name, content_type=upload.media_type)
+            try:
+                async with session.request(
+                    method, url, data=form, headers=headers, proxy=self._proxy, allow_redirects=False, timeout=timeout
+                ) as response:
+                    if response.status >= 300:
+                        raise failure(response.status, response.headers, await response.read(), self.secrets)
+                    async for chunk in response.content.iter_any():
+                        into.write(chunk)
+                return
+            except (aiohttp.ClientError, ConnectionError, TimeoutError) as error:  # A full disk is not among them.
+                fault = self._fault(error)
+        raise fault
+
+    def _fault(self, error: Exception) -> APIError:
+        if not isinstance(error, _UNSENT):
+            return APIError(f"the connection to {self._url.origin()} broke ({type(error).__name__})", retryable=True)
+        cause = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error)
+        return APIError(f"cannot reach {self._url.origin()}: {cause}", retryable=not isinstance(error, ssl.SSLError))
 
     def _new_session(self) -> aiohttp.ClientSession:
         cafile, capath = self._authorities
@@ -76,10 +110,21 @@ class DirectTransport:
 
             trusted = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=trusted),
+            connector=aiohttp.TCPConnector(limit=0, ssl=trusted, socket_factory=_kept_alive),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+
+def _kept_alive(address: tuple[Any, ...]) -> socket.socket:
+    """A socket that routers do not drop as idle while a long reply is being written."""
+    made = socket.socket(*address[:3])
+    with contextlib.suppress(OSError):
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def _proxy_for(url: URL) -> URL | None:

@@ -13,6 +13,12 @@ SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 
 _MAX_MESSAGE = 1000
 _OUT_OF_MONEY = re.compile(r"usage limit|spend limit|credit balance", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"(?i)(prompt|input) is too long|input tokens exceeded|maximum (context|model) length"
+    r"|context.?(window|length).?exceeded"
+    r"|exceeds? (the )?(available |model's )?context (limit|size|window|length)"
+)
+_LOST_CONTAINER = re.compile(r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -36,12 +42,17 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
             body = decode(body)
         except ValueError:
             body = {"message": body[: 4 * _MAX_MESSAGE].decode(errors="replace")}
+    if isinstance(body, list) and body:  # Vertex wraps some errors in an array.
+        body = body[0]
     outer = body if isinstance(body, dict) else {}
     error = outer["error"] if isinstance(outer.get("error"), dict) else outer
     kind, code = _text_in(error, "type"), _text_in(error.get("details"), "error_code")
-    message = " ".join(str(error.get("message") or outer.get("error") or "no reason given").split())
+    said = error.get("message") or error.get("Message") or outer.get("error") or outer.get("detail")
+    upstream = _text_in(error.get("metadata"), "raw") or ""  # OpenRouter keeps the provider's own words there.
+    message = " ".join(f"{said or 'no reason given'} {upstream}".split())
     if status < 300:
-        status = _STATUS_OF_TYPE.get(kind or "", 500)
+        numeric = str(error.get("code"))
+        status = _STATUS_OF_TYPE.get(kind or "") or (int(numeric) if re.fullmatch(r"[45]\d\d", numeric) else 500)
     elif status < 400:
         message = "the endpoint redirects, and lobes sends no key across a redirect: set base_url to where it leads"
     advice = headers.get("x-should-retry")
@@ -49,7 +60,7 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
     return APIError(
         f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
         status=status,
-        retryable=retryable and code not in SPEND_CAPS,
+        retryable=retryable and code not in SPEND_CAPS and not (status == 500 and _OVERFLOW.search(message)),
         request_id=request_id(headers) or _text_in(outer, "request_id"),
         type=kind,
         code=code,
@@ -93,11 +104,18 @@ def is_mismatch(error: APIError) -> bool:
 def stops_all_requests(error: APIError) -> bool:
     """Whether the fault is in the key, the account or the model's name, and so would be any other request's too."""
     broke = error.code in SPEND_CAPS or (error.status == 400 and bool(_OUT_OF_MONEY.search(str(error))))
-    return broke or error.status in (401, 402, 403, 404)
+    return broke or (error.status in (401, 402, 403, 404) and not lost_container(error))
+
+
+def lost_container(error: APIError) -> bool:
+    """Whether the container in which the conversation's code ran is gone."""
+    return error.status in (400, 404) and bool(_LOST_CONTAINER.search(str(error)))
 
 
 def is_overflow(error: APIError) -> bool:
-    return error.status == 400 and ("prompt is too long" in str(error) or error.type == "exceed_context_size_error")
+    """Whether the context is full, in the words of the API, a cloud or a gateway. Some gateways call that a 500."""
+    worded = error.type == "exceed_context_size_error" or bool(_OVERFLOW.search(str(error)))
+    return worded and error.status in (400, 413, 422, 500)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -5,16 +5,23 @@ from typing import Any
 
 from .._util.jsonio import Json, decode
 from ..core.blocks import THINKING, answer_text
+from ..core.citations import server_result
 from ..core.log import check_blocks
 from ..errors import APIError
-from ..events import Event, Text, Thinking
+from ..events import Event, Text, Thinking, ToolCall, ToolResult
+from .dialects import INPUT_COUNTS, USABLE_STOPS, normalise, stop_reason
 from .failures import failure, request_id
+from .history import is_server_call, is_server_result
 
 MAX_REPLY_BYTES = 128 * 2**20
 """For a whole response, and so for one line of a stream."""
 
 _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+
+
+class _Malformed(ValueError):
+    """Its text quotes nothing from the reply, and so can be shown."""
 
 
 class ResponseParser:
@@ -34,7 +41,10 @@ class ResponseParser:
         self._is_stream = self._stopped = self._cut_block = False
         self._unread: list[bytes] = []
         self._data: list[bytes] = []
-        self._open: dict[int, list[str]] = {}
+        self._open: dict[int, tuple[str, list[str], Json]] = {}
+        """By index: the field that a block streams, its pieces so far, and the block."""
+        self._indices = self._first_pass = 0
+        self._server_calls: dict[str, str] = {}
         self._said = self._paragraph_due = False
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
@@ -59,22 +69,45 @@ class ResponseParser:
         rest = b"".join(self._unread)
         if not 200 <= self.status < 300:
             raise failure(self.status, self.headers, rest, self._secrets)
-        if self._is_stream:
+        if self._is_stream or rest.startswith((b"event:", b"data:")):  # Some gateways mislabel a stream.
+            self._is_stream = True
             self._read_lines(rest + b"\n\n")
-            reason = self.message.get("stop_reason")
-            # A reply that says it was cut or refused may leave a block unfinished; one to be used may not.
-            usable = reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn")
-            if not self._stopped or reason is None or (usable and (self._open or self._cut_block)):
-                raise self._fault("the stream ended before the reply was whole")
+            self._end_stream()
         else:
             self._read_json(rest)
         try:
+            normalise(self.message)
             check_blocks(self.message["content"])
         except _MALFORMED as error:
-            raise self._fault(f"the reply is malformed: {error}") from None
-        if self._emit and not self._is_stream and (text := answer_text(self.message["content"])):
-            self._send(Text(text))
+            reason = error if isinstance(error, ValueError) else "a content block is not an object with a type"
+            raise self._fault(f"the reply is malformed: {reason}") from None
+        content = self.message["content"]
+        if self._first_pass and any(map(is_server_result, content)) and self._first_pass < _prompt_tokens(self.message):
+            self.message["first_pass_tokens"] = self._first_pass
+        if self._emit and not self._is_stream:
+            for block in self.message["content"]:
+                self._tell_of_server(block)
+            if text := answer_text(self.message["content"]):
+                self._send(Text(text))
         return self.message
+
+    def _end_stream(self) -> None:
+        reason, lack = stop_reason(self.message), None
+        if not self._stopped:
+            lack = "it has no message_stop"
+        elif reason is None:
+            lack = "it gives no stop reason"
+        elif reason in USABLE_STOPS:  # A reply that says it was cut or refused may leave a block unfinished.
+            # Some gateways close no block. Whole JSON shows that a call is whole all the same.
+            self._cut_block |= any(field == "partial_json" and not any(it) for field, it, _ in self._open.values())
+            try:
+                for index in list(self._open):
+                    self._stop_block(index)
+            except _MALFORMED as error:
+                raise self._fault(f"the stream is malformed ({type(error).__name__})") from None
+            lack = "the arguments of a tool call are cut" if self._cut_block else None
+        if lack:
+            raise self._fault(f"the stream ended before the reply was whole: {lack}")
 
     def _read_json(self, body: bytes) -> None:
         try:
@@ -84,6 +117,8 @@ class ResponseParser:
         if isinstance(message, dict) and message.get("error"):
             self.counted = True
             raise failure(200, self.headers, message, self._secrets)
+        if isinstance(message, dict) and message.get("stop_reason") and isinstance(text := message.get("content"), str):
+            message["content"] = [{"type": "text", "text": text}]
         if not isinstance(message, dict) or not isinstance(message.get("content"), list):
             raise self._fault("the endpoint answered with something other than a message: check base_url")
         self.message, self.counted = message, True
@@ -99,48 +134,73 @@ class ResponseParser:
                     data.clear()
                     if not self._stopped and payload.lstrip()[:1] == b"{":
                         self._apply(decode(payload))
+                    elif payload.strip() == b"[DONE]":
+                        self._stopped = True
         except _MALFORMED as error:
-            # Only the type: the text of the error could quote thinking.
-            raise self._fault(f"the stream is malformed ({type(error).__name__})") from None
+            # Of any other error only the type, since its text could quote thinking.
+            what = error if isinstance(error, _Malformed) else type(error).__name__
+            raise self._fault(f"the stream is malformed ({what})") from None
 
     def _apply(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "content_block_delta":
             delta = event["delta"]
             field = _STREAMED_FIELDS.get(delta["type"])
+            opened = self._open.get(event["index"])
             if field is None:
-                _amend(self.message["content"][event["index"]], delta)
-                return
-            self._open[event["index"]].append(delta[field])
-            if field == "text" and self._emit:
-                self._say(delta[field])
+                _amend(opened[2] if opened else self.message["content"][event["index"]], delta)
+            elif piece := delta[field]:
+                if opened is None or opened[0] != field:
+                    opened = self._change_block(event["index"], field)
+                opened[1].append(piece)
+                if field == "text" and self._emit:
+                    self._say(piece)
         elif kind == "content_block_start":
             self._start_block(event["index"], event["content_block"])
         elif kind == "content_block_stop":
-            self._stop_block(self.message["content"][event["index"]], "".join(self._open.pop(event["index"])))
+            if event["index"] in self._open:
+                self._stop_block(event["index"])
+            elif event["index"] >= self._indices and self._indices:
+                raise _Malformed("a block is missing")
         elif kind == "message_start":
-            if self.message:
-                raise ValueError("a second message")
+            if self.message.get("content"):
+                raise _Malformed("a second message begins inside the first")
             self.message = {**event["message"], "content": list(event["message"].get("content") or ())}
             self.counted = self.message.get("stop_reason") is not None
+            self._indices, self._first_pass = len(self.message["content"]), _prompt_tokens(self.message)
         elif kind == "message_delta":
-            # Usage is a running total: overwrite, and keep what the delta leaves out.
-            usage = (self.message.get("usage") or {}) | _given(event.get("usage") or {})
+            # Usage is a running total: overwrite, and keep what the delta leaves out or has no count for.
+            counts = _given(event.get("usage") or {})
+            if not any(map(counts.get, INPUT_COUNTS)) and not counts.get("iterations"):
+                counts = {name: count for name, count in counts.items() if name not in INPUT_COUNTS}
+            usage = (self.message.get("usage") or {}) | counts
             extras = {key: value for key, value in event.items() if key not in ("type", "delta", "usage")}
-            self.message |= _given(event["delta"]) | _given(extras) | {"usage": usage}
-            self.counted = "output_tokens" in (event.get("usage") or ())
+            self.message |= _given(event.get("delta") or {}) | _given(extras) | {"usage": usage}
+            self.counted |= "output_tokens" in counts
         elif kind == "message_stop":
             self._stopped = True
         elif kind == "error" or (kind is None and "error" in event):
             self.counted |= not self.message.get("content")  # The server gave up before it wrote anything.
             raise failure(200, self.headers, event, self._secrets)
 
+    def _change_block(self, index: int, field: str) -> tuple[str, list[str], Json]:
+        """Some gateways stream thinking into a text block, or text into a thinking block. Each gets its own."""
+        if field == "partial_json" or index not in self._open:
+            raise _Malformed("a piece belongs to no open block")
+        self._start_block(index, {"type": field, field: ""})
+        return self._open[index]
+
     def _start_block(self, index: int, block: Json) -> None:
-        content = self.message["content"]
-        if index != len(content):
-            raise ValueError("a block is missing")
-        content.append(block)
-        self._open[index] = []
+        if not 0 <= index <= self._indices:
+            raise _Malformed("a block is missing")
+        if index in self._open:  # Some gateways give every block the same index.
+            self._cut_block |= self._open[index][0] == "partial_json" and not any(self._open[index][1])
+            self._stop_block(index)
+        if not isinstance(block["type"], str):
+            raise _Malformed("a block has no type")
+        self._indices = max(self._indices, index + 1)
+        self.message["content"].append(block)
+        self._open[index] = block["type"] if block["type"] in ("text", "thinking") else "partial_json", [], block
         self.counted = False
         if block["type"] == "fallback" and (model := (block.get("to") or {}).get("model")):
             self.message["model"] = model
@@ -153,9 +213,11 @@ class ResponseParser:
         if block["type"] in THINKING:
             self._send(Thinking())
 
-    def _stop_block(self, block: Json, streamed: str) -> None:
-        if block["type"] in ("text", "thinking"):
-            block[block["type"]] = block.get(block["type"], "") + streamed
+    def _stop_block(self, index: int) -> None:
+        field, pieces, block = self._open.pop(index)
+        streamed = "".join(pieces)
+        if field != "partial_json":
+            block[field] = (block.get(field) or "") + streamed
         elif streamed.strip():
             try:
                 block["input"] = decode(streamed)
@@ -163,6 +225,18 @@ class ResponseParser:
                 block["input"], self._cut_block = {}, True
         elif block["type"] == "tool_use":
             block.setdefault("input", {})
+        if self._emit and not self._cut_block:
+            self._tell_of_server(block)
+
+    def _tell_of_server(self, block: Json) -> None:
+        if is_server_call(block):
+            id, name, args = str(block.get("id")), str(block.get("name")), block.get("input")
+            self._server_calls[id] = name
+            self._send(ToolCall(id, name, args if isinstance(args, dict) else {}, server=True))
+        elif is_server_result(block):
+            id = str(block.get("tool_use_id"))  # Its call may have been left open by the reply before.
+            name = self._server_calls.get(id) or block["type"].removesuffix("_tool_result")
+            self._send(ToolResult(id, name, *server_result(block)))
 
     def _say(self, text: str) -> None:
         if text:
@@ -186,6 +260,11 @@ def _amend(block: Json, delta: Json) -> None:
         block["citations"].append(delta["citation"])
     elif delta["type"] == "compaction_delta":
         block |= {key: value for key, value in delta.items() if key != "type"}
+
+
+def _prompt_tokens(message: Json) -> int:
+    usage = message.get("usage")
+    return sum([it for it in map(usage.get, INPUT_COUNTS) if type(it) is int]) if isinstance(usage, dict) else 0
 
 
 def _given(fields: Mapping[str, Any]) -> Json:

@@ -7,11 +7,11 @@ from .._util.jsonio import encode
 from ..core.log import Entry, last, withdrawn, withheld
 from ..errors import APIError, LobesError
 from .claude import Claude
-from .failures import is_mismatch, is_overflow
+from .failures import is_mismatch, is_overflow, lost_container
+from .refusals import is_about_schema, is_about_strict_tools
 from .request import RequestTooLarge, can_drop_blocks
 from .source import Attempt
 
-_SCHEMA = re.compile(r"too complex for compilation|grammar is too large|output_config|json_schema|structured output")
 _FEATURE = re.compile(r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role")
 _FILES = {"image": re.compile(r"(?i)\bimages?\b"), "document": re.compile(r"(?i)\b(pdf|document)s?\b")}
 _TOO_MANY = re.compile(r"too many|too much media|maximum of \d+|dimensions")
@@ -21,12 +21,13 @@ NOTICES = {
     "drop_block": "the API found replayed thinking bound to another conversation: from here on it drops such thinking",
     "no_thinking": "the API refused replayed thinking, so the thinking so far is left out",
     "plain": "the endpoint refused a beta or a system message, so this conversation goes on without them",
+    "no_strict": "the endpoint refused strict tools, so lobes alone checks their arguments",
+    "new_container": "the container in which code ran is gone, with the files made in it, so a new one takes its place",
 }
 
 
 def refuses_schema(error: APIError, attempt: Attempt) -> bool:
-    text = str(error)
-    return bool(error.status == 400 and attempt.options.schema and _SCHEMA.search(text) and "effort" not in text)
+    return bool(attempt.options.schema) and is_about_schema(error)
 
 
 def lacks_room(error: LobesError) -> bool:
@@ -47,6 +48,11 @@ def next_mode(error: APIError, attempt: Attempt, claude: Claude, tried: set[str]
         if unbound and "drop_block" not in transcript.modes and can_drop_blocks(claude, transcript):
             modes.append("drop_block")
         modes.append("no_thinking")
+    elif lost_container(error):
+        modes += ["new_container"] if transcript.container or transcript.open_server_calls else []
+    elif transcript.preamble.strict and is_about_strict_tools(error):
+        # Where the two are too much only together, the schema goes first, for this turn alone.
+        modes += [] if refuses_schema(error, attempt) else ["no_strict"]
     elif error.status == 400 and "plain" not in transcript.modes and _FEATURE.search(str(error)):
         unasked = transcript.appends or set(attempt.request.betas) - set(claude.betas)
         modes += ["plain"] if unasked else []

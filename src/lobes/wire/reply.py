@@ -3,8 +3,9 @@
 from typing import Literal, TypeAlias
 
 from .._util.jsonio import Json
-from ..core.log import served
+from ..core.models import find
 from ..errors import APIError, RefusedError, TruncatedError
+from .dialects import client_calls
 
 ReplyKind: TypeAlias = Literal["answer", "calls", "paused", "void"]
 """A paused reply is kept and continued. A void one is discarded, and the request made again."""
@@ -12,7 +13,9 @@ ReplyKind: TypeAlias = Literal["answer", "calls", "paused", "void"]
 
 def judge(message: Json, max_tokens: int) -> ReplyKind:
     reason = message.get("stop_reason")
-    ids = [block["id"] for block in served(message["content"]) if block["type"] == "tool_use"]
+    ids = [block["id"] for block in client_calls(message)]
+    if reason in ("end_turn", "tool_use") and _fills(message, max_tokens):
+        reason = "max_tokens"
     match reason:
         case "end_turn" | "stop_sequence":
             return "void" if ids else "answer"
@@ -33,4 +36,24 @@ def judge(message: Json, max_tokens: int) -> ReplyKind:
             category = details.get("category") if isinstance(details, dict) else None
             why = f" ({category})" if category else ""
             raise RefusedError(f"the model declined to answer{why}: reword, or try another model", category=category)
+        case None:
+            raise APIError("the reply gives no stop reason, so it may be cut, and was not used")
     raise APIError(f"the reply stopped for a reason that lobes does not know ({reason!r}), so it was not used")
+
+
+def why_void(message: Json) -> str:
+    """What was wrong with a reply that was judged void."""
+    reason = message["stop_reason"]
+    if reason == "schema_enforcement_failed":
+        return f"the API could not hold it to the schema (stop reason {reason})"
+    if reason != "tool_use":
+        return f"it holds a tool call that may be cut (stop reason {reason})"
+    if client_calls(message):
+        return "it holds the same tool call twice, under one id"
+    return "it stopped for a tool call, and holds none"
+
+
+def _fills(message: Json, max_tokens: int) -> bool:
+    """Whether another model's reply ran to the cap, which some gateways report as an ordinary end."""
+    written = (message.get("usage") or {}).get("output_tokens")
+    return written == max_tokens and not find(message.get("model") or "").known

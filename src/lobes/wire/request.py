@@ -1,6 +1,5 @@
 """Building a request: a pure function of the transcript, the settings and what is asked."""
 
-import re
 from dataclasses import dataclass
 
 from .._util.jsonio import Json, encode
@@ -43,12 +42,12 @@ def build_request(
     stream: bool | None = False,
     platform: str = "anthropic",
 ) -> Request:
-    """With `stream=None` it streams only if the reply may be long."""
-    model = transcript.model
+    """With `stream=None` it streams only if the reply may be long in coming."""
+    model, preamble = transcript.model, transcript.preamble
     # The call's cap was checked against the first model of the chain; a fallback may have a lower limit.
     max_tokens = claude.cap(options.max_tokens and min(options.max_tokens, model.max_output or options.max_tokens))
     if stream is None:
-        stream = max_tokens > MAX_UNSTREAMED_TOKENS
+        stream = max_tokens > MAX_UNSTREAMED_TOKENS or preamble.has_server_tools or "mcp_servers" in claude.extra_body
     head: Json = {"model": model.id, "max_tokens": max_tokens}
     betas = [*claude.betas, *transcript.betas, *options.betas]
     if thinking := _thinking(claude, transcript):
@@ -57,6 +56,17 @@ def build_request(
             betas.append(BINDING_BETA)
     if claude.extra_body:
         head |= claude.extra_body
+    if preamble.runs_code:
+        # A request with its own body asks for a summary, which needs no files and must not fail for their loss.
+        needed = options.body is None or bool(transcript.open_server_calls)
+        head.pop("container", None)
+        if container := _container(claude, transcript, needed):
+            head["container"] = container
+    elif claude.skills:
+        raise ConfigError(
+            'skills run in code execution: give an Agent the tool {"type": "code_execution_20260120", '
+            '"name": "code_execution"}'
+        )
     if claude.effort or options.schema:
         effort = {"effort": claude.effort} if claude.effort else {}
         format = {"format": {"type": "json_schema", "schema": options.schema}} if options.schema else {}
@@ -68,19 +78,14 @@ def build_request(
     if platform == "bedrock" and model.bedrock_version:
         head["anthropic_version"] = model.bedrock_version
 
-    tools, system, tail = transcript.tools, transcript.system, transcript.tail()
+    tools, system, tail = preamble.tools, preamble.system, transcript.tail()
     prefix = transcript.fingerprint(tail)
     messages = transcript.closed + tail
     mark = _MARKS.get(claude.cache)
     if mark and options.cache_setup and system:
         system = [system[0][:-1] + mark]
-    elif (
-        mark
-        and options.cache_setup
-        and tools
-        and not {"cache_control", "defer_loading"} & _last_tool(transcript).keys()
-    ):
-        tools = [*tools[:-1], tools[-1][:-1] + mark]
+    elif mark and options.cache_setup and (at := preamble.markable) >= 0:
+        tools = [*tools[:at], tools[at][:-1] + mark, *tools[at + 1 :]]
     if mark and options.cache_history:
         # A read looks back only 20 blocks, so the end of the previous request is marked too.
         for index in (transcript.last_user, len(transcript.closed) if tail else -1):
@@ -119,16 +124,14 @@ def _thinking(claude: Claude, transcript: Transcript) -> Json | None:
     return {"type": claude.thinking}
 
 
-def _last_tool(transcript: Transcript) -> Json:
-    tool: Json = transcript.setup.data["tools"][-1]
-    return tool
-
-
-def spelled_for(model_id: str, platform: str) -> str:
-    """A first-party id as Bedrock or Vertex spells it. An id already in a platform's spelling is left alone."""
-    plain = re.fullmatch(r"(claude-[a-z0-9-]+?)(?:-(\d{8}))?", model_id)
-    if plain and platform == "mantle":
-        return f"anthropic.{plain[1]}"
-    if plain and platform == "bedrock":
-        return f"anthropic.{model_id}" + ("-v1:0" if plain[2] else "")
-    return f"{plain[1]}@{plain[2]}" if plain and plain[2] and platform == "vertex" else model_id
+def _container(claude: Claude, transcript: Transcript, needs_files: bool) -> Json | str | None:
+    """The conversation's container, or else the caller's, with the skills. The API refuses `{id}` alone."""
+    given = claude.extra_body.get("container")
+    fields = dict(given) if isinstance(given, dict) else {"id": given}
+    callers = fields.pop("id", None)
+    id = transcript.container or (None if "new_container" in transcript.modes else callers)
+    if claude.skills:
+        fields["skills"] = [*(fields.get("skills") or ()), *claude.skills]
+    if not needs_files or not id:
+        return fields or None
+    return {"id": id, **fields} if fields else id

@@ -3,13 +3,22 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
+from ..core.models import Model
 from ..errors import APIError
-from .claude import Claude
 from .failures import is_outage
 
+
+class Retried(Protocol):
+    """What the loop needs of a `Claude`."""
+
+    model: Model
+    max_retries: int
+
+
 R = TypeVar("R")
+C = TypeVar("C", bound=Retried)
 
 MAX_WAIT_SECONDS = 60
 
@@ -18,8 +27,8 @@ Patience: TypeAlias = Callable[[APIError], Awaitable[bool]]
 
 
 async def retrying(
-    attempt: Callable[[Claude], Awaitable[R]],
-    chain: Sequence[Claude],
+    attempt: Callable[[C], Awaitable[R]],
+    chain: Sequence[C],
     *,
     only_if: Callable[[APIError], bool] | None = None,
     progress: Callable[[], object] | None = None,

@@ -5,8 +5,9 @@ import functools
 import inspect
 import os
 import ssl
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from typing import Any, Self
+from typing import IO, Any, Self
 from urllib.request import getproxies
 
 import anthropic
@@ -16,11 +17,13 @@ from anthropic._base_client import AsyncHttpxClientWrapper
 from .._util.jsonio import decode
 from .._util.sync import on_one_loop
 from .._util.threads import in_thread
+from ..core.models.platforms import PLATFORMS
 from ..errors import APIError, ConfigError
 from .failures import failure
 from .parser import ResponseParser
 from .pools import pooled
-from .transport import CONNECT_SECONDS, Request, authorities, header_secrets, platform_at
+from .refusals import Refusals
+from .transport import CONNECT_SECONDS, Request, Upload, authorities, header_secrets, platform_at
 
 NO_CREDENTIALS = "no credentials: set ANTHROPIC_API_KEY, or pass api_key= (for the command, `lobes setup` stores one)"
 
@@ -32,6 +35,9 @@ _PLATFORMS = (
 )
 _SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+_refusals: weakref.WeakKeyDictionary[Any, Refusals] = weakref.WeakKeyDictionary()
+"""By the caller's client, which several `Claude`s may share."""
 
 
 class SdkTransport:
@@ -46,17 +52,21 @@ class SdkTransport:
         self._is_async = inspect.iscoroutinefunction(client.post)
         platform = next((name for kinds, name in _PLATFORMS if isinstance(client, kinds)), None)
         self.platform = platform or platform_at(str(client.base_url))
-        self.regional = self.platform == "vertex" and client.region != "global"
+        self.region: str = getattr(client, "region", None) or getattr(client, "aws_region", None) or ""
+        self.refusals = Refusals()
         secrets = (getattr(client, name, None) for name in _SECRETS)
         self.secrets: tuple[str, ...] = (*(secret for secret in secrets if isinstance(secret, str)), *header_secrets())
 
     @classmethod
     def around(cls, client: Any) -> Self:
+        refusals = _refusals.setdefault(client, Refusals())
         client = client.with_options(max_retries=0, open_telemetry=False)
         if isinstance(client, _PLATFORMS[0][0]):
             # Bedrock streams binary frames, which the SDK turns into SSE only for middleware.
             client = client.with_middleware(_PassThrough())
-        return cls(client)
+        transport = cls(client)
+        transport.refusals = refusals
+        return transport
 
     async def call(self, method: Callable[[Any], Any]) -> Any:
         """One attempt at `method(client)`, whichever kind the client is, with lobes' errors in place of the SDK's."""
@@ -81,7 +91,7 @@ class SdkTransport:
 
     async def post(self, request: Request, parser: ResponseParser) -> None:
         payload: dict[str, Any] = {"content": request.body}
-        if self.platform in ("bedrock", "mantle", "vertex"):  # Their clients rewrite the body.
+        if PLATFORMS[self.platform].rewrites_body:
             payload = {"body": decode(request.body)}
         options = {
             "headers": {"anthropic-beta": ",".join([*self._betas, *request.betas])} if request.betas else {},
@@ -110,6 +120,21 @@ class SdkTransport:
         async with contextlib.aclosing(self.chunks(response)) as chunks:
             async for chunk in chunks:
                 parser.feed(chunk)
+
+    async def transfer(self, method: str, path: str, into: IO[bytes], upload: Upload | None, idle: float) -> None:
+        options: dict[str, Any] = {"timeout": httpx2.Timeout(idle, connect=CONNECT_SECONDS), "follow_redirects": False}
+        given: dict[str, Any] = {"stream": True} if method == "GET" else {}
+        with contextlib.ExitStack() as opened:
+            if upload:
+                file = upload.name, opened.enter_context(upload.open()), upload.media_type
+                given = {"body": upload.fields, "files": [("file", file)]}
+                options["headers"] = {"Content-Type": "multipart/form-data"}
+            response = await self.call(
+                lambda client: getattr(client, method.lower())(path, cast_to=httpx2.Response, options=options, **given)
+            )
+        async with contextlib.aclosing(self.chunks(response)) as chunks:
+            async for chunk in chunks:
+                into.write(chunk)
 
     async def _call(self, method: Callable[[Any], Any]) -> Any:
         bound_to, client = self._bound

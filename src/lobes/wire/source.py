@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,16 +13,18 @@ from typing import TypeAlias
 from .._util.jsonio import Json
 from ..core.cost import Charge
 from ..core.log import Entry, drop_odd_fields
-from ..core.models import find
-from ..core.models.pricing import Terms, charges_for, unfinished, worst_case
+from ..core.models import Model, find
+from ..core.models.platforms import PLATFORMS
+from ..core.models.pricing import Terms, charges_for, container_time, unfinished, worst_case
 from ..errors import APIError
 from ..events import Emit, Reset
 from .claude import Claude
 from .connections import slots
-from .failures import explain_not_found, request_id, scrubbed
+from .failures import explain_not_found, lost_container, request_id, scrubbed
 from .files import add_file_names
 from .parser import ResponseParser
-from .request import RequestOptions, build_request, spelled_for
+from .refusals import Features
+from .request import RequestOptions, build_request
 from .retry import Patience, retrying
 from .size import Size, measure
 from .tracing import end_span, start_span
@@ -99,16 +102,16 @@ class ReplySource:
         claude = claude or self.claude
         if claude not in self._routes:
             transport = claude.route.transport()
-            platform = transport.platform
-            model = claude.model if platform == "anthropic" else find(spelled_for(claude.model.id, platform))
-            self._routes[claude] = transport, Transcript(model, platform != "unknown", claude.betas)
+            model = served_model(claude, transport)
+            self._routes[claude] = transport, Transcript(model, transport.platform != "unknown", claude.betas)
         transcript = self._routes[claude][1]
         transcript.follow(log)
         return transcript
 
     def takes_schema(self, log: Sequence[Entry]) -> bool:
         """Whether a request for this log can give the API a schema to enforce. The API refuses one beside citations."""
-        return not self.transcript(log).cites
+        transcript = self.transcript(log)
+        return not transcript.cites and self._routes[self.claude][0].platform not in transcript.model.no_schema_on
 
     def reply(self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None = None) -> Awaitable[Attempt]:
         """The attempt that brought a whole message, from the first model of the chain that is in service."""
@@ -131,14 +134,22 @@ class ReplySource:
         except APIError as error:
             if emit and parser.emitted:
                 emit(Reset(str(error)))
-            if error.status == 404:
+            if error.status == 404 and not lost_container(error):
                 explain_not_found(error, request.model)
             raise
         return attempt
 
 
 async def _send(attempt: Attempt) -> None:
+    transport, preamble, asked = attempt.transport, attempt.transcript.preamble, None
+    if attempt.options.schema or preamble.strict or attempt.request.betas:
+        # Inside the wrappers, so that a job records a remembered refusal as it does a new one, and replays alike.
+        asked = Features(attempt.request.model.id, attempt.options.schema, preamble.strict, attempt.request.betas)
+        if PLATFORMS[transport.platform].cloud and (asked.schema or asked.strict_tools):
+            await transport.refusals.wait_for_scout(asked.model)
+        transport.refusals.check(asked)
     await slots.take()
+    started = time.monotonic()
     span = start_span(attempt.request.model.id, attempt.request.max_tokens, attempt.transport.platform)
     failure = None
     try:
@@ -150,17 +161,40 @@ async def _send(attempt: Attempt) -> None:
     finally:
         slots.give_back()
         attempt.charges = _charges(attempt, failure)
+        if preamble.runs_code and not preamble.code_is_free:
+            _add_container_time(attempt, time.monotonic() - started)
+        if asked:
+            transport.refusals.learn(asked, failure)
         if span:
             end_span(span, attempt.message, attempt.charges, failure)
         del failure  # Its traceback holds this frame.
-    if len(attempt.message["content"]) > 1:
+    if preamble.runs_code or len(attempt.message["content"]) > 1:
         await add_file_names(attempt.claude, attempt.message)
 
 
+def served_model(claude: Claude, transport: Transport) -> Model:
+    """The model under the id that the transport's platform knows it by."""
+    platform = PLATFORMS[transport.platform]
+    return find(platform.spell(claude.model, transport.region)) if platform.cloud else claude.model
+
+
 def terms_for(claude: Claude, transport: Transport, batch: bool = False) -> Terms:
-    on_bedrock = transport.platform in ("bedrock", "mantle") or "anthropic." in claude.model.id
-    regional = claude.price is None and (transport.regional or (on_bedrock and "global." not in claude.model.id))
-    return Terms(claude.price, claude.cache == "1h", regional, batch)
+    model, asked = served_model(claude, transport), claude.extra_body
+    premium = PLATFORMS[transport.platform].premium(model, transport.region)
+    fast = asked.get("speed") == "fast" or (claude.price is None and model.id.endswith("-fast"))
+    if claude.price is None and premium != 1:
+        return Terms(None, claude.cache == "1h", True, batch, fast, premium)
+    return Terms(claude.price, claude.cache == "1h", asked.get("inference_geo") == "us", batch, fast)
+
+
+def _add_container_time(attempt: Attempt, seconds: float) -> None:
+    """Time in a container is free up to a monthly allowance, so its price is unknown. A budget counts it as paid."""
+    charges, content = attempt.charges, attempt.message.get("content") or ()
+    ran = any(isinstance(it, dict) and "code_execution" in f"{it.get('type')} {it.get('name')}" for it in content)
+    if charges and (ran or attempt.message.get("container")):
+        if all(charge.cost.complete for charge in charges):
+            attempt.worst_case = sum((charge.at_most for charge in charges), container_time(seconds))
+        charges[-1] = unfinished(charges[-1])
 
 
 async def _post(attempt: Attempt) -> None:

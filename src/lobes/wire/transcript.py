@@ -6,19 +6,37 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import THINKING, text_block
 from ..core.episode import call_block, result_block
-from ..core.log import Entry, last, served, withdrawn, withheld
+from ..core.log import Entry, withdrawn, withheld
 from ..core.models import Model, find
+from . import history
+from .dialects import INPUT_COUNTS
+from .preamble import preamble_of
 
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 COMPACTION_BETA = "compact-2026-09-04"
 
 _RESHAPING = frozenset({"setup", "compaction", "mode", "user", "withheld"})
+_SPOKEN = ("note", "call")
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
+_UPLOAD = "container_upload"
+
+
+class _Encoded(NamedTuple):
+    """A reply as it is sent, and what the fold needs to know of it."""
+
+    blocks: list[bytes]
+    spoken: list[bytes]
+    """Without the thinking."""
+    calls: dict[str, int]
+    """The position of each call for the client."""
+    server_blocks: list[Json]
+    """The server's calls and results, and the calls that its code made."""
 
 
 class Transcript:
@@ -28,16 +46,37 @@ class Transcript:
         self.model = model
         self._known_endpoint = known_endpoint
         self._asked_betas = asked_betas
+        self._for_claude = model.known or known_endpoint
+        self._rules = self._for_claude + model.known
+        """Replies are encoded alike for transcripts that agree in this."""
         self._seen = 0
+        self._cite_all: set[str] = set()
 
     def follow(self, log: Sequence[Entry]) -> None:
         fresh = log[self._seen :]
-        if not self._seen or any(entry.kind in _RESHAPING for entry in fresh):
+        if not self._seen or any(self._reshapes(entry) for entry in fresh):
+            self._cite_all = set()
             self._restart(log)
         else:
             for entry in fresh:
                 self._take(entry)
+        if mixed := self._cited & self._uncited:  # The API wants citations on for all of a kind, or for none.
+            self._cite_all |= mixed
+            self._restart(log)
         self._seen = len(log)
+
+    def _reshapes(self, entry: Entry) -> bool:
+        """Whether the entry may change how those before it are sent."""
+        return entry.kind in _RESHAPING or (entry.kind in _SPOKEN and self._uses_server_tools)
+
+    @property
+    def tools(self) -> list[bytes]:
+        return self.preamble.tools
+
+    @property
+    def cites(self) -> bool:
+        """Whether it holds a document or a search result with citations on."""
+        return bool(self._cited)
 
     def may_use(self, *betas: str) -> bool:
         """An unknown model or endpoint is sent no beta unasked. An endpoint is known once Claude has answered on it."""
@@ -46,13 +85,17 @@ class Transcript:
         return self.model.known and (self._known_endpoint or self._claude_answered) and "plain" not in self.modes
 
     def tail(self) -> list[bytes]:
-        """The messages after `closed`: the user's open one, then any change of instructions."""
+        """The messages after `closed`: the user's open one, then any change of instructions.
+
+        New instructions wait while a server call is open, since text would end its turn.
+        """
         blocks = [block for _, block in sorted(self._results)] + self._said
-        if self._changes and not self._said and self.model.distrusts_system_after_results:
-            blocks.append(_SPACER)
         if not blocks:
             return []
-        return [_message(b"user", blocks), *([_message(b"system", self._changes)] if self._changes else ())]
+        changes = [block for is_text, block in self._changes if not (is_text and self.open_server_calls)]
+        if changes and not self._said and not self.open_server_calls and self.model.distrusts_system_after_results:
+            blocks.append(_SPACER)
+        return [_message(b"user", blocks), *([_message(b"system", changes)] if changes else ())]
 
     def fingerprint(self, tail: Iterable[bytes]) -> str:
         digest = self._digest.copy()
@@ -76,14 +119,17 @@ class Transcript:
         for index, entry in enumerate(log):
             places.setdefault(entry.kind, []).append(index)
         self.modes = {log[index].data["name"]: index for index in places["mode"]} if "mode" in places else {}
-        self.counted: Json | None = None
-        """The usage of the last reply, which measures everything up to it."""
+        self.counted = 0
+        """The tokens that the API has counted, which are those of all but the `uncounted` entries."""
         self.uncounted: list[Entry] = []
-        self.cites = False
-        """Whether it holds a document or a search result with citations on."""
+        self.open_server_calls: set[str | None] = set()
+        self._uses_server_tools = False
+        self._cited: set[str] = set()
+        self._uncited: set[str] = set()
+        self._from_code: set[str] = set()
         self._results: list[tuple[int, bytes]] = []
         self._said: list[bytes] = []
-        self._changes: list[bytes] = []
+        self._changes: list[tuple[bool, bytes]] = []
         self._call_order: dict[str, int] = {}
         self._left_out_thinking, self._last_reply_bound = False, True
         replied = "reply" in places
@@ -94,31 +140,53 @@ class Transcript:
             if index < compacted or not self._can_append(log[index]):
                 base = index
         self.setup = log[base] if base >= 0 else _NO_SETUP
-        if self.setup.encoded is None:
-            system = [encode(text_block(self.setup.data["system"]))] if self.setup.data["system"].strip() else []
-            self.setup.encoded = system, [encode(tool) for tool in self.setup.data["tools"]]
-        self.system: list[bytes] = self.setup.encoded[0]
-        self.tools: list[bytes] = self.setup.encoded[1]
-        self._digest = hashlib.sha256(b"".join((*self.system, b"\n", *self.tools)))
+        self.preamble = preamble_of(self.setup, allow_strict="no_strict" not in self.modes)
+        self._digest = hashlib.sha256(b"".join((*self.preamble.system, b"\n", *self.tools)))
         self.uncounted.append(self.setup)
 
         start = self._take_summary(log[compacted]) if compacted >= 0 else 0
         skipped = withdrawn(log) if "rejected" in places or "status" in places else set()
         thinking_from = self.modes.get("no_thinking", 0)
-        abandoned = _abandoned_server_calls(log[: max(0, last(log, "user"))]) if replied else {}
         marks = withheld(log, skipped) if "withheld" in places else {}
+        self.container: str | None = None
+        """The id of the container in which the conversation's code ran. A summary does not end it."""
+        mended: dict[int, Entry] = {}
+        for index in places.get("reply", ()):
+            self._uses_server_tools |= bool(self._encoded(log[index]).server_blocks)
+            if index > self.modes.get("new_container", -1):
+                self._note_container(log[index])
+        if self._uses_server_tools:
+            mended = history.without_broken_server_calls(log, start)
+        asked = places.get("user", [-1])[-1]
         for index in range(start, len(log)):
-            entry = abandoned.get(index, log[index])
+            entry = mended.get(index, log[index])
             if index in marks and entry.kind == "result":
                 entry = _marked(entry, marks[index])
+            elif entry.kind == "user" and index < asked and not self.preamble.runs_code:
+                entry = _without_uploads(entry)
+            elif entry.kind == "mode" and entry.data["name"] == "new_container" and self.preamble.runs_code:
+                self._upload_again(log[at] for at in places.get("user", ()) if at < index and at not in skipped)
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
+
+    def _note_container(self, reply: Entry) -> None:
+        container = reply.data["message"].get("container")
+        if isinstance(container, dict) and isinstance(container.get("id"), str):
+            self.container = container["id"]
+
+    def _upload_again(self, messages: Iterable[Entry]) -> None:
+        """A new container gets only the files of the message that is being answered."""
+        for upload in (encode(block) for message in messages for block in message.content if block["type"] == _UPLOAD):
+            if upload not in self._said:
+                self._said.append(upload)
 
     def _can_append(self, setup: Entry) -> bool:
         appended = setup.data.get("appended")
         if not appended or self.model.system_role != "yes" or "plain" in self.modes:
             return False
-        return all(block["type"] == "text" for block in appended) or self.may_use(*TOOL_CHANGE_BETAS)
+        if all(block["type"] == "text" for block in appended):
+            return True
+        return self.may_use(*TOOL_CHANGE_BETAS) and "no_strict" not in self.modes
 
     def _take_summary(self, compaction: Entry) -> int:
         block = compaction.data.get("block")
@@ -135,48 +203,93 @@ class Transcript:
     def _take(self, entry: Entry, may_think: bool = True, measures: bool = True) -> None:
         kind = entry.kind
         if kind in ("user", "note"):
+            if self._cite_all:
+                entry = Entry(kind, content=history.citing(entry.content, self._cite_all))
             if entry.encoded is None:
                 entry.encoded = [encode(block) for block in entry.content if _sendable(block)]
             self._said += entry.encoded
-            self.cites |= _cites(entry)
+            self._note_citations(entry.content)
         elif kind == "result":
-            if entry.encoded is None:
-                entry.encoded = encode(result_block(entry))
-            self._results.append((self._call_order.get(entry.data["id"], 0), entry.encoded))
-            self.cites |= _cites(entry)
+            self._results.append((self._call_order.get(entry.data["id"], 0), self._result(entry)))
         elif kind == "reply":
             self._take_reply(entry, may_think)
-            usage = entry.data["message"].get("usage")
-            if measures and usage and self._last_reply_bound:
-                self.counted, self.uncounted = usage, []
+            self._note_container(entry)
+            if measures and self._last_reply_bound and self._count(entry):
                 return
         elif kind == "call":
             self._close_tail(hold_changes=True)
             self._close(_message(b"assistant", [encode(call_block(entry))]))
         elif kind == "setup":
             self.appends = True
-            self._changes += [encode(block) for block in entry.data["appended"]]
+            self._changes += [(block["type"] == "text", encode(block)) for block in entry.data["appended"]]
             if any(block["type"] != "text" for block in entry.data["appended"]):
                 self.betas += TOOL_CHANGE_BETAS
         else:
             return
         self.uncounted.append(entry)
 
+    def _result(self, result: Entry) -> bytes:
+        id = result.data["id"]
+        sent_id = history.legal_id(id) if self._for_claude else id
+        if sent_id != id or id in self._from_code or self._cite_all:
+            content = [history.as_text(it) for it in result.content] if id in self._from_code else result.content
+            result = Entry("result", **result.data | {"id": sent_id, "content": content})
+        if result.encoded is None:
+            block = result_block(result)
+            if self._cite_all and "content" in block:
+                block["content"] = history.citing(block["content"], self._cite_all)
+            result.encoded = encode(block), [it for it in block.get("content", ()) if it["type"] in history.CITABLE]
+        encoded: bytes = result.encoded[0]
+        self._note_citations(result.encoded[1])
+        return encoded
+
+    def _note_citations(self, blocks: list[Json]) -> None:
+        for block in blocks:
+            if block["type"] in history.CITABLE:
+                (self._cited if history.is_cited(block) else self._uncited).add(block["type"])
+
+    def _count(self, reply: Entry) -> bool:
+        """Take in what the reply's usage says of the context's size. Returns whether that covers the reply itself."""
+        message = reply.data["message"]
+        usage = message.get("usage") or {}
+        if steps := [step for step in usage.get("iterations") or () if step.get("type") == "message"]:
+            usage = steps[-1]
+        elif any(map(history.is_server_result, self._encoded(reply).server_blocks)):
+            # The usage is a sum over the server's passes. Only a stream tells the size of the first.
+            if type(first := message.get("first_pass_tokens")) is int:
+                self.counted, self.uncounted = first, []
+            return False
+        prompt = sum([usage.get(name) or 0 for name in INPUT_COUNTS])
+        if not prompt or prompt > (self.model.context_window or prompt):
+            return False
+        self.counted, self.uncounted = prompt + (usage.get("output_tokens") or 0), []
+        return True
+
+    def _encoded(self, reply: Entry) -> _Encoded:
+        if reply.encoded is None or reply.encoded[0] != self._rules:
+            reply.encoded = self._rules, _encode(reply, self.model if self._for_claude else None)
+        encoded: _Encoded = reply.encoded[1]
+        return encoded
+
     def _take_reply(self, reply: Entry, may_think: bool) -> None:
-        if reply.encoded is None:
-            blocks = [block for block in served(reply.content) if _sendable(block)]
-            reply.encoded = [(block["type"] in THINKING, encode(block)) for block in blocks]
-        spoken = [block for is_thinking, block in reply.encoded if not is_thinking]
-        if not spoken:  # The API refuses an empty turn.
+        encoded = self._encoded(reply)
+        if not encoded.spoken:  # The API refuses an empty turn.
             self._last_reply_bound = self.fingerprint(self.tail()) == reply.data.get("prefix")
             return
         self._close_tail()
         self._last_reply_bound = self.fingerprint(()) == reply.data.get("prefix")
-        if self._last_reply_bound and may_think:
-            spoken = [block for _, block in reply.encoded]
-        self._left_out_thinking |= len(spoken) < len(reply.encoded)
-        self._close(_message(b"assistant", spoken))
-        self._call_order = {block["id"]: at for at, block in enumerate(reply.content) if block["type"] == "tool_use"}
+        blocks = encoded.blocks if self._last_reply_bound and may_think else encoded.spoken
+        self._left_out_thinking |= len(blocks) < len(encoded.blocks)
+        self._close(_message(b"assistant", blocks))
+        self._call_order = encoded.calls
+        for block in encoded.server_blocks:
+            self._uses_server_tools = True
+            if history.is_server_call(block):
+                self.open_server_calls.add(block.get("id"))
+            elif history.is_server_result(block):
+                self.open_server_calls.discard(block.get("tool_use_id"))
+            else:
+                self._from_code.add(block["id"])
 
     def _close_tail(self, hold_changes: bool = False) -> None:
         held, self._changes = (self._changes, []) if hold_changes else ([], self._changes)
@@ -184,7 +297,8 @@ class Transcript:
             self.last_user = len(self.closed)
             for message in tail:
                 self._close(message)
-            self._results, self._said, self._changes = [], [], []
+            self._results, self._said = [], []
+            self._changes = [change for change in self._changes if change[0]] if self.open_server_calls else []
         self._changes += held
 
     def _close(self, message: bytes) -> None:
@@ -192,16 +306,19 @@ class Transcript:
         self._digest.update(message)
 
 
-def _abandoned_server_calls(log: Sequence[Entry]) -> dict[int, Entry]:
-    """Replies without the server calls that a new message cut short, which the API refuses to see left open."""
-    replies = [(index, entry) for index, entry in enumerate(log) if entry.kind == "reply"]
-    answered = {block.get("tool_use_id") for _, reply in replies for block in reply.content}
-    mended = {}
-    for index, reply in replies:
-        kept = [block for block in reply.content if block["type"] != "server_tool_use" or block.get("id") in answered]
-        if len(kept) < len(reply.content):
-            mended[index] = Entry("reply", message={"content": kept})
-    return mended
+def _encode(reply: Entry, reader: Model | None) -> _Encoded:
+    """`reader` is the model that it goes to, if that holds it to Claude's rules."""
+    blocks = history.replayed(reply.content)
+    if reader:
+        writer = reply.data["message"].get("model")
+        blocks = history.for_claude(blocks, foreign=bool(writer) and reader.known and not find(writer).known)
+    encoded = [encode(block) for block in blocks]
+    return _Encoded(
+        encoded,
+        [data for block, data in zip(blocks, encoded, strict=True) if block["type"] not in THINKING],
+        {block["id"]: at for at, block in enumerate(reply.content) if block["type"] == "tool_use"},
+        [block for block in blocks if history.involves_server(block)],
+    )
 
 
 def _marked(result: Entry, marks: dict[int, str]) -> Entry:
@@ -209,8 +326,12 @@ def _marked(result: Entry, marks: dict[int, str]) -> Entry:
     return Entry("result", **result.data | {"content": content})
 
 
-def _cites(entry: Entry) -> bool:
-    return any(isinstance(it := block.get("citations"), dict) and it.get("enabled") for block in entry.content)
+def _without_uploads(message: Entry) -> Entry:
+    """An earlier message, for a request that has no container to put its files in."""
+    if not any(block["type"] == _UPLOAD for block in message.content):
+        return message
+    mark = text_block("[A file for code execution was here.]")
+    return Entry("user", content=[mark if block["type"] == _UPLOAD else block for block in message.content])
 
 
 def _sendable(block: Json) -> bool:

@@ -1,13 +1,16 @@
 """What a transport is given, and the settings that all transports read from the environment."""
 
+import io
 import os
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import IO, NamedTuple, Protocol
 
 from .._util import redirect
 from ..core.models import Model
 from ..errors import ConfigError
 from .parser import ResponseParser
+from .refusals import Refusals
 
 ANTHROPIC = "https://api.anthropic.com"
 API_VERSION = "2026-10-21"
@@ -27,17 +30,34 @@ class Request:
     """The fingerprint that the reply's thinking will be bound to."""
 
 
+class Upload(NamedTuple):
+    """A file to send, with the other fields of its form."""
+
+    name: str
+    media_type: str
+    source: Path | bytes
+    fields: dict[str, str]
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+
+
 class Transport(Protocol):
     """Makes one attempt, and nothing else."""
 
     platform: str
     """Whose endpoint it is: "anthropic", "bedrock", "mantle" (on Bedrock too), "vertex", "foundry" or "unknown"."""
-    regional: bool
+    region: str
+    """The cloud's name for it, or empty."""
+    refusals: Refusals
     secrets: tuple[str, ...]
     """What no error may repeat."""
 
     async def post(self, request: Request, parser: ResponseParser) -> None:
         """Hand the response to `parser`, whatever its status. A connection fault is an `APIError`."""
+
+    async def transfer(self, method: str, path: str, into: IO[bytes], upload: Upload | None, idle: float) -> None:
+        """Make any other request, and write its response to `into` as it comes. An error status is an `APIError`."""
 
 
 def platform_at(base_url: str) -> str:

@@ -57,6 +57,11 @@ class Model:
     sampling: bool = False
     """Whether API version 2023-06-01 takes `temperature` for it."""
     bedrock_version: str | None = None
+    bedrock_id: str | None = None
+    """Where Bedrock's name for it, after `anthropic.`, is not its id."""
+    no_schema_on: tuple[str, ...] = ()
+    """The platforms that have no structured output for it."""
+    regional_premium: bool = True
 
     @property
     def known(self) -> bool:
@@ -93,8 +98,8 @@ MODELS = tuple(_model(row) for row in json.loads(Path(__file__).with_name("table
 SLUGS = _slugs()
 _BY_ID = {name: model for model in MODELS for name in (model.id, *model.aliases)}
 
-# Bedrock: [arn:.../][region.]anthropic.ID[-v1[:0]]. Vertex: ID[@date].
-_PLATFORM_ID = re.compile(r"(?:(?:arn:.*/)?(?:[a-z-]+\.)?anthropic\.)?(.+?)(?:-v\d+(?::\d+)?)?")
+# Bedrock: [arn:.../][region.]anthropic.ID[-v1[:0]]. Vertex: ID[@date|@default]. Foundry: ID[-fast].
+_PLATFORM_ID = re.compile(r"(?:(?:arn:.*/)?(?:[a-z-]+\.)?anthropic\.)?(.+?)(?:-v\d+(?::\d+)?|@default|-fast)?")
 
 
 @functools.lru_cache(256)

@@ -13,6 +13,8 @@ WEB_SEARCH = Decimal("0.01")
 BATCH = Decimal("0.5")
 REGIONAL = Decimal("1.1")
 FAST = Decimal(2)
+CONTAINER_HOUR = Decimal("0.05")
+LEAST_CONTAINER_SECONDS = 300
 
 _PRICED_SERVER_TOOLS = {"web_search_requests", "web_fetch_requests", "tool_search_requests"}  # The last two are free.
 
@@ -27,6 +29,10 @@ class Terms:
     """The lifetime of cache writes whose lifetime the reply does not give."""
     regional: bool = False
     batch: bool = False
+    fast: bool = False
+    """Whether fast mode was asked for. A reply that names its speed is priced by that."""
+    premium: Decimal = REGIONAL
+    """The factor on a `regional` request."""
 
 
 LIST_PRICE = Terms()
@@ -37,8 +43,8 @@ def charges_for(model: str, reported: Mapping[str, Any] | None, terms: Terms = L
     reported = reported or {}
     factor = PER_TOKEN
     if terms.regional or reported.get("inference_geo") == "us":
-        factor = EXACT.multiply(factor, REGIONAL)
-    if reported.get("speed") == "fast":
+        factor = EXACT.multiply(factor, terms.premium)
+    if (speed == "fast") if (speed := reported.get("speed")) else terms.fast:
         factor = EXACT.multiply(factor, FAST)
     batch = terms.batch or reported.get("service_tier") == "batch"
     server_tools = reported.get("server_tool_use") or {}
@@ -61,6 +67,8 @@ def charges_for(model: str, reported: Mapping[str, Any] | None, terms: Terms = L
             int(first),
         )
         counted = step.get("input_tokens") is not None and step.get("output_tokens") is not None and not unpriced_tool
+        if short + long > written and step.get("cache_creation_input_tokens") is not None:
+            counted = False  # The parts are more than their whole, so one of them is wrong.
         name = step.get("model") or model
         price = (terms.price if name == model else None) or list_price(find(name), usage.prompt_tokens)
         charges.append(_charge(name, usage, price, factor, batch, counted))
@@ -99,6 +107,12 @@ def _charge(model: str, usage: Usage, price: Price | None, factor: Decimal, batc
         return Charge(model, usage, cost, tokens_cost + tools, cache_saved, batch_saved)
 
 
+def container_time(seconds: float) -> Decimal:
+    """What running code for this long costs once the month's free hours are used up, which no reply tells."""
+    with localcontext(EXACT):
+        return (CONTAINER_HOUR * max(LEAST_CONTAINER_SECONDS, int(seconds)) / 3600).quantize(PER_TOKEN)
+
+
 def unfinished(charge: Charge) -> Charge:
     """The charge of an attempt that broke off, and so may have used more than it reported."""
     return replace(charge, cost=replace(charge.cost, complete=False))
@@ -112,4 +126,9 @@ def worst_case(model: Model, prompt_tokens: int, max_tokens: int, terms: Terms, 
     write = (price.cache_write_1h if terms.hour_cache else price.cache_write_5m) if cached else None
     with localcontext(EXACT):
         amount = (prompt_tokens * max(price.input, write or ZERO) + max_tokens * price.output) * PER_TOKEN
-        return amount * (REGIONAL if terms.regional else 1) * (BATCH if terms.batch else 1)
+        return (
+            amount
+            * (terms.premium if terms.regional else 1)
+            * (FAST if terms.fast else 1)
+            * (BATCH if terms.batch else 1)
+        )
