@@ -1,4 +1,7 @@
-"""A stdio MCP server of the older protocol. It starts at once, and a call's arguments are its reply."""
+"""A stdio MCP server of the older protocol. It starts at once, and a call's arguments are its reply.
+
+With a `tools.json` in its folder it lists those tools, and all of them but `echo` return their arguments as text.
+"""
 
 import json
 import os
@@ -10,6 +13,8 @@ PAGES = {
     None: {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}], "nextCursor": "2"},
     "2": {"tools": [{"name": "either", "inputSchema": {"type": "object", "anyOf": [{"required": ["a"]}]}}]},
 }
+if Path("tools.json").exists():
+    PAGES = {None: {"tools": json.loads(Path("tools.json").read_text())}}
 
 Path("pid").write_text(str(os.getpid()))
 for line in sys.stdin:
@@ -22,8 +27,10 @@ for line in sys.stdin:
         reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
     elif request["method"] == "tools/list":
         reply = {"result": PAGES[params.get("cursor")]}
-    elif request["method"] == "tools/call":
+    elif request["method"] == "tools/call" and params["name"] == "echo":
         reply = params["arguments"]
+    elif request["method"] == "tools/call":
+        reply = {"result": {"content": [{"type": "text", "text": json.dumps(params["arguments"])}]}}
     else:
         reply = {"error": {"code": -32601, "message": "no such method"}}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.tooling import CTX, run, said
 
-from lobes import MCP, ConfigError, LobesError
+from lobes import MCP, ConfigError, LobesError, ToolError
 from lobes.core.blocks import text_of
 from lobes.tools import Toolbox, connection
 
@@ -46,7 +46,8 @@ async def exercise(box):
     tools = {tool.name.removeprefix("shop_"): tool for tool in box}
     assert box.get("shop_add").definition["description"] == "Add two numbers."
     assert await said(tools["add"], a=2, b=3) == "5"
-    assert (await run(tools["add"], a="x")).is_error
+    with pytest.raises(ToolError, match="a: 'x' is not of type 'integer'"):
+        tools["add"].parse({"a": "x", "b": 1})
 
     # `add` calls itself read-only, and only `about` is allowed.
     assert not tools["add"].read_only
@@ -164,8 +165,8 @@ async def test_names_are_checked_once_the_server_has_listed_them(plain):
 async def test_every_kind_of_reply_becomes_sendable(plain):
     async with Toolbox([plain()]).open() as box:
         echo, either = box
-        assert either.definition["input_schema"] == {"type": "object"}
-        assert '"anyOf"' in either.definition["description"]
+        assert "anyOf" not in either.definition["input_schema"]
+        assert "anyOf" in either.definition["input_schema"]["description"]
 
         assert await said(echo, result={"content": []}) == "(no output)"
         assert await said(echo, result={"content": [], "structuredContent": {"n": 1}}) == '{"n":1}'
@@ -181,7 +182,7 @@ async def test_every_kind_of_reply_becomes_sendable(plain):
 
         rejected = await run(echo, error={"code": -32602, "message": "no such order"})
         assert (text_of(rejected.content), rejected.is_error, rejected.unknown) == ("no such order", True, False)
-        assert (await run(echo, result={"content": "not a list"})).unknown
+        assert (await run(echo, error={"code": -32603, "message": "who knows"})).unknown
     late = await run(echo)
     assert late.is_error and not late.unknown
 
@@ -206,6 +207,10 @@ def test_reprs_hold_no_secret():
         {"command": "a", "env": {"KEY": None}},
         {"command": "a", "headers": {"a": "secret"}},
         {"command": "a", "timeout": 0},
+        {"command": "a", "only": "read"},
+        {"command": "a", "only": ["read"], "allow": ["write"]},
+        {"command": "a", "deferred": "yes"},
+        {"url": "http://localhost", "auth": "secret"},
         {"url": "localhost/secret"},
         {"url": "http://localhost:secret"},
         {"url": "http://localhost", "headers": {"a": "secret\n"}},

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -11,15 +10,12 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from pydantic_core import to_jsonable_python
 
 from .._util.jsonio import Json, clean, decode, encode
-from ..errors import ToolError
+from ..errors import ConfigError, ToolError
 from .calling import Overdue, attempt, call
+from .names import ArgumentNames, wire_name
 from .results import content_of
 
 D = TypeVar("D", covariant=True)
-
-MAX_NAME_LENGTH = 64
-_HASH_LENGTH = 10
-_UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
 
 logger = logging.getLogger("lobes")
 
@@ -64,15 +60,6 @@ class Outcome:
         return cls(content_of(f"{why} {advice}"), is_error=True, unknown=True)
 
 
-def wire_name(name: str) -> str:
-    """The name as sent. It depends on no other tool's, so adding a tool never renames one."""
-    safe = _UNSAFE.sub("_", name)
-    if safe == name and 0 < len(name) <= MAX_NAME_LENGTH:
-        return name
-    mark = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:_HASH_LENGTH]
-    return f"{safe[: MAX_NAME_LENGTH - _HASH_LENGTH - 1]}_{mark}"
-
-
 def _jsonable(value: Any) -> Any:
     try:
         return to_jsonable_python(value, bytes_mode="base64", fallback=lambda it: f"<{type(it).__name__}>")
@@ -90,20 +77,32 @@ class Tool(ABC):
         self,
         name: str,
         description: str | None,
-        schema: Json,
+        schema: Json | None,
         *,
         approval: Approval = False,
         read_only: bool = False,
         timeout: float | None = None,
+        deferred: bool = False,
+        extra: Json | None = None,
     ) -> None:
+        """`schema` is `None` for a tool that Anthropic has defined. `extra` holds further keys of the definition."""
         self.name: str = clean(name)
         self.wire_name = wire_name(self.name)
         self.read_only = read_only
         self.timeout = timeout
         self.may_need_approval = approval is not False
         self._approval = approval
-        described = {"description": description} if description else {}
-        self.definition: Json = clean({"name": self.wire_name, **described, "input_schema": schema})
+        self._names = ArgumentNames(schema or {})
+        definition: Json = {"name": self.wire_name, **({"description": description} if description else {})}
+        if schema is not None:
+            definition["input_schema"] = self._names.rename_schema(schema)
+        definition |= (extra or {}) | ({"defer_loading": True} if deferred else {})
+        if "input_examples" in definition:
+            definition["input_examples"] = [self._names.rename(example) for example in definition["input_examples"]]
+        self.deferred = bool(definition.get("defer_loading"))
+        if self.deferred and "cache_control" in definition:
+            raise ConfigError(f"tool {self.name} is deferred, and so cannot have cache_control")
+        self.definition: Json = clean(definition)
         self.digest = hashlib.sha256(encode(self.definition)).hexdigest()
 
     @property
@@ -113,7 +112,7 @@ class Tool(ABC):
 
     @abstractmethod
     def parse(self, args: Json) -> Any:
-        """The validated arguments. Raises `ToolError` for bad ones."""
+        """The validated arguments, from the model's or from those that `shown` gave. Raises `ToolError`."""
 
     def shown(self, args: Any) -> Json:
         """Arguments from `parse` as JSON, for the person who approves them."""

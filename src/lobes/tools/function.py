@@ -12,6 +12,7 @@ from .._util.jsonio import Json
 from ..errors import ConfigError, ToolError
 from .base import Approval, Context, Outcome, Tool, logger
 from .calling import call, layers
+from .definitions import built_in_type, client_tool
 from .results import content_of
 
 P = ParamSpec("P")
@@ -26,6 +27,8 @@ class Options(TypedDict, total=False):
     read_only: bool
     timeout: float | None
     external: bool
+    deferred: bool
+    definition: Json | None
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -41,25 +44,41 @@ class FunctionTool(Tool, Generic[P, R]):
         read_only: bool = False,
         timeout: float | None = None,
         external: bool = False,
+        deferred: bool = False,
+        definition: Json | None = None,
     ) -> None:
         from .signature import Signature  # It imports pydantic.
 
         if not callable(function):
             raise ConfigError(f"a tool is made from a function, not {type(function).__name__}")
+        self._given = given = {} if definition is None else client_tool(definition)
+        name, description = given.get("name", name), given.get("description", description)
         _check_options(name, description, approval, read_only)
         optional_seconds("timeout", timeout)
         self.external = one_of("external", external, (True, False))
         self.function: Callable[..., R] = function
-        self._signature = signature = Signature(function, name)
+        self._signature = signature = Signature(function, name, given)
         self.needs_instance = signature.is_unbound_method
+        if signature.schema is None:
+            description = None  # The API takes none for a tool that Anthropic has defined.
+        elif description is None:
+            description = signature.description
         super().__init__(
             signature.name,
-            signature.description if description is None else description,
+            description,
             signature.schema,
             approval=approval,
             read_only=read_only,
             timeout=timeout,
+            deferred=one_of("deferred", deferred, (True, False)),
+            extra={key: value for key, value in given.items() if key not in ("name", "description", "input_schema")},
         )
+        for example in given.get("input_examples", ()):
+            try:
+                self.parse(example)
+            except ToolError as error:  # The API would refuse every request.
+                why = " ".join(str(error).splitlines()[1:]) or error
+                raise ConfigError(f"tool {self.name}: one of its input_examples is invalid: {why}") from None
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -86,11 +105,17 @@ class FunctionTool(Tool, Generic[P, R]):
             "read_only": self.read_only,
             "timeout": self.timeout,
             "external": self.external,
+            "deferred": self.deferred,
+            "definition": {key: value for key, value in self._given.items() if key not in self._as_options()},
         }
+
+    def _as_options(self) -> tuple[str, ...]:
+        """The keys of its definition that options give too. Left in, they would outrank a new option."""
+        return ("defer_loading", "description", *(() if built_in_type(self._given) else ("name",)))
 
     def parse(self, args: Json) -> dict[str, Any]:
         try:
-            return self._signature.validate(args)
+            return self._signature.validate(self._names.restore(args))
         except Exception as error:  # A validator of the caller's may raise anything.
             raise ToolError(self._explain(error)) from None
 
@@ -137,6 +162,9 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         read_only: It changes nothing, so it may run beside others, and again after a crash.
         timeout: Seconds to wait for it.
         external: The function is never run. The session waits until someone gives the call's result.
+        deferred: The model sees it only once it has found it with tool search, which lobes adds.
+        definition: Keys of the API's tool definition, such as `strict`, merged over those that the signature gives.
+            With `input_schema` or `type`, the function takes the arguments as one dict.
     """
     if unknown := options.keys() - Options.__annotations__:
         raise ConfigError(f"tool() has no option {min(unknown)}; it takes {', '.join(Options.__annotations__)}")

@@ -3,10 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from .._util.checks import optional_seconds
+from .._util.checks import one_of, optional_seconds
 from ..errors import ConfigError
+
+if TYPE_CHECKING:
+    import httpx2
 
 CALL_SECONDS = 300
 _SHORTEST_SECRET = 6  # Hiding every "1" or "true" would garble a message.
@@ -18,6 +22,9 @@ class MCP:
     Args:
         env: The child gets these, and from this process only the likes of PATH and HOME.
         name: A prefix: with "files", the server's `read` becomes `files_read`.
+        auth: An `httpx2.Auth`, such as the providers in `mcp.client.oauth`.
+        only: The tools that the model gets, as the server names them. By default it gets all.
+        deferred: The model sees its tools only once it has found them with tool search, which lobes adds.
         allow: The tools that run without approval, as the server names them.
         timeout: Seconds to wait for a call.
     """
@@ -31,14 +38,17 @@ class MCP:
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: "httpx2.Auth | None" = None,
         name: str | None = None,
+        only: Iterable[str] | None = None,
+        deferred: bool = False,
         allow: Iterable[str] = (),
         timeout: float | None = CALL_SECONDS,
     ) -> None:
         if bool(command) == bool(url):
             raise ConfigError("MCP takes either command= or url=")
-        if (args or env or cwd) if url else headers:
-            raise ConfigError("MCP takes args, env and cwd with a command, and headers with a url")
+        if (args or env or cwd) if url else (headers or auth):
+            raise ConfigError("MCP takes args, env and cwd with a command, and headers and auth with a url")
         self.command = _text(command, "command") if command else ""
         self.args = _texts(args, "args")
         self.env = _pairs(env, "env")
@@ -47,6 +57,13 @@ class MCP:
         self.headers = _pairs(headers, "headers")
         self.name = _text(name, "name") if name else None
         self.allow = frozenset(_texts(allow, "allow"))
+        self.only = None if only is None else frozenset(_texts(only, "only"))
+        if self.only is not None and self.allow - self.only:
+            raise ConfigError(f"MCP allow names {min(self.allow - self.only)}, which only leaves out")
+        self.deferred = one_of("deferred", deferred, (True, False))
+        if auth is not None and not hasattr(auth, "async_auth_flow"):
+            raise ConfigError(f"MCP auth must be a provider from mcp.client.oauth, not {type(auth).__name__}")
+        self.auth = auth
         self.timeout = optional_seconds("timeout", timeout)
         for header, value in self.headers.items():
             if not (value.isascii() and value.isprintable()):

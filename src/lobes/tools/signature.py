@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
@@ -18,17 +18,23 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from .._util.jsonio import Json
-from ..core.schema import Form, Invalid, shape_of
-from ..errors import ConfigError, ToolError
+from ..core.schema import Invalid, Shape, shape_of
+from ..errors import ConfigError
+from .arguments import Arguments, as_object, from_schema, invalid_arguments
 from .base import Context
 from .calling import layers
+from .definitions import built_in_type
 
 # A paragraph that is not indented, a section's heading or a parameter's entry.
 _PROSE = re.compile(r"(?![\w ]+:?\n(?:\s|---)|\w+ :)[^\s:@]")
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None, definition: Json) -> None:
+        """With a schema or a type in `definition`, the function takes all the arguments as one dict."""
+        self._strict = bool(definition.get("strict"))
+        self._takes_dict = "input_schema" in definition or built_in_type(definition) is not None
+        self._arguments: Arguments | None = None
         *wrappers, source = layers(function)
         fixed = {key for layer in wrappers if isinstance(layer, functools.partial) for key in layer.keywords}
         self.name: str = name or getattr(source, "__name__", type(source).__name__)
@@ -36,8 +42,13 @@ class Signature:
             raise ConfigError("a lambda has no name: use lobes.tool(..., name=...)")
         try:
             self._read(function, source, fixed)
+            if "input_schema" in definition:
+                self._arguments = from_schema(definition["input_schema"], self._strict)
         except ConfigError as error:
             raise ConfigError(f"tool {self.name}: {error}") from None
+        self.schema = self._arguments.schema if self._arguments else None
+        if self.schema and not self._takes_dict:
+            self.schema = {key: value for key, value in self.schema.items() if key != "title"}
 
     def _read(self, function: Callable[..., Any], source: Any, fixed: set[str]) -> None:
         body = source if inspect.isroutine(source) or inspect.isclass(source) else type(source).__call__
@@ -57,36 +68,55 @@ class Signature:
         names = _namespace(body)
         self._contexts: set[str] = set()
         self._defaults: dict[str, Any] = {}
-        fields = {}
+        fields, hints = {}, {}
         for parameter in self._parameters:
             if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+                if self._takes_dict:
+                    continue
                 raise ConfigError(f"{parameter.replace(annotation=Parameter.empty)} cannot be described to the model")
-            hint = _hint(parameter, names)
+            hint = hints[parameter.name] = _hint(parameter, names)
             if _is_context(hint):
                 self._contexts.add(parameter.name)
                 continue
             fields[parameter.name] = _field(hint, parameter.default, notes.get(parameter.name))
             if parameter.default is not Parameter.empty and not isinstance(parameter.default, FieldInfo):
                 self._defaults[parameter.name] = parameter.default
+        if self._takes_dict:
+            # Any other parameter keeps its default.
+            needed = [name for name in fields if name not in self._defaults] or list(fields)[:1]
+            if len(needed) != 1 or not _is_dict(hints[needed[0]]):
+                raise ConfigError("with input_schema or a type in its definition, it takes the arguments as one dict")
+            self._dict_parameter = needed[0]
+            return
         try:
-            self._form = _form(fields)
+            shape = _shape(fields)
         except ConfigError as error:
             raise _blame(fields) or error from None
-        self.schema: Json = {key: value for key, value in self._form.schema.items() if key != "title"}
+        self._arguments = Arguments(shape.loose.schema, lambda: shape.loose, shape if self._strict else None)
 
     def validate(self, args: Json) -> dict[str, Any]:
-        """By parameter name, with defaults filled in."""
+        """By parameter name with defaults filled in, or else the one dict."""
         try:
-            given = self._form.take(args)
+            if self._takes_dict:
+                args = as_object(args)
+            given = self._arguments.take(args) if self._arguments else args
             if spoilt := [name for name, value in given.items() if _holds_nan(value)]:
                 raise Invalid(f"{name}: NaN is not a number" for name in spoilt)
-            return {**self._defaults, **given}
+            return given if self._takes_dict else {**self._defaults, **given}
         except Invalid as invalid:
-            raise ToolError("\n".join(["The call did not run: its arguments are invalid.", *invalid.errors])) from None
+            raise invalid_arguments(invalid) from None
 
     def arrange(self, ctx: Context[Any], args: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        if self._takes_dict:
+            args = {**self._defaults, self._dict_parameter: args}
         named = {**args, **dict.fromkeys(self._contexts, ctx)}
         return [named.pop(p.name) for p in self._parameters if p.kind is Parameter.POSITIONAL_ONLY], named
+
+
+def _is_dict(hint: Any) -> bool:
+    """Whether a parameter of this type could be given a dict. Only a class can be told not to."""
+    kind = get_origin(hint) or hint
+    return kind in (Any, object, Annotated, UnionType) or not isinstance(kind, type) or issubclass(kind, Mapping)
 
 
 def _holds_nan(value: Any) -> bool:
@@ -179,16 +209,17 @@ def _field(hint: Any, default: Any, note: str | None) -> Any:
     return NotRequired[hint]
 
 
-def _form(fields: dict[str, Any]) -> Form[Any]:
+def _shape(fields: dict[str, Any]) -> Shape[Any]:
     # Unlike a model, a TypedDict reserves no names.
     arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
-    return shape_of(with_config(ConfigDict(extra="forbid"))(arguments)).loose
+    # An approver is shown an aliased argument under its parameter's name, and gives it back so.
+    return shape_of(with_config(ConfigDict(extra="forbid", validate_by_name=True))(arguments))
 
 
 def _blame(fields: dict[str, Any]) -> ConfigError | None:
     for name, hint in fields.items():
         try:
-            _form({name: hint})
+            _shape({name: hint})
         except ConfigError as error:
             why = str(error).partition(": ")[2].partition(". ")[0]
             return ConfigError(f"the model cannot supply {name} ({why}): pass it in deps, or change its type")

@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from .._util.jsonio import Json, clean
+from .._util.jsonio import Json
 from ..errors import ConfigError
 from .base import Tool
+from .definitions import TOOL_SEARCH, server_tool
 from .function import FunctionTool, tool
 from .mcp import MCP
 
@@ -34,7 +35,14 @@ class Toolbox:
             entries[name] = entry
         # Sorted, so that the order of registration cannot cool the cache.
         self._entries = dict(sorted(entries.items()))
+        self.server_tools = [entry for entry in self._entries.values() if not isinstance(entry, Tool)]
+        """The dicts that were given."""
         self.definitions = [e.definition if isinstance(e, Tool) else e for e in self._entries.values()]
+        if any(tool.deferred for tool in self):
+            if not any(it["type"].startswith("tool_search_tool") for it in self.server_tools):
+                self.definitions.append(TOOL_SEARCH)
+            # The last tool takes the cache mark, which a deferred one cannot.
+            self.definitions.sort(key=lambda it: not it.get("defer_loading"))
 
     def open(self) -> contextlib.AbstractAsyncContextManager["Toolbox"]:
         """Connects the MCP servers for the length of the block, and gives a toolbox that has their tools too."""
@@ -47,8 +55,8 @@ class Toolbox:
         require("mcp", "mcp")
         from .connection import connect
 
-        async with connect(self._servers) as tools:
-            yield Toolbox([*self._entries.values(), *tools])
+        async with connect(self._servers) as (tools, notices):
+            yield Toolbox([*self._entries.values(), *tools], notices)
 
     @contextlib.asynccontextmanager
     async def kept(self) -> AsyncIterator["Toolbox"]:
@@ -94,10 +102,8 @@ class _Kept(Toolbox):
 
 def _entry(source: Tool | Callable[..., Any] | Json) -> tuple[str, Tool | Json]:
     if isinstance(source, dict):
-        kind = source.get("type")
-        if not isinstance(kind, str) or kind == "custom":
-            raise ConfigError('a dict in tools is a server tool and needs its "type"; give other tools as functions')
-        return str(source.get("name") or f"{kind} {source.get('mcp_server_name', '')}"), clean(source)
+        given = server_tool(source)
+        return str(given.get("name") or f"{given['type']} {given.get('mcp_server_name', '')}"), given
     made = source if isinstance(source, Tool) else tool(source) if callable(source) else None
     if made is None:
         raise ConfigError(f"a tool is a function, a lobes.MCP or a server tool's dict, not {type(source).__name__}")
