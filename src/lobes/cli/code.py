@@ -1,5 +1,6 @@
 """`lobes code ask` and `lobes code act`."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import click
 
 from ..errors import LobesError
+from ..events import ToolCall
 from ..repl.billing import Billing
+from ..repl.launch import WRITING
 from ..repl.repl import DEFAULT_MODEL, MAX_TURNS, TIMEOUT_SECONDS, Repl
 from . import common
 from .screen import Screen
@@ -61,8 +64,11 @@ def ask(**options: Any) -> None:
 @code.command()
 @_options
 @click.option("--shell", is_flag=True, help="Allow commands, in a sandbox with no network.")
+@click.option("--approval", is_flag=True, help="Show each change or command, and ask before it happens.")
 def act(**options: Any) -> None:
     """Change files inside a folder, and list them. Piped input goes before PROMPT."""
+    if options["approval"] and not (sys.stdin and sys.stdin.isatty()):
+        raise click.UsageError("--approval needs a terminal to ask at, so nothing can be piped in")
     _work(acts=True, **options)
 
 
@@ -82,13 +88,15 @@ def _work(
 ) -> None:
     billing = billing or ("subscription" if setup_token() else "api")
     token = read_config().get("setup_token") if billing == "subscription" else None
+    screen = Screen(live=not as_json and schema is None)
+    if settings.get("approval"):
+        settings["approver"] = lambda call: screen.approver(_for_reading(call))
     repl = Repl(claude_for(model, max_tokens, DEFAULT_MODEL), billing=billing, setup_token=token, **settings)
     output: Any = common.read_schema(schema)
     on, told = common.read_episode(episode), common.read_briefs_option(briefs)
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")
-    screen = Screen(live=not as_json and schema is None)
     try:
         with recording("code", store):
             result = screen.follow(repl.stream(text, act=acts, output=output, on=on, briefs=told, attach=attach))
@@ -104,6 +112,13 @@ def _work(
             _list(result.changed)
             if not result.changed:
                 common.remark("no file changed")
+
+
+def _for_reading(call: ToolCall) -> ToolCall:
+    """A write as its diff alone, line by line."""
+    if call.name not in WRITING:
+        return call
+    return ToolCall(call.id, call.name, {"diff": call.args["diff"].removesuffix("\n").split("\n")})
 
 
 def _list(changed: tuple[str, ...]) -> None:

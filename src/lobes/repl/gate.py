@@ -1,17 +1,21 @@
-"""What happens before a tool call: a Python tool runs, and a write is checked and noted."""
+"""What happens before a tool call: a Python tool runs, and a write is checked, approved and noted."""
 
 import asyncio
+import copy
 import os
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-from .._util.jsonio import Json
+from .._util.jsonio import Json, clean, encode
 from ..core.log import Entry, open_calls
 from ..errors import ConfigError
+from ..events import ToolCall
+from ..loop import Signed
 from ..loop.calls import Calls
 from ..tools import Toolbox
 from .autorun import RUNS_LATER, Snapshot
 from .changes import Changes
+from .diffs import diff_of
 from .launch import FINISHING, READING, SHELL, WRITING, Launch
 from .process import cleanups_of
 from .protocol import decision
@@ -19,12 +23,13 @@ from .protocol import decision
 
 class Gate:
     def __init__(self, launch: Launch, toolbox: Toolbox, calls: Calls) -> None:
-        for definition in toolbox.definitions:
-            name = definition.get("name", "")
-            if toolbox.get(name) is None:
-                raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
-            if name in (*READING, *WRITING, SHELL, FINISHING):
-                raise ConfigError(f"Claude Code has its own tool named {name}: give yours another name=")
+        for definition in toolbox.server_tools:
+            raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
+        for tool in toolbox:
+            if "input_schema" not in tool.definition:
+                raise ConfigError(f"Claude Code cannot use a tool of the type {tool.definition['type']}")
+            if tool.wire_name in (*READING, *WRITING, SHELL, FINISHING):
+                raise ConfigError(f"Claude Code has its own tool named {tool.name}: give yours another name=")
         self._launch = launch
         self._toolbox = toolbox
         self._calls = calls
@@ -47,23 +52,48 @@ class Gate:
             return decision("allow")
         if name not in self._launch.built_in:
             return decision("deny", f"There is no tool named {name!r}.")
-        assert self._launch.cwd
-        if moved := self._launch.private.moved():
+        # The folder may change while a person decides. So all is checked again, and a new diff is asked about anew.
+        approved = None
+        while not (refusal := self._refusal(name, args)):
+            if name in READING:
+                return {}
+            if (question := await self._question(call_id, name, args)) == approved:
+                return await self._allow(name, args, scratch)
+            assert self._launch.approver and question
+            approved = copy.deepcopy(question)
+            if refusal := _denial(await self._launch.approver(question)):
+                break
+        return decision("deny", refusal)
+
+    def _refusal(self, name: str, args: Json) -> str | None:
+        cwd, private = self._launch.cwd, self._launch.private
+        assert cwd
+        if moved := private.moved():
             raise ConfigError(f"{moved} was moved during the run, and so can no longer be hidden: move it back")
-        named = str(args.get("file_path") or args.get("notebook_path") or args.get("path") or "")
-        if self._launch.private.include(self._launch.cwd / named):
-            return decision("deny", "That file is private.")
-        if name in READING:
-            return {}
+        if private.include(cwd / _named(args)):
+            return "That file is private."
+        if name in WRITING and ((path := self._writable(cwd, _named(args))) is None or private.include(path)):
+            return "That is outside the folder, or a file that other programs would run."
+        return None
+
+    async def _question(self, call_id: str, name: str, args: Json) -> ToolCall | None:
+        """The call as the approver sees it, if there is one."""
+        assert self._changes
+        if not self._launch.approver:
+            return None
+        if name == SHELL:
+            return ToolCall(call_id, name, clean(args))
+        cwd = self._changes.cwd
+        diff = await asyncio.to_thread(diff_of, cwd, Path(os.path.realpath(cwd / _named(args))), name, args)
+        return ToolCall(call_id, name, clean(args | {"diff": diff}))
+
+    async def _allow(self, name: str, args: Json, scratch: Path) -> Json:
         assert self._changes
         if name == SHELL:
             await asyncio.to_thread(self._changes.before_command, scratch)
             await self._guard(self._changes.cwd, scratch)
             return decision("allow")  # The sandbox confines it. Claude Code would want a person for a mere `&`.
-        path = self._writable(self._changes.cwd, named)
-        if path is None or self._launch.private.include(path):
-            return decision("deny", "That is outside the folder, or a file that other programs would run.")
-        await asyncio.to_thread(self._changes.before_edit, path)
+        await asyncio.to_thread(self._changes.before_edit, Path(os.path.realpath(self._changes.cwd / _named(args))))
         return {}
 
     async def changed(self) -> tuple[str, ...]:
@@ -84,3 +114,17 @@ class Gate:
             return None
         is_nested = any(part.lower() in RUNS_LATER for part in path.relative_to(cwd).parts)
         return None if is_nested or any(map(path.is_relative_to, self._launch.protected)) else path
+
+
+def _named(args: Json) -> str:
+    return str(args.get("file_path") or args.get("notebook_path") or args.get("path") or "")
+
+
+def _denial(given: object) -> str | None:
+    """What the model is told, unless the approver said yes. Claude Code's own calls run as they are or not at all."""
+    answer: object = given.answer if isinstance(given, Signed) else given
+    if answer is True:
+        return None
+    if isinstance(answer, dict):
+        answer = f"they want these arguments instead: {encode(answer).decode()}"
+    return "A person denied this call" + (f": {clean(answer)}" if answer and isinstance(answer, str) else ".")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .._util.jsonio import Json, encode
 from ..errors import ConfigError
+from ..loop.context import Approver
 from ..wire import Claude
 from .autorun import LINKED, RUNS_LATER, read_only_paths
 from .billing import Account
@@ -42,8 +43,12 @@ class Launch:
     """`None` for a run with no built-in tools, which needs no folder."""
     built_in: tuple[str, ...]
     max_tokens: int
+    approver: Approver | None = None
+    """Who is asked before each of Claude Code's own writes and commands, if anyone is."""
 
     def __post_init__(self) -> None:
+        if self.claude.thinking == "between_tools":
+            raise ConfigError('Claude Code cannot think only between tools: use thinking="adaptive", or leave it out')
         if SHELL in self.built_in and (gap := self._sandbox_gap()):
             raise ConfigError(f"shell=True needs a sandbox, and {gap}")
 

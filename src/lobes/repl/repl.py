@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from .._util.checks import optional_seconds, whole_number
+from .._util.checks import one_of, optional_seconds, whole_number
 from .._util.sync import blocking
 from ..core.log import current_setup
 from ..core.result import Result
@@ -46,6 +46,7 @@ class Repl:
         tools: Iterable[ToolSource] = (),
         deps: Any = None,
         approver: Callable[[ToolCall], bool | str | Awaitable[bool | str]] | None = None,
+        approval: bool = False,
         shell: bool = False,
         billing: Billing = "api",
         setup_token: str | None = None,
@@ -59,15 +60,21 @@ class Repl:
             raise ConfigError('a setup token pays by subscription: pass billing="subscription" with it')
         if not isinstance(shell, bool):
             raise ConfigError(f"shell must be True or False, not {shell!r}")
+        if one_of("approval", approval, (True, False)) and approver is None:
+            raise ConfigError("approval=True needs someone to ask, and a Repl cannot wait: pass approver=")
         self.claude = as_claude(model)
         self.cwd = Path(cwd).expanduser().absolute()
         self.briefs = as_briefs(briefs)
+        self.approval = approval
         self.shell = shell
         self.billing: Billing = billing
         self.max_turns = whole_number("max_turns", max_turns)
         self.budget = None if budget is None else as_dollars(budget)
         self.timeout = optional_seconds("timeout", timeout)
         self._toolbox = Toolbox(tools)
+        for tool in self._toolbox:
+            if tool.external:
+                raise ConfigError(f"tool {tool.name} is external, and a Repl cannot wait for a result: use an Agent")
         self._deps = deps
         self._approver = functools.partial(call, approver) if approver else None
         self._setup_token = setup_token
@@ -140,19 +147,27 @@ class Repl:
         system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
         built_in = (*READING, *WRITING, *[SHELL] * self.shell) if acts else READING
         account = account_for(self.claude, self.billing, self._setup_token)
-        launch = Launch(find_binary(), self.claude, account, self.cwd.resolve(), built_in, self.claude.cap(max_tokens))
         ledger = Ledger(None if self.budget is None else Budget(self.budget))
         run = RunContext(ledger, deps=self._deps, emit=emit, approver=self._approver)
+        approver = functools.partial(self._ask_approver, run) if self.approval else None
+        cap = self.claude.cap(max_tokens)
+        launch = Launch(find_binary(), self.claude, account, self.cwd.resolve(), built_in, cap, approver)
         async with run, self._toolbox.open() as opened:
+            for notice in opened.notices:
+                run.notice(notice)
             toolbox = self._offered(opened, acts)
             journal = Journal((*log, *opening(log, setup_for(log, system, toolbox.definitions), content)))
             return await ClaudeCodeLoop(run, launch, journal, goal, toolbox, self.max_turns, self.timeout).answer()
 
+    async def _ask_approver(self, run: RunContext, question: ToolCall) -> Any:
+        assert self._approver
+        with run.user_code():
+            return await self._approver(question)
+
     def _offered(self, toolbox: Toolbox, acts: bool) -> Toolbox:
         if not acts:
             # Server tools stay, for the gate to refuse by name.
-            servers = [it for it in toolbox.definitions if not toolbox.get(it.get("name", ""))]
-            toolbox = Toolbox([*(tool for tool in toolbox if tool.read_only), *servers])
+            toolbox = Toolbox([*(tool for tool in toolbox if tool.read_only), *toolbox.server_tools])
         for tool in toolbox:
             if tool.may_need_approval and self._approver is None:
                 raise ConfigError(f"tool {tool.name} needs approval, and a Repl cannot wait: pass approver=")
