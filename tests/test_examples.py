@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import docx
 import pytest
+
+from lobes.testing import Cited
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -67,6 +70,32 @@ def test_a_new_discount_panel_asks_a_person_once(claude, run):
     asked = run("discounts.py", "d1", "Globex", "45", stdin="reject\n").stdout
     assert "risk: approve (A loyal customer.)" in asked and asked.endswith("d1: reject\n")
     assert run("discounts.py", "d1", "Globex", "45").stdout == "d1: reject\n"
+
+
+def test_an_answer_cites_a_folder_of_contracts(claude, run, tmp_path):
+    (folder := tmp_path / "contracts").mkdir()
+    (folder / "acme.pdf").write_bytes(b"%PDF-1.4")
+    (folder / "~$globex.docx").write_bytes(bytes(162))
+    word = docx.Document()
+    word.add_paragraph("Notice is 60 days.")
+    word.save(folder / "globex.docx")
+    acme = Cited("Acme needs 30 days", quote="Thirty days.", page=4, title="acme.pdf")
+    claude.reply([acme, ", and ", Cited("Globex 60.", quote="Notice is 60 days.")])
+    done = run("contracts.py", "contracts", "How much notice?")
+    assert done.stdout.splitlines() == [
+        "Acme needs 30 days, and Globex 60.",
+        '- acme.pdf, page 4: "Thirty days."',
+        '- globex.docx: "Notice is 60 days."',
+    ]
+
+
+def test_a_chart_is_made_from_a_csv_and_the_upload_is_deleted(claude, run, tmp_path):
+    (tmp_path / "sales.csv").write_text("month,sold\nMay,3\n")
+    claude.reply("Sales rose.", files={"sales.png": b"a chart"})
+    done = run("chart.py", "sales.csv", "Sales by month", "out")
+    assert done.stdout.split("\n")[0] == "Sales rose." and (tmp_path / "out/sales.png").read_bytes() == b"a chart"
+    given = claude.requests[0].blocks[0]
+    assert given["type"] == "container_upload" and given["file_id"] not in claude.files
 
 
 @pytest.mark.slow

@@ -254,6 +254,11 @@ def long_word():
     return repacked(saved(docx.Document()), "word/document.xml", lambda xml: xml + b" " * 2**25)
 
 
+def empty_paragraphs():
+    many = b"<w:body>" + b"<w:p/>" * 10**5
+    return repacked(saved(docx.Document()), "word/document.xml", lambda xml: xml.replace(b"<w:body>", many))
+
+
 def entities():
     entity = b'<!DOCTYPE a [<!ENTITY a "aaaa">]><worksheet'
     return repacked(saved(workbook([1])), "xl/worksheets/sheet1.xml", lambda xml: xml.replace(b"<worksheet", entity))
@@ -291,6 +296,7 @@ def many_pages():
     ("make", "says"),
     [
         (long_word, "unpacks to more than"),
+        (empty_paragraphs, "paragraphs"),
         (entities, "XML entities"),
         (wide_span, "cells"),
         (far_row, "cells"),

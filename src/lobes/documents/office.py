@@ -12,7 +12,7 @@ from .word import word_lines
 from .workbook import workbook_lines
 
 MAX_XML_BYTES = 32 * 2**20  # Unpacked. That much markup holds about as much text as the largest context.
-MAX_CHARS = 16 * 2**20
+MAX_CHARS = 16_000_000
 
 _MEDIA = re.compile(r"/(media|embeddings|fonts)/(?!.*\.(xml|rels)$)")
 _SPAN = re.compile(rb"gridSpan\s[^>]*?val\s*=\s*[\"']\s*\+?(\d{1,18})")
@@ -26,7 +26,7 @@ def office_text(data: bytes, name: str, notice: Callable[[str], None]) -> str:
         if not folders & {"word", "xl"}:
             raise ConfigError(f"{name} is not a Word file or an xlsx workbook: unpack it, or save it as PDF")
         markup, pictures = _markup(archive, name)
-        lines = word_lines(markup) if "word" in folders else workbook_lines(markup, name, notice)
+        lines = word_lines(markup, name) if "word" in folders else workbook_lines(markup, name, notice)
         text = io.StringIO()
         with contextlib.closing(lines):
             for line in lines:

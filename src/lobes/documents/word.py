@@ -1,16 +1,26 @@
 """A Word file as lines of text."""
 
 import io
+import re
 from collections.abc import Generator
 from typing import Any
 
 from .._util.extras import require
+from ..errors import ConfigError
 from .markup import table_row
 
+MAX_PARAGRAPHS = 50_000
+MAX_TAGS = 1_000_000
+
 _MAX_STYLE_DEPTH = 20
+_PARAGRAPH = re.compile(rb"<(?:\w{1,20}:)?p[\s/>]")
 
 
-def word_lines(markup: io.BytesIO) -> Generator[str, None, None]:
+def word_lines(markup: io.BytesIO, name: str) -> Generator[str, None, None]:
+    """`markup` is the file with its parts unpacked."""
+    xml = markup.getvalue()
+    if xml.count(b"<") - xml.count(b"</") > MAX_TAGS or len(_PARAGRAPH.findall(xml)) > MAX_PARAGRAPHS:
+        raise ConfigError(f"{name} has more than {MAX_PARAGRAPHS:,} paragraphs or {MAX_TAGS:,} XML tags: split it")
     require("documents", "docx2python")
     from docx2python import docx2python
     from docx2python.iterators import is_tbl, iter_at_depth
