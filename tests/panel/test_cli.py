@@ -114,3 +114,53 @@ def test_backtest_reads_decimal_commas_and_points_at_a_misspelt_position(run, tm
 
     (tmp_path / "truth.csv").write_text("item,position\n1,yes\n2,n\x1bo\n")
     assert "truth.csv, line 3: the position holds U+001B" in run("backtest", "votes.csv", "truth.csv").stderr
+
+
+def test_a_first_day_from_past_rulings_to_erasure(claude, run, tmp_path):
+    claude.reply(lambda request: respond("approve" if "Globex" in request.prompt else "reject"), times=None)
+    rows = ["Ticket,Title,Remark,Outcome", "t1,Globex,hindsight,Approve", "t2,=Acme,,reject", "t3,Open,,"]
+    (tmp_path / "past.csv").write_text("\n".join(rows))
+    learn = ("learn", "deals.toml", "past.csv", "--truth", "outcome", "--id", "ticket", "--columns", "title")
+    assert json.loads(run(*learn, "--dry-run", "--json").stdout)["reviews"] == 4
+    assert (run(*learn, "--columns", "Outcome").exit_code, claude.requests) == (2, [])
+    done = run(*learn)
+    assert ("to a person" in done.stdout, "1 rows have no ruling" in done.stderr) == (True, True)
+    shown = {request.prompt.split("\n")[1] for request in claude.requests}
+    assert shown == {'{"id": "t1", "Title": "Globex"}', '{"id": "t2", "Title": "=Acme"}'}
+
+    (tmp_path / "deals.toml").write_text(PANEL.replace("review risk", "weigh risk"))
+    assert json.loads(run("learn", "deals.toml", "--dry-run", "--json").stdout)["reviews"] == 2
+    assert (json.loads(run("learn", "deals.toml", "--json").stdout)["known"], len(claude.requests)) == (2, 6)
+    assert json.loads(run("backtest", "deals.toml", "--json").stdout)[0]["items"] == 2
+    assert "max_error = 0.01 cannot be met" in run("backtest", "deals.toml", "--max-error", "0.01").stdout
+
+    assert [it["id"] for it in json.loads(run("list", "deals.toml", "--search", "globex", "--json").stdout)] == ["t1"]
+    assert "--before" in run("list", "deals.toml", "--limit", 1).stderr
+    assert [run("export", "deals.toml", "--out", "all.csv").exit_code for _ in range(2)] == [0, 2]
+    assert "finance: reject (90%)" in (tmp_path / "all.csv").read_text()
+    assert (run("erase", "deals.toml").exit_code, run("erase", "deals.toml", "t1").exit_code) == (2, 0)
+    assert [json.loads(it)["id"] for it in run("export", "deals.toml").stdout.splitlines()] == ["t2"]
+
+
+def test_process_stops_at_its_budget_and_goes_on(claude, run, tmp_path):
+    claude.reply(respond("reject"), times=2)
+    (tmp_path / "items.csv").write_text("id,title\ni1,Globex\n")
+    stopped = run("process", "deals.toml", "items.csv", "--budget", "0.0001")
+    assert (stopped.exit_code, "Stopped after 0 of 1" in stopped.stderr, claude.requests) == (1, True, [])
+    assert "2 reviews to ask for" in run("process", "deals.toml", "items.csv", "--dry-run").stdout
+    assert run("process", "deals.toml", "items.csv", "--ask", "as_needed").exit_code == 0
+    assert "0 reviews to ask for" in run("process", "deals.toml", "items.csv", "--dry-run").stdout
+
+
+@pytest.mark.parametrize("other", [PANEL, PANEL.replace("risk", "tone")])
+def test_two_files_of_one_name_do_not_share_a_record_and_one_that_moves_keeps_its_own(run, tmp_path, other):
+    for folder, text in [("refunds", PANEL), ("posts", other)]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "panel.toml").write_text(text)
+    assert run("queue", "refunds/panel.toml").exit_code == 0
+    refused = run("erase", "posts/panel.toml", "--everything")
+    assert (refused.exit_code, 'name = "..."' in refused.stderr) == (2, True)
+    (tmp_path / "refunds").rename(tmp_path / "moved")
+    assert run("queue", "moved/panel.toml").exit_code == 0
+    (tmp_path / "posts/panel.toml").write_text('name = "posts"\n' + other)
+    assert run("queue", "posts/panel.toml").exit_code == 0

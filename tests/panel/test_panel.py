@@ -250,17 +250,17 @@ async def test_rulings_from_several_writers_all_count(store):
 
 async def test_erase_leaves_no_trace_and_stops_a_review_in_flight(tmp_path):
     panel = unanimous(tmp_path / "db")
-    await panel.process({"id": "secret-id", "category": "secret-kind", "body": "secret-body"})
-    await panel.resolve("secret-id", "reject", by="secret-name")
+    await panel.process({"id": "private-id", "category": "private-kind", "body": "private-body"})
+    await panel.resolve("private-id", "reject", by="private-name")
     with pytest.raises(NotFoundError):
-        await panel.erase("secret-id", "typo")
-    task = asyncio.create_task(panel.process({"id": "secret-late", "a": "hang"}))
+        await panel.erase("private-id", "typo")
+    task = asyncio.create_task(panel.process({"id": "private-late", "a": "hang"}))
     while len(panel.reviewers[0]._voter.asked) < 2:
         await asyncio.sleep(0.01)
-    assert await panel.erase("secret-id", "secret-late") == 2
+    assert await panel.erase("private-id", "private-late") == 2
     with pytest.raises(lobes.SessionBusyError):
         await task
-    assert b"secret" not in bytes_on_disk(tmp_path / "db")
+    assert b"private" not in bytes_on_disk(tmp_path / "db")
 
 
 @pytest.mark.parametrize(

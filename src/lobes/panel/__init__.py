@@ -3,6 +3,7 @@
 from .calibrated import Calibrated
 from .decision import Decision, Review, Ruling
 from .figures import Report, Tally, Trust
+from .learning import Learnt
 from .panel import Panel
 from .reviewer import ReviewContext, Reviewer
 from .seats import Voter
@@ -15,6 +16,7 @@ __all__ = [
     "Case",
     "Decision",
     "History",
+    "Learnt",
     "Panel",
     "Quorum",
     "Report",

@@ -13,6 +13,10 @@ def _bill(data: Json) -> dict[str, Any]:
     return {"usage": Usage(**data["usage"]), "cost": Cost.from_json(data["cost"])}
 
 
+def _verdict_json(verdict: Verdict) -> Json:
+    return {it.name: getattr(verdict, it.name) for it in fields(Verdict)}
+
+
 @dataclass(frozen=True, slots=True)
 class Review:
     """What one reviewer did with one item. An abstention has no position."""
@@ -30,6 +34,8 @@ class Review:
     model: str | None = None
     usage: Usage = NO_USAGE
     cost: Cost = NO_COST
+    later: bool = False
+    """Cast in `learn` by a reviewer that changed or joined after the ruling, so the verdict does not rest on it."""
 
     @property
     def vote(self) -> Vote | None:
@@ -70,7 +76,7 @@ class Decision:
     vetoed: bool
     """A reviewer asked for a person, or failed when it might have."""
     votes: tuple[Review, ...]
-    """One for each reviewer that was asked, abstentions included."""
+    """One for each reviewer that takes such items, with those that abstained or were not asked; then any `later`."""
     verdict: Verdict
     """What the strategy made of the votes. No ruling changes it."""
     usage: Usage
@@ -131,7 +137,7 @@ class Decision:
             "positions": list(self.positions),
             "vetoed": self.vetoed,
             "votes": [review.to_json() for review in self.votes],
-            "verdict": {it.name: getattr(self.verdict, it.name) for it in fields(Verdict)},
+            "verdict": _verdict_json(self.verdict),
             "rulings": [ruling.to_json() for ruling in self.rulings],
             "usage": self.usage.to_json(),
             "cost": self.cost.to_json(),
@@ -165,11 +171,26 @@ class Progress:
     reviews: dict[str, Review] = field(default_factory=dict)
     usage: Usage = NO_USAGE
     cost: Cost = NO_COST
+    logs: dict[str, tuple[str, dict[str, list[Json]]]] = field(default_factory=dict)
+    """By reviewer: its version, and its conversations in which a writing tool has started."""
+    audit: Verdict | None = None
+    """A verdict that was drawn for an audit, and waits for the votes that were not needed to reach it."""
+    escalated: bool = False
+    """`on_escalate` has been told of this item before."""
 
     def to_json(self) -> Json:
         votes = [review.to_json() for review in self.reviews.values()]
-        return {"votes": votes, "usage": self.usage.to_json(), "cost": self.cost.to_json()}
+        logs = {reviewer: kept for reviewer, kept in self.logs.items() if kept[1]}
+        rare = {"logs": logs, "audit": self.audit and _verdict_json(self.audit), "escalated": self.escalated}
+        bill = {"usage": self.usage.to_json(), "cost": self.cost.to_json()}
+        return {"votes": votes} | bill | {name: value for name, value in rare.items() if value}
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls({vote["reviewer"]: Review.from_json(vote) for vote in data["votes"]}, **_bill(data))
+        return cls(
+            {vote["reviewer"]: Review.from_json(vote) for vote in data["votes"]},
+            logs={reviewer: (version, logs) for reviewer, (version, logs) in data.get("logs", {}).items()},
+            audit=Verdict(**data["audit"]) if "audit" in data else None,
+            escalated=data.get("escalated", False),
+            **_bill(data),
+        )

@@ -63,6 +63,8 @@ class Tally:
 
     @classmethod
     def of(cls, decision: Decision) -> Self:
+        if decision.learnt:  # The panel did not decide it.
+            return cls()
         verdict = decision.verdict
         audited = verdict.audit and bool(decision.rulings)
         wrong = decision.position != verdict.position

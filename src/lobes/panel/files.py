@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._util.files import read_text
-from .._util.jsonio import Json, decode
+from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ConfigError
 from ..store import check_key
 from ..tables import Record, Table, folded
 from ..wire import Claude
 from .calibrated import Calibrated
-from .items import DEFAULT_POSITIONS, Item, canonical, check_positions
+from .items import DEFAULT_POSITIONS, Item, canonical, check_positions, spelled
+from .origin import Origin
 from .reviewer import Reviewer
 from .strategies import Quorum, Unanimous, WeightedVote
 from .votes import MAX_REVIEWERS, Ballot, Strategy, Vote
@@ -28,6 +30,7 @@ STRATEGIES: dict[str, Any] = {
 }
 _NUMBER = int | float
 _PANEL = {"name": str, "positions": list, "auto": list, "timeout": _NUMBER, "strategy": dict, "reviewers": list}
+_PANEL |= {"ask": str, "budget": _NUMBER}
 _REVIEWER = dict.fromkeys(("id", "model", "system", "name", "avatar"), str)
 _REVIEWER_KEYS = {**_REVIEWER, "capabilities": list, "max_tokens": int, "default_confidence": _NUMBER}
 _KINDS = {str: "text in quotes", list: "a list", dict: "a table", int: "a whole number", _NUMBER: "a number"}
@@ -41,18 +44,22 @@ def blaming(where: str) -> Iterator[None]:
         raise ConfigError(f"{where}: {error}") from None
 
 
-def read_panel(path: str | os.PathLike[str], claude: Claude) -> dict[str, Any]:
-    """The arguments of `Panel`. A file can name no code, address or store."""
+def read_panel(path: str | os.PathLike[str], claude: Claude) -> tuple[Json, Origin | None]:
+    """The arguments of `Panel`, and the file's identity if it has no name. It can name no code, address or store."""
     text = read_text(path)
     with blaming(os.fspath(path)):
         try:
-            settings: Json = {"name": Path(path).stem} | _checked(tomllib.loads(text), _PANEL)
+            settings = _checked(tomllib.loads(text), _PANEL)
         except RecursionError:
             raise ConfigError("it is nested too deeply") from None
         if not settings.get("reviewers"):
             raise ConfigError("it has no [[reviewers]]")
         reviewers = [_reviewer(table, number, claude) for number, table in enumerate(settings["reviewers"], 1)]
-        return settings | {"reviewers": reviewers, "strategy": _strategy(settings.get("strategy", {}))}
+        made = {"reviewers": reviewers, "strategy": _strategy(settings.get("strategy", {}))}
+    if "name" in settings:
+        return settings | made, None
+    origin = Origin(clean(os.path.realpath(path)), hashlib.sha256(encode(settings)).hexdigest())
+    return settings | made | {"name": Path(path).stem}, origin
 
 
 def _checked(table: object, keys: Mapping[str, Any]) -> Json:
@@ -86,20 +93,55 @@ def _strategy(table: Json) -> Strategy:
         return strategy
 
 
-def read_items(table: Table) -> Iterator[Json]:
-    """Each row as an item, checked. In a cell, positions are a JSON list or have commas between them."""
-    own = {table.find(name): name for name in ("id", "category", "positions")}
+def read_items(table: Table, id: str = "id", columns: Sequence[str] = ()) -> Iterator[Json]:
+    """Each row as an item, checked, with only these `columns` if any are named."""
+    return (item for _, item in _items(table, id, columns, None, DEFAULT_POSITIONS))
+
+
+def read_rulings(
+    table: Table, truth: str, id: str, columns: Sequence[str], positions: tuple[str, ...]
+) -> list[tuple[Json, str]]:
+    """Each row that has a ruling in the column `truth`, as an item without that column, and the ruling."""
+    truth, rulings, blank = table.column(truth), [], 0
+    if truth in (table.column(id), *map(table.column, columns)):
+        raise ConfigError(f"the column {truth!r} holds the rulings, which the reviewers must not see")
+    for record, item in _items(table, id, columns, truth, positions):
+        allowed = item.get("positions") or positions
+        if not (ruling := record.text(truth).strip()):
+            blank += 1
+        elif position := spelled(ruling, allowed):
+            rulings.append((item, position))
+        else:
+            raise ConfigError(f"{table.where(record.line)}: {ruling!r:.80} is not among the positions {list(allowed)}")
+    if not rulings:
+        raise ConfigError(f"no row of {table.path} has a ruling in the column {truth!r}")
+    if blank:
+        table.notices.append(f"{blank:,} rows have no ruling in the column {truth!r}, and are left out")
+    return rulings
+
+
+def _items(
+    table: Table, id: str, columns: Sequence[str], hidden: str | None, positions: tuple[str, ...]
+) -> Iterator[tuple[Record, Json]]:
+    """In a cell, positions are a JSON list or have commas between them."""
+    own = {table.find(name): name for name in ("category", "positions")} | {table.column(id): "id"}
+    shown = {*own, *map(table.column, columns)} if columns else None
+    keys: dict[str | None, str] = {"id": "id column", **own}  # A column called id may not be the one chosen.
     digests: dict[str, int] = {}
     for record in table:
-        item = {own.get(column, column): cell for column, cell in record.cells.items()}
+        item = {
+            keys.get(column, column): cell
+            for column, cell in record.cells.items()
+            if (hidden is None or folded(column) != folded(hidden)) and (shown is None or column in shown)
+        }
         with blaming(table.where(record.line)):
             for name in own.values():
                 if isinstance(cell := item.get(name), str):
                     item[name] = _positions(cell.strip()) if name == "positions" else cell.strip()
-            checked = Item.of(item, DEFAULT_POSITIONS)
+            checked = Item.of(item, positions)
             if digests.setdefault(checked.id, digest := hash(canonical(checked.encoded))) != digest:
                 raise ConfigError(f"the id {checked.id!r} belongs to an earlier row with other content")
-        yield item
+        yield record, item
 
 
 def _positions(cell: str) -> Any:

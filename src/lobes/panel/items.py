@@ -1,19 +1,25 @@
 """Items and positions, checked."""
 
+import base64
 import json
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._util.files import check_size
 from .._util.jsonio import Json, decode, encode
+from ..documents import Document
 from ..errors import ConfigError
 from ..store import check_key
 
 DEFAULT_POSITIONS = ("approve", "reject")
 MAX_POSITIONS = 500
 MAX_ITEM_BYTES = 8 * 2**20
+DOCUMENT = "$document"
+"""In an item's JSON, a `Document` is an object with only this key, which holds its content blocks."""
+
+_DOCUMENT_KEY = f'"{DOCUMENT}":'.encode()
 
 
 def names(values: Iterable[str], what: str) -> tuple[str, ...]:
@@ -61,25 +67,80 @@ class Item:
             raise ConfigError(f"an item is a JSON object with an id, not {type(item).__name__}")
         if item.get("id") is None:
             raise ConfigError('the item has no "id"')
-        id, category, own = item_id(item["id"]), item.get("category"), item.get("positions")
+        id, documents = item_id(item["id"]), list[Document]()
         try:
-            encoded = encode(dict(item))
+            encoded = encode(_packed(dict(item), documents))
             check_size(len(encoded), MAX_ITEM_BYTES, f"item {id!r}")
             decode(encoded)
         except (TypeError, ValueError, RecursionError) as error:
             raise ConfigError(f"item {id!r} is not JSON data: {error}") from None
+        if encoded.count(_DOCUMENT_KEY) > len(documents):  # Or whoever sends an item could name any uploaded file.
+            raise ConfigError(f'item {id!r} has the key "{DOCUMENT}", which is reserved: use a lobes.Document')
+        return cls._described(id, item, encoded, positions, categories)
+
+    @classmethod
+    def stored(cls, encoded: bytes, positions: tuple[str, ...], categories: Sequence[str]) -> "Item":
+        data = decode(encoded)
+        return cls._described(item_id(data["id"]), data, encoded, positions, categories)
+
+    @classmethod
+    def _described(
+        cls, id: str, item: Mapping[str, Any], encoded: bytes, positions: tuple[str, ...], categories: Sequence[str]
+    ) -> "Item":
+        category, own = item.get("category"), item.get("positions")
         category = "" if category in (None, "") else check_key(category, f"category of item {id!r}")
         positions = positions if own is None else check_positions(own)
         return cls(id, spelled(category, categories) or category, positions, encoded)
 
-    def data(self) -> Json:
-        """A copy, so that no reviewer can change what another sees."""
+    def data(self, document: Callable[[list[Json]], Any] | None = None) -> Json:
+        """A copy, so that no reviewer can change what another sees. `document` gives what stands for each one."""
         data: Json = decode(self.encoded)
-        return data
+        return _unpacked(data, document) if document and _DOCUMENT_KEY in self.encoded else data
 
     def is_same(self, encoded: bytes) -> bool:
         """Whatever the order of keys."""
         return encoded == self.encoded or canonical(encoded) == canonical(self.encoded)
+
+
+class StoredDocument(Document):
+    """A `Document` as it was read when its item was first given."""
+
+    __slots__ = ("_blocks",)
+    _blocks: bytes
+
+    def __init__(self, blocks: list[Json]) -> None:
+        source = blocks[0].get("source", {})
+        title = blocks[0].get("title")
+        if source.get("type") == "base64":
+            super().__init__(base64.b64decode(source["data"]), title=title)
+        elif "data" in source:
+            super().__init__(text=source["data"], title=title)
+        else:
+            super().__init__(url=source.get("url"), file_id=(source or blocks[0]).get("file_id"), title=title)
+        object.__setattr__(self, "_blocks", encode(blocks))
+
+    def blocks(self, notice: object = None) -> list[Json]:
+        blocks: list[Json] = decode(self._blocks)
+        return blocks
+
+
+def _packed(value: Any, documents: list[Document]) -> Any:
+    if isinstance(value, dict):
+        return {key: _packed(inner, documents) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_packed(inner, documents) for inner in value]
+    if isinstance(value, Document):
+        documents.append(value)
+        return {DOCUMENT: value.blocks()}
+    return value
+
+
+def _unpacked(value: Any, document: Callable[[list[Json]], Any]) -> Any:
+    if isinstance(value, dict):
+        if DOCUMENT in value:
+            return document(value[DOCUMENT])
+        return {key: _unpacked(inner, document) for key, inner in value.items()}
+    return [_unpacked(inner, document) for inner in value] if isinstance(value, list) else value
 
 
 def canonical(encoded: bytes) -> str:

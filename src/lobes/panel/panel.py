@@ -1,49 +1,52 @@
 """`Panel`: reviewers vote, a strategy decides or asks a person, and rulings teach it."""
 
 import asyncio
+import contextlib
+import math
 import os
+import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, date, datetime, time
-from typing import Any, Literal, Self, TypeAlias
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Self
 
 from .._util.checks import seconds, whole_number
-from .._util.jsonio import clean, decode
-from .._util.ordered import ClosedInOrder, fed_iter, in_order
+from .._util.jsonio import clean, encode
+from .._util.ordered import ClosedInOrder, each, fed, fed_iter, in_order
 from .._util.sync import blocking
-from ..errors import ConfigError, NotFoundError, SessionBusyError
-from ..loop import Ledger, RunContext
+from .._util.threads import in_thread
+from ..errors import ConfigError, LobesError, NotFoundError
+from ..loop import Budget, Ledger, RunContext
 from ..loop.ledger import reserved
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panel_terms, panels, spend
 from ..store.book import Book
-from ..tools.calling import call
 from ..wire import Claude
-from . import records
+from ..wire.claude import as_dollars
+from . import learning, records
+from .asking import next_to_ask
+from .backtest import BOUNDS, Ask, OnProgress, Outlook, outlook
 from .calibrated import Calibrated
-from .decision import Decision, Progress, Review
-from .figures import Report, Tally, Trust
+from .callbacks import Callback, Callbacks
+from .decision import Decision, Progress
+from .estimate import Estimate
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
+from .learning import Learner, Learnt, Rulings
+from .reading import PanelRecord
 from .recall import Recall
-from .round import ReviewRound, in_flight, unasked
+from .round import ReviewRound, claim_on, in_flight, unasked, when_free
 from .seats import Seat, Voter
-from .votes import MAX_REVIEWERS, Ballot, Strategy, judge
+from .votes import MAX_REVIEWERS, Ballot, History, Strategy, Verdict, judge
 
-MAX_PAGE = 1000
-POLL_SECONDS = 0.05
 INDEX_EVERY = 127
 """Decisions. It is prime, since rulings take numbers too, and often in a fixed rhythm."""
-STATES = {
-    None: ("waiting", "automatic", "checked", "ruled"),
-    "escalated": ("waiting",),
-    "resolved": ("automatic", "checked", "ruled"),
-}
+SWEEP_SECONDS = 60
+"""How often a panel that is in use looks for callbacks that are still owed."""
 
-Callback: TypeAlias = Callable[[Decision], Any]
-"""Sync or async."""
+Items = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
 
 
-class Panel:
+class Panel(PanelRecord):
     def __init__(
         self,
         reviewers: Iterable[Voter],
@@ -54,10 +57,16 @@ class Panel:
         positions: Iterable[str] = DEFAULT_POSITIONS,
         auto: Iterable[str] | None = None,
         timeout: float = 600,
+        ask: Ask = "all",
+        budget: Decimal | float | str | None = None,
         on_escalate: Callback | None = None,
         on_resolve: Callback | None = None,
     ) -> None:
-        """`auto` lists the positions that may be taken without a person. `timeout` is each reviewer's, in seconds."""
+        """`auto` lists the positions that may be taken without a person. `timeout` is each reviewer's, in seconds.
+
+        With `ask="as_needed"`, reviewers are asked only while an item is in doubt. `budget` is in dollars, for each
+        call of `process`, `map` or `learn` as a whole.
+        """
         self.name = check_key(name, "panel's name")
         self.reviewers = _seated(reviewers)
         self.store = need_store(open_store(store), "a panel")
@@ -69,9 +78,14 @@ class Panel:
         if unknown := set(self.auto or ()) - set(self.positions):
             raise ConfigError(f"auto names {min(unknown)!r}, which is not among the positions {list(self.positions)}")
         self.timeout = seconds("timeout", timeout)
+        if ask not in ("all", "as_needed"):
+            raise ConfigError(f'ask must be "all" or "as_needed", not {ask!r:.40}')
+        self.ask = ask
+        self.budget = None if budget is None else as_dollars(budget)
         if not all(callback is None or callable(callback) for callback in (on_escalate, on_resolve)):
             raise ConfigError("on_escalate and on_resolve must be functions of a decision")
         self.on_escalate, self.on_resolve = on_escalate, on_resolve
+        self._next_sweep = -math.inf
         self._categories = tuple(dict.fromkeys(it for seat in self.reviewers for it in seat.capabilities))
         self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions, self.auto)
 
@@ -82,58 +96,85 @@ class Panel:
         *,
         store: StoreSpec = None,
         claude: Claude | None = None,
+        ask: Ask | None = None,
+        budget: Decimal | float | str | None = None,
         on_escalate: Callback | None = None,
         on_resolve: Callback | None = None,
     ) -> Self:
-        """From a TOML file. `claude` gives its reviewers their credentials, settings and default model."""
+        """From a TOML file. `claude` gives its reviewers their credentials, settings and default model.
+
+        `ask` and `budget` take the place of the file's.
+        """
         from .files import blaming, read_panel
 
         opened = need_store(open_store(store), "a panel")
-        settings = read_panel(path, claude or Claude())
+        settings, origin = read_panel(path, claude or Claude())
+        settings |= ({"ask": ask} if ask else {}) | ({} if budget is None else {"budget": as_dollars(budget)})
         with blaming(os.fspath(path)):
-            return cls(**settings, store=opened, on_escalate=on_escalate, on_resolve=on_resolve)
+            panel = cls(**settings, store=opened, on_escalate=on_escalate, on_resolve=on_resolve)
+        panel._origin = origin
+        return panel
 
     async def process(self, item: Mapping[str, Any], *, record: bool = True) -> Decision:
-        """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing."""
-        checked = Item.of(item, self.positions, self._categories)
-        if not record:
-            async with RunContext() as run:
-                return await self._review(ReviewRound(run, self.name, checked, self._seats(checked), Progress(), None))
-        book = Book(self.store, spend.Account(panel=self.name))
-        async with self._claim(checked) as claim, RunContext(Ledger(book=book)) as run:
-            found, news = await self._begin(checked, claim, book)
-            decision = found if isinstance(found, Decision) else await self._decide(run, checked, found, claim)
-        if news or decision is not found:
-            await self._announce(decision)
-        if decision is not found and decision.number % INDEX_EVERY == 0:
-            await self.store.write(lambda tx: panel_terms.advance(tx, self.name))
-        return decision
+        """Decide an item, or return its stored decision. With `record=False`, ask afresh and store nothing.
+
+        An outage or the end of the budget is raised. The votes that came are kept, and the same call goes on later.
+        """
+        return await self._process(self._item(item), self._new_budget(), record)
 
     async def submit(self, item: Mapping[str, Any]) -> str:
         """Store an item, for `resume` in any process. Returns its id."""
-        checked = Item.of(item, self.positions)
-        async with self._claim(checked) as claim:
-            found, news = await self._begin(checked, claim)
-        if news and isinstance(found, Decision):
-            await self._announce(found)
+        checked = self._item(item)
+        async with claim_on(await self._open(), self.name, checked.id) as claim:
+            found, owed = await when_free(self.store, lambda tx: records.begin(tx, self.name, checked, claim))
+        if isinstance(found, Decision):
+            await self._announce(found, owed)
         return checked.id
 
     async def resume(self, id: str | int) -> Decision:
-        """`process` an item that is stored, as after `submit` or a crash."""
-        key = item_id(id)
-        if (stored := await self.store.read(lambda tx: panels.find(tx, self.name, key))) is None:
+        """`process` an item that is stored, as after `submit`, an outage or a crash."""
+        key, store = item_id(id), await self._open()
+        if (stored := await store.read(lambda tx: panels.find(tx, self.name, key))) is None:
             raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
-        return await self.process(decode(stored.item))
+        return await self._process(Item.stored(stored.item, self.positions, self._categories), self._new_budget())
 
-    async def map(
-        self, items: Iterable[Mapping[str, Any]], *, concurrency: int = 8, record: bool = True
-    ) -> AsyncGenerator[Decision, None]:
-        """`process` several items at a time. Decisions come in the items' order."""
+    async def map(self, items: Items, *, concurrency: int = 8, record: bool = True) -> AsyncGenerator[Decision, None]:
+        """`process` several items at a time, under one budget. Decisions come in the items' order."""
         whole_number("concurrency", concurrency)
-        decisions = in_order(items, lambda _, item: self.process(item, record=record), concurrency)
+        budget = self._new_budget()
+        decisions = in_order(items, lambda _, item: self._process(self._item(item), budget, record), concurrency)
         async with ClosedInOrder(decisions):
             async for decision in decisions:
                 yield decision
+
+    async def estimate(self, items: Items, *, record: bool = True) -> Estimate:
+        """What `map` would cost if it asked every reviewer. Nothing is asked, and no item is stored."""
+        total, seen = Estimate(), set[str]()
+        async for given in each(items):
+            item, progress = self._item(given), Progress()
+            total.items += 1
+            if record:
+                stored = await self._stored(item.id)
+                if item.id in seen or (stored and stored.number):
+                    continue
+                seen.add(item.id)
+                progress = records.progress(stored) if stored else progress
+            total.add(item, unasked(self._seats(item), progress))
+        return total
+
+    async def estimate_learning(self, rulings: Rulings | None = None) -> Estimate:
+        """What `learn` would cost. Nothing is asked, and no item is stored."""
+        learner = Learner(await self._open(), self.name, self._seats, self.timeout, None)
+        if rulings is None:
+            total, ids = Estimate(), await learner.stored_ids()
+            total.items = len(ids)
+        else:
+            pairs = [pair async for pair in each(rulings)]
+            total, ids = await self.estimate(item for item, _ in pairs), [item_id(item["id"]) for item, _ in pairs]
+        for id in ids:
+            if work := await learner.missing(id):
+                total.add(*work)
+        return total
 
     async def resolve(
         self, id: str | int, position: str, *, by: str | None = None, note: str = "", if_version: str | None = None
@@ -145,151 +186,171 @@ class Panel:
         key, by = item_id(id), None if by is None else check_key(by, "name of the person who rules")
         if not isinstance(note, str):
             raise ConfigError(f"the note must be text, not {type(note).__name__}")
-        ruling = position, by, clean(note), if_version
-        decision, news = await self.store.write(lambda tx: records.rule(tx, self.name, key, *ruling))
-        if news:
-            await self._announce(decision)
+        ruling, store = (position, by, clean(note), if_version), await self._open()
+        decision, owed = await store.write(lambda tx: records.rule(tx, self.name, key, *ruling, bool(self.on_resolve)))
+        await self._announce(decision, owed)
         return decision
 
-    async def get(self, id: str | int) -> Decision:
-        key = item_id(id)
-        return records.read(await self.store.read(lambda tx: records.find(tx, self.name, key)))
-
-    async def queue(self, *, after: int = 0, limit: int = 100) -> list[Decision]:
-        """A page of what waits for a person, oldest first. For the next, pass the last one's `number` as `after`."""
-        if whole_number("limit", limit) > MAX_PAGE:
-            raise ConfigError(f"a page holds at most {MAX_PAGE} decisions: use after= for the rest")
-        start = min(whole_number("after", after, least=0), 2**62)
-        rows = await self.store.read(lambda tx: panels.page(tx, self.name, "waiting", start, limit))
-        return [records.read(row) for row in rows]
-
-    async def decisions(
+    async def learn(
         self,
+        rulings: Rulings | None = None,
         *,
-        status: Literal["resolved", "escalated"] | None = None,
-        search: str | None = None,
-        since: date | None = None,
-        limit: int = 100,
-        before: int | None = None,
-    ) -> list[Decision]:
-        """A page of decisions, newest first. For the next, pass the last one's `number` as `before`.
+        fair_sample: bool = False,
+        concurrency: int = 8,
+        progress: OnProgress | None = None,
+    ) -> Learnt:
+        """Have the reviewers vote on past `(item, position)` pairs, without seeing the position, and learn from them.
 
-        Each word of `search` must be in the item or in a ruling on it. `since` is a day in UTC, or a time.
+        They set the weights, and prove `max_error` only with `fair_sample`: your word that they were not picked by
+        how hard they were, or by their answer. With no rulings, reviewers that are new or changed vote on the stored
+        ones. No callback fires, and no writing tool runs. `progress` is told the items done, and the items in all.
         """
-        if whole_number("limit", limit) > MAX_PAGE:
-            raise ConfigError(f"a page holds at most {MAX_PAGE} decisions: use before= for the rest")
-        if status not in tuple(STATES):
-            raise ConfigError(f'status must be "resolved" or "escalated", not {status!r:.40}')
-        if not isinstance(search, str | None):
-            raise ConfigError(f"search must be text, not {type(search).__name__}")
-        if not isinstance(since, date | None):
-            raise ConfigError(f"since must be a date or a datetime, not {type(since).__name__}")
-        end = 2**62 if before is None else min(whole_number("before", before, least=0), 2**62)
-        words = clean((search or "").strip())
-        behind = words and await self.store.read(lambda tx: panel_terms.is_behind(tx, self.name))
-        while behind:
-            behind = await self.store.write(lambda tx: panel_terms.advance(tx, self.name))
-        rows = await self.store.read(lambda tx: panels.newest(tx, self.name, STATES[status], words, end, limit))
-        if since is None:
-            return [records.read(row) for row in rows]
-        start = since if isinstance(since, datetime) else datetime.combine(since, time(), UTC)
-        start = start if start.tzinfo else start.astimezone()
-        return [it for it in map(records.read, rows) if it.at >= start]  # Numbers rise with time.
+        whole_number("concurrency", concurrency)
+        if fair_sample and rulings is None:
+            raise ConfigError("only rulings that are given can be declared a fair sample")
+        learner = Learner(await self._open(), self.name, self._seats, self.timeout, self._new_budget())
+        if rulings is None:
+            todo: Sequence[Any] = await learner.stored_ids()
+            steps = in_order(todo, lambda _, id: learner.sit_again(id), concurrency)
+        else:
+            todo = await learning.checked(rulings, self._item)
+            kind: Any = "fair_sample" if fair_sample else "history"
+            steps = in_order(todo, lambda _, pair: learner.take_in(pair[0], pair[1], kind), concurrency)
+        async with contextlib.aclosing(steps):
+            done = 0
+            async for _ in steps:
+                done += 1
+                if progress:
+                    progress(done, len(todo))
+        return Learnt(learner.counts["new"], learner.counts["known"], learner.cost, await self._outlook())
 
-    async def trust(self, category: str | None = None) -> dict[str, Trust]:
-        """Each reviewer's record, in all categories or in one."""
-        key = category and (spelled(category, self._categories) or check_key(category, "category"))
-        found: dict[tuple[str, str], dict[str, Trust]] = {}
-        for reviewer, version, kind, *counts in await self.store.read(lambda tx: panels.trust(tx, self.name, key)):
-            found.setdefault((reviewer, version), {})[kind] = Trust(*counts)
-        return {seat.id: Trust.over(found.get((seat.id, seat.version), {})) for seat in self.reviewers}
-
-    async def report(self) -> Report:
-        """By day and in total: how much was automatic, how much waits, and the error that audits measured."""
-        rows = await self.store.read(lambda tx: panels.days(tx, self.name))
-        return Report(getattr(self.strategy, "max_error", None), {day: Tally(*counts) for day, *counts in rows})
-
-    async def erase(self, *ids: str | int, everything: bool = False) -> int:
-        """Remove items with their votes and rulings, and all that those taught. Returns how many."""
-        if bool(ids) == everything:
-            raise ConfigError("erase takes either the ids of items, or everything=True")
-        keys = None if everything else sorted({item_id(id) for id in ids})
-        erased = await self.store.write(lambda tx: records.erase(tx, self.name, keys))
-        await self.store.purge()
-        return erased
+    async def deliver(self) -> int:
+        """Call the callbacks that are still owed, as after a crash. Returns how many. One that fails is logged."""
+        await self._open()
+        self._next_sweep = time.monotonic() + SWEEP_SECONDS
+        return await self._callbacks().deliver_all()
 
     process_sync = blocking(process)
     submit_sync = blocking(submit)
     resume_sync = blocking(resume)
     map_sync = fed_iter(map)
+    estimate_sync = fed(estimate)
+    estimate_learning_sync = fed(estimate_learning)
     resolve_sync = blocking(resolve)
-    get_sync = blocking(get)
-    queue_sync = blocking(queue)
-    decisions_sync = blocking(decisions)
-    trust_sync = blocking(trust)
-    report_sync = blocking(report)
-    erase_sync = blocking(erase)
+    learn_sync = fed(learn)
+    deliver_sync = blocking(deliver)
 
-    def _claim(self, item: Item) -> Claim:
-        return Claim(self.store, "panel", self.name, item.id, what=f"item {item.id!r}")
-
-    async def _begin(self, item: Item, claim: Claim, book: Book | None = None) -> tuple[Decision | Progress, bool]:
-        """With a `book`, the reviewers are about to be asked, and the same commit stores their reservations."""
-
-        def work(tx: Tx) -> tuple[Decision | Progress, bool]:
-            found, news = records.begin(tx, self.name, item, claim)
-            if book and isinstance(found, Progress):
-                advances = [reserved(seat.model) for seat in unasked(self._seats(item), found) if seat.model]
-                if advances:
-                    book.write(tx, advances)
-                    panels.save_trail(tx, self.name, item.id, in_flight(found))
-                    tx.on_commit(lambda: book.advances.extend(advances))
-            return found, news
-
-        while True:
-            try:
-                return await self.store.write(work)
-            except SessionBusyError:  # Another caller has this item, and its decision will be ours.
-                await asyncio.sleep(POLL_SECONDS)
+    def _item(self, item: Mapping[str, Any]) -> Item:
+        return Item.of(item, self.positions, self._categories)
 
     def _seats(self, item: Item) -> Sequence[Seat]:
         return [seat for seat in self.reviewers if spelled(item.category, seat.capabilities)] or self.reviewers
 
-    async def _decide(self, run: RunContext, item: Item, progress: Progress, claim: Claim) -> Decision:
-        round = ReviewRound(run, self.name, item, self._seats(item), progress, claim)
-        try:
-            async with claim.interrupting():
-                decision = await self._review(round)
-            return await round.commit(lambda tx: records.decide(tx, self.name, decision, claim))
-        except (Exception, asyncio.CancelledError):
-            await round.salvage()
-            raise
+    def _new_budget(self) -> Budget | None:
+        return None if self.budget is None else Budget(self.budget)
+
+    def _callbacks(self) -> Callbacks:
+        return Callbacks(self.store, self.name, self.on_escalate, self.on_resolve)
+
+    def _prices(self) -> dict[str, float]:
+        return {seat.id: seat.price for seat in self.reviewers}
+
+    async def _stored(self, id: str) -> panels.Stored | None:
+        return await (await self._open()).read(lambda tx: panels.find(tx, self.name, id))
+
+    async def _process(self, item: Item, budget: Budget | None, record: bool = True) -> Decision:
+        store, seats = await self._open(), self._seats(item)
+        if not record:
+            async with RunContext(Ledger(budget)) as run:
+                return await self._review(ReviewRound(run, self.name, item, seats, Progress(), None, self.timeout))
+        book = Book(store, spend.Account(panel=self.name))
+        async with claim_on(store, self.name, item.id) as claim, RunContext(Ledger(budget, book)) as run:
+            found, owed = await self._begin(item, claim, book)
+            if isinstance(found, Decision):
+                decision = found
+            else:
+                round = ReviewRound(run, self.name, item, seats, found, claim, self.timeout)
+                async with round.salvaging():
+                    async with claim.interrupting():
+                        reached = await self._review(round)
+                    is_news = reached.position is not None or not found.escalated
+                    owed = is_news and self._callbacks().function(reached) is not None
+                    decision = await round.commit(lambda tx: records.decide(tx, self.name, reached, claim, owed))
+        await self._announce(decision, owed)
+        if decision is not found and decision.number % INDEX_EVERY == 0:
+            with contextlib.suppress(LobesError):  # The decision stands, and a search catches up by itself.
+                await store.write(lambda tx: panel_terms.advance(tx, self.name, 2 * INDEX_EVERY))
+        return decision
+
+    async def _begin(self, item: Item, claim: Claim, book: Book) -> tuple[Decision | Progress, bool]:
+        """If all the reviewers are about to be asked, the same commit stores their reservations."""
+
+        def work(tx: Tx) -> tuple[Decision | Progress, bool]:
+            found, owed = records.begin(tx, self.name, item, claim, reopen=True)
+            if self.ask == "all" and isinstance(found, Progress):
+                advances = [reserved(seat.model) for seat in unasked(self._seats(item), found) if seat.model]
+                if advances:
+                    book.write(tx, advances)
+                    panels.save_trail(tx, self.name, item.id, encode(in_flight(found).to_json()))
+                    tx.on_commit(lambda: book.advances.extend(advances))
+            return found, owed
+
+        return await when_free(self.store, work)
 
     async def _review(self, round: ReviewRound) -> Decision:
-        item, prepare = round.item, getattr(self.strategy, "prepare", lambda history: None)
+        item, progress = round.item, round.progress
+        prepare = getattr(self.strategy, "prepare", lambda history: None)
         preparing = asyncio.create_task(self._recall.use(self.store, item.category, prepare))
         try:
-            reviews = await round.reviews(self.timeout)
+            if self.ask == "all":
+                await round.ask(round.seats)
+            else:
+                await round.ask([seat for seat in round.seats if seat.can_veto], save_first=True)
             await preparing
         finally:
             preparing.cancel()
             await asyncio.gather(preparing, return_exceptions=True)
-        objection = _objection(round.seats, reviews)
-        auto = self._recall.auto(item.positions, vetoed := objection is not None)
-        ballot = Ballot(item.id, item.positions, {it.reviewer: it.vote for it in reviews}, auto, item.category)
-        verdict = await self._recall.use(self.store, item.category, lambda past: judge(self.strategy, ballot, past))
-        if objection:
-            verdict = replace(verdict, why=objection)
-        bill, now = (round.progress.usage, round.progress.cost), datetime.now(UTC)
-        return Decision(item.id, item.data(), item.category, item.positions, vetoed, reviews, verdict, *bill, now)
+        while isinstance(step := progress.audit or await self._next_step(round), list):
+            await round.ask([seat for seat in round.seats if seat.id in step], save_first=True)
+        if (verdict := step).audit and verdict.unasked:
+            progress.audit = verdict  # It is stored with the votes, so that a stop cannot undo the draw.
+            await round.ask(round.seats, save_first=True)
+        if objection := round.objection():
+            verdict = Verdict(None, objection, risk=verdict.risk, since=verdict.since, unasked=verdict.unasked)
+        facts = (item.id, item.data(), item.category, item.positions, objection is not None)
+        return Decision(*facts, round.reviews(), verdict, progress.usage, progress.cost, datetime.now(UTC))
 
-    async def _announce(self, decision: Decision) -> None:
-        if callback := self.on_escalate if decision.position is None else self.on_resolve:
-            try:
-                await call(callback, decision)
-            except (Exception, asyncio.CancelledError):
-                await self.store.write(lambda tx: panels.set_owed(tx, self.name, decision.id, True))
-                raise
+    async def _next_step(self, round: ReviewRound) -> list[str] | Verdict:
+        """The reviewers to ask next, or else the verdict on the votes so far."""
+        item, reviews, vetoed = round.item, round.reviews(), round.objection() is not None
+        left = tuple(it.reviewer for it in reviews if it.abstained == "not_asked")
+        votes = {it.reviewer: it.vote for it in reviews if it.abstained != "not_asked"}
+        auto = self._recall.auto(item.positions, vetoed)
+        ballot = Ballot(item.id, item.positions, votes, auto, item.category, unasked=left)
+
+        def step(past: History) -> list[str] | Verdict:
+            wave = next_to_ask(self.strategy, ballot, past, left, self._prices()) if left and not vetoed else []
+            return [it for it in wave if it in left] or judge(self.strategy, ballot, past)
+
+        return await self._recall.use(self.store, item.category, step)
+
+    async def _outlook(self) -> Outlook | None:
+        ballots, truth = await self.history()
+        bounds = {*BOUNDS, getattr(self.strategy, "max_error", BOUNDS[0])}
+        if not ballots:
+            return None
+        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=self._prices())
+
+    async def _announce(self, decision: Decision, owed: bool) -> None:
+        """Deliver its callback and, now and then, any that a crash has left."""
+        if not (self.on_escalate or self.on_resolve):
+            return
+        if sweeps := time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_SECONDS
+        if owed:
+            await self._callbacks().deliver(decision)
+        if sweeps:
+            await self.deliver()
 
     def __repr__(self) -> str:
         return f"Panel({self.name!r}, {[seat.id for seat in self.reviewers]}, {self.strategy!r})"
@@ -305,13 +366,3 @@ def _seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
     if count > 1:
         raise ConfigError(f"two reviewers have the id {id!r}")
     return seats
-
-
-def _objection(seats: Sequence[Seat], reviews: Sequence[Review]) -> str | None:
-    """Why no strategy may decide."""
-    for seat, review in zip(seats, reviews, strict=True):
-        if review.escalate:
-            return f"{seat.id} asked for a person" + (f": {review.reasoning}" if review.reasoning else "")
-        if seat.can_veto and review.abstained not in (None, "declined"):
-            return f"{seat.id} could have vetoed, and did not vote: {review.reasoning}"
-    return None

@@ -1,13 +1,16 @@
 """A panel's record in the store. Each function is the work of one transaction."""
 
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
+from typing import Literal
 
 from .._util.jsonio import decode, encode
 from ..errors import ConfigError, ConflictError, NotFoundError, StoreError
 from ..store import Claim, Tx, panels, revoke
-from .decision import Decision, Progress, Ruling
+from .decision import Decision, Progress, Review, Ruling
 from .figures import Tally
 from .items import Item, spelled
 from .recall import summary
@@ -24,14 +27,22 @@ def find(tx: Tx, panel: str, id: str) -> panels.Stored:
     return stored
 
 
-def begin(tx: Tx, panel: str, item: Item, claim: Claim) -> tuple[Decision | Progress, bool]:
-    """The item's decision and whether a callback is owed for it; or else, with the claim, its reviews so far."""
+def progress(stored: panels.Stored) -> Progress:
+    return Progress.from_json(decode(stored.trail))
+
+
+def begin(tx: Tx, panel: str, item: Item, claim: Claim, reopen: bool = False) -> tuple[Decision | Progress, bool]:
+    """The item's decision and whether a callback is owed for it; or else, with the claim, its reviews so far.
+
+    With `reopen`, an item that format 1 escalated for an outage counts as undecided.
+    """
     stored = panels.find(tx, panel, item.id)
     if not (stored and stored.number):
         claim.take(tx)
         stored = panels.find(tx, panel, item.id)  # The last holder may have finished meanwhile.
         if stored and stored.number:
             claim.release(tx)
+            reopen = False
     if stored is None:
         panels.begin(tx, panel, item.id, item.encoded, _NO_PROGRESS)
         return Progress(), False
@@ -39,26 +50,56 @@ def begin(tx: Tx, panel: str, item: Item, claim: Claim) -> tuple[Decision | Prog
         raise ConfigError(
             f"panel {panel!r} already has an item {item.id!r} with other content: use a new id, or erase it"
         )
-    if stored.number:
-        return read(stored), bool(stored.owed) and panels.set_owed(tx, panel, item.id, False)
-    return Progress.from_json(decode(stored.trail)), False
+    if reopen and _met_an_outage(stored):
+        panels.tick(tx, panel)
+        if (stored := panels.find(tx, panel, item.id)) and _met_an_outage(stored):  # Now that no ruling can come.
+            return _reopen(tx, panel, stored, claim), False
+        return begin(tx, panel, item, claim)
+    return (read(stored), bool(stored.owed)) if stored.number else (progress(stored), False)
 
 
 _NO_PROGRESS = encode(Progress().to_json())
+_OUTAGE = re.compile(
+    r"(40[1-489]|429|5\d\d) \S+: |400 .*(credit balance|usage limit|spend limit)|cannot (reach|connect)|"
+    r"timed out|the (connection|stream|endpoint answered|MCP server .* did not answer)"
+)
 
 
-def decide(tx: Tx, panel: str, decision: Decision, claim: Claim) -> Decision:
+def _met_an_outage(stored: panels.Stored) -> bool:
+    """Format 1 stored an outage as an abstention, with the error's text. Its trails have no "learnt"."""
+    if stored.state != "waiting" or "learnt" in decode(stored.trail):
+        return False
+    return any(map(_is_outage, read(stored).votes))
+
+
+def _is_outage(review: Review) -> bool:
+    return review.abstained == "failed" and _OUTAGE.match(review.reasoning) is not None
+
+
+def _reopen(tx: Tx, panel: str, stored: panels.Stored, claim: Claim) -> Progress:
+    claim.take(tx)
+    old = read(stored)
+    reviews = {it.reviewer: it for it in old.votes if not _is_outage(it)}
+    kept = Progress(reviews, old.usage, old.cost, escalated=not stored.owed)
+    _count(tx, panel, old, -1)
+    panels.new_epoch(tx, panel)
+    panels.delete(tx, panel, old.id)
+    panels.begin(tx, panel, old.id, stored.item, encode(kept.to_json()))
+    return kept
+
+
+def decide(tx: Tx, panel: str, decision: Decision, claim: Claim, owed: bool) -> Decision:
     number = panels.tick(tx, panel)  # The panel's lock comes before the claim's, as in `erase`.
     claim.release(tx)
     decision = replace(decision, number=number, at=_now(tx))
-    _save(tx, panel, decision, number)
+    _save(tx, panel, decision, number, panels.OWED if owed else 0)
     return decision
 
 
 def rule(
-    tx: Tx, panel: str, id: str, position: str, by: str | None, note: str, if_version: str | None = None
+    tx: Tx, panel: str, id: str, position: str, by: str | None, note: str, if_version: str | None, announces: bool
 ) -> tuple[Decision, bool]:
-    """The decision as it now stands, and whether its position is news to the callback."""
+    """The decision as it now stands, and whether a callback is owed. `announces` says that there is an `on_resolve`."""
     clock = panels.tick(tx, panel)
     before = read(stored := find(tx, panel, id))
     if (allowed := spelled(position, before.positions)) is None:
@@ -67,13 +108,44 @@ def rule(
     # A repeat is the last ruling, or the one that followed the version which its sender saw.
     earlier = before.ruling_on(str(if_version)) if is_stale else next(reversed(before.rulings), None)
     if earlier and astuple(earlier)[:3] == (allowed, by, note):
-        return before, bool(stored.owed) and panels.set_owed(tx, panel, id, False)
+        return before, bool(stored.owed)
     if is_stale:
         raise ConflictError(f"item {id!r} has changed since it was read, and was left as it is: {before.why}")
     after = replace(before, rulings=(*before.rulings, Ruling(allowed, by, note, _now(tx))))
+    still_owed = stored.owed if before.position is not None else 0  # A ruling makes `on_escalate` needless.
+    owed = panels.OWED if announces and after.position != before.position else still_owed
     _count(tx, panel, before, -1)
-    _save(tx, panel, after, clock)
-    return after, bool(stored.owed) or after.position != before.position
+    _save(tx, panel, after, clock, owed)
+    return after, bool(owed)
+
+
+def relearn(tx: Tx, panel: str, id: str, position: str, kind: Literal["history", "fair_sample"]) -> None:
+    """Take in a learnt item again, with a corrected ruling or as a fair sample. A `resolve` since then stands."""
+
+    def change(old: Decision) -> Decision:
+        first, *later = old.rulings
+        return replace(old, rulings=(replace(first, position=position), *later), learnt=kind)
+
+    _amend(tx, panel, id, change)
+
+
+def add_votes(tx: Tx, panel: str, id: str, reviews: Sequence[Review]) -> None:
+    """Add reviews that were made after the ruling. Those that are there already are passed over."""
+    added, cast = [replace(it, later=True) for it in reviews], {it.reviewer for it in reviews}
+
+    def change(old: Decision) -> Decision:
+        kept = (it for it in old.votes if it.abstained != "not_asked" or it.reviewer not in cast)
+        return replace(old, votes=tuple(dict.fromkeys((*kept, *added))))
+
+    _amend(tx, panel, id, change)
+
+
+def _amend(tx: Tx, panel: str, id: str, change: Callable[[Decision], Decision]) -> None:
+    clock = panels.tick(tx, panel)
+    before = read(stored := find(tx, panel, id))
+    if (after := change(before)) != before:
+        _count(tx, panel, before, -1)
+        _save(tx, panel, after, clock, stored.owed)
 
 
 def erase(tx: Tx, panel: str, ids: list[str] | None) -> int:
@@ -93,10 +165,11 @@ def erase(tx: Tx, panel: str, ids: list[str] | None) -> int:
     return len(ids)
 
 
-def _save(tx: Tx, panel: str, decision: Decision, clock: int) -> None:
+def _save(tx: Tx, panel: str, decision: Decision, clock: int, owed: int) -> None:
     unruled, ruled = ("automatic", "checked") if decision.verdict.automatic else ("waiting", "ruled")
     state = ruled if decision.rulings else unruled
-    panels.save(tx, panel, decision.id, state, decision.number, clock, summary(decision), encode(decision.trail()))
+    trail = encode(decision.trail())
+    panels.save(tx, panel, decision.id, state, decision.number, clock, owed, summary(decision), trail)
     _count(tx, panel, decision, 1)
 
 

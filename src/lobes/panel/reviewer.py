@@ -1,5 +1,6 @@
 """`Reviewer`: Claude on a panel."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -12,13 +13,16 @@ from .._util.sync import blocking
 from ..core.log import Entry
 from ..core.models import DEFAULT_MODEL
 from ..core.schema import Invalid
-from ..errors import ConfigError
-from ..loop import Goal, Journal, Loop, RunContext, opening
+from ..errors import APIError, ConfigError, LobesError, StoreError
+from ..loop import Goal, Loop, RunContext, opening
 from ..loop.inputs import Briefs, read_briefs, user_content
 from ..store import check_key
 from ..tools import Toolbox, ToolSource
-from ..wire import Claude, ModelLike, RequestOptions, as_claude
+from ..wire import Attempt, Claude, ModelLike, RequestOptions, Send, as_claude
+from ..wire.claude import require_prices
+from ..wire.failures import stops_all_requests
 from .items import DEFAULT_POSITIONS, Item, names, spelled
+from .sitting import Sitting, current
 from .votes import Vote, check_share
 
 RESPOND = "respond"
@@ -82,23 +86,58 @@ class Reviewer:
         return hashlib.sha256(encode([self.claude.model.id, self.system])).hexdigest()[:16]
 
     async def review(self, item: Mapping[str, Any]) -> Vote:
-        """One vote, outside any panel. A failure is raised."""
-        return (await self._vote(Item.of(item, DEFAULT_POSITIONS), "panel"))[0]
+        """One vote, on the positions of the panel that is asking, if one is. A failure is raised."""
+        sitting = current.get()
+        checked = Item.of(item, sitting.item.positions if sitting else DEFAULT_POSITIONS)
+        return await self._vote(checked, sitting or Sitting("panel", checked))
 
     review_sync = blocking(review)
 
-    async def _vote(self, item: Item, panel: str) -> tuple[Vote, bool, str]:
-        """The vote, whether it was read from text, and the model that cast it."""
-        prompt = self.format_item(item.data(), ReviewContext(panel, item.positions))
+    async def _vote(self, item: Item, sitting: Sitting) -> Vote:
+        content = self._content(item, sitting.panel)
         respond = _respond(item.positions, strict=all(claude.model.strict for claude in self.claude.chain))
-        async with self._toolbox.open() as toolbox, RunContext() as run:
+
+        async def watched(send: Send, attempt: Attempt) -> None:
+            await journal.append()  # With the results of writing tools.
+            try:
+                await send(attempt)
+            except APIError as error:
+                sitting.fault = error if is_passing(error) else None
+                raise
+            sitting.fault = None
+
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(current.reset, current.set(None))  # A reviewer that a tool calls is not on this panel.
+            try:
+                self.claude.route.transport()
+                toolbox = _checked(await stack.enter_async_context(self._toolbox.open()))
+                run = await stack.enter_async_context(RunContext())
+                if run.ledger.outer_budgets():
+                    require_prices(self.claude)
+            except LobesError as error:
+                sitting.fault = error
+                raise
+            toolbox = toolbox if sitting.may_write else _read_only(toolbox)
             system = f"{self.system}\n\n{ROLE}".lstrip()
-            setup = Entry("setup", system=system, tools=[*_checked(toolbox).definitions, respond])
-            journal = Journal(opening((), setup, user_content(prompt)))
+            setup = Entry("setup", system=system, tools=[*toolbox.definitions, respond])
+            journal = sitting.journal(self.id, opening((), setup, content))
             options = RequestOptions(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
             goal = _Voting(item.positions, self.default_confidence)
-            result = await Loop(run, self.claude, journal, goal, options, toolbox).answer()
-        return result.output, goal.from_text, result.model
+            result = await Loop(run, self.claude, journal, goal, options, toolbox, wrappers=[watched]).answer()
+        sitting.model, sitting.from_text = result.model, goal.from_text
+        return result.output
+
+    def _content(self, item: Item, panel: str) -> list[Json]:
+        """The item's documents, and then its text, in which a short reference stands for each."""
+        documents: list[list[Json]] = []
+
+        def refer(blocks: list[Json]) -> str:
+            documents.append(blocks)
+            title = blocks[0].get("title")
+            return f"[attachment {len(documents)}: {title}]" if title else f"[attachment {len(documents)}]"
+
+        prompt = self.format_item(item.data(refer), ReviewContext(panel, item.positions))
+        return [*(block for blocks in documents for block in blocks), *user_content(prompt)]
 
     def __repr__(self) -> str:
         return f"Reviewer({self.id!r}, {self.claude.model.id!r})"
@@ -111,6 +150,20 @@ def _checked(toolbox: Toolbox) -> Toolbox:
         if tool.may_need_approval:
             raise ConfigError(f"tool {tool.name} may need approval, for which a reviewer cannot wait")
     return toolbox
+
+
+def _read_only(toolbox: Toolbox) -> Toolbox:
+    entries = (toolbox.get(definition.get("name", "")) or definition for definition in toolbox.definitions)
+    return Toolbox(entry for entry in entries if isinstance(entry, dict) or entry.read_only)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the fault lies with the API, the account or a store, and so says nothing about the item."""
+    if isinstance(error, APIError):
+        is_unreachable = error.status is None and str(error).startswith("cannot reach")
+        return error.retryable or stops_all_requests(error) or is_unreachable or (error.status or 0) >= 500
+    is_keyless = isinstance(error, ConfigError) and str(error).startswith("no credentials")
+    return is_keyless or isinstance(error, StoreError)
 
 
 def _as_data(item: Json, ctx: ReviewContext) -> str:

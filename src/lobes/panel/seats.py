@@ -1,23 +1,44 @@
-"""Asking one reviewer, whoever wrote it. Whatever goes wrong becomes a recorded abstention."""
+"""Asking one reviewer, whoever wrote it. An outage is raised, and any other failure is an abstention."""
 
 import logging
 from collections.abc import Awaitable
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, Protocol
 
 from .._util.jsonio import Json, clean
-from ..errors import ConfigError, InvalidOutputError, LobesError, RefusedError, TruncatedError
+from ..core.models.pricing import Terms, worst_case
+from ..errors import ApprovalRequired, ConfigError, InvalidOutputError, LobesError, RefusedError, TruncatedError
 from ..loop import RunContext
 from ..store import check_key
+from ..store.claims import ClaimLostError
 from ..tools.calling import Overdue, attempt, call
 from .decision import Review
-from .items import Item, names, spelled
-from .reviewer import Reviewer
+from .items import StoredDocument, names, spelled
+from .reviewer import Reviewer, is_passing
+from .sitting import Sitting, current
 from .votes import Vote
 
 logger = logging.getLogger("lobes")
 
+BYTES_PER_TOKEN = 3
+FRAME_TOKENS = 600
+"""The reviewer's role, the `respond` tool and the API's own preamble on tools."""
+OUTPUT_TOKENS = 300
+FREE = 1e-9
+"""The price of a vote that costs nothing. Strategies divide by prices."""
+TYPICAL_ITEM_BYTES = 1500
+PRICE_MEMORY = 50
+"""Reviews."""
+
 _CAUSES: dict[type, Any] = {RefusedError: "refused", TruncatedError: "truncated", InvalidOutputError: "invalid"}
+
+
+def review_cost(reviewer: Reviewer, item_bytes: int, output_tokens: int = OUTPUT_TOKENS) -> Decimal | None:
+    """At list prices, for a vote in the first reply. `None` if the model's price is unknown."""
+    claude, tokens = reviewer.claude, FRAME_TOKENS + (item_bytes + len(reviewer.system.encode())) // BYTES_PER_TOKEN
+    output = min(output_tokens, claude.cap(reviewer.max_tokens))
+    return worst_case(claude.model, tokens, output, Terms(claude.price), cached=False)
 
 
 class Voter(Protocol):
@@ -39,50 +60,74 @@ class Seat:
         self.avatar: str | None = getattr(voter, "avatar", None)
         self.capabilities = names(getattr(voter, "capabilities", None) or (), "capabilities")
         self.version = check_key(str(getattr(voter, "version", None) or 1), "reviewer's version")
-        self._claude = voter if isinstance(voter, Reviewer) and type(voter).review is Reviewer.review else None
-        self.can_veto = bool(getattr(voter, "can_veto", self._claude is None))
+        self.reviewer = voter if isinstance(voter, Reviewer) else None
+        self._plain = self.reviewer if self.reviewer and type(voter).review is Reviewer.review else None
+        self.can_veto = bool(getattr(voter, "can_veto", self._plain is None))
+        self._observed, self._mean_cost = 0, 0.0
 
     @property
     def model(self) -> str | None:
-        """The model that it asks first, if it is Claude."""
-        return self._claude.claude.model.id if self._claude else None
+        """The model that it is sure to ask first, if it is Claude."""
+        return self._plain.claude.model.id if self._plain else None
+
+    @property
+    def price(self) -> float:
+        """Dollars for a vote: what its latest have cost or, before the first, its model's list price."""
+        listed = None if self._observed or not self.reviewer else review_cost(self.reviewer, TYPICAL_ITEM_BYTES)
+        return max(FREE, float(listed or self._mean_cost))
+
+    def observe(self, review: Review) -> None:
+        if review.position is not None and review.cost.complete:
+            self._observed = min(self._observed + 1, PRICE_MEMORY)
+            self._mean_cost += (float(review.cost.known) - self._mean_cost) / self._observed
 
     def check(self) -> None:
-        """Missing credentials are the caller's mistake, and must not fill the queue with abstentions."""
-        if self._claude:
-            self._claude.claude.route.transport()
+        """Find missing credentials before any other reviewer is paid."""
+        if self._plain:
+            self._plain.claude.route.transport()
 
-    async def ask(self, item: Item, panel: str, run: RunContext, timeout: float) -> Review:
-        """Raises only on cancellation, or when a budget runs out. The charges are on the ledger of `run` either way."""
+    async def ask(self, sitting: Sitting, run: RunContext, timeout: float) -> Review:
+        """Raises on an outage, or when a budget runs out. The charges are on the ledger of `run` either way."""
         with run.user_code() as code:
-            outcome = await attempt(lambda: self._review(item, panel), timeout)
-        if isinstance(outcome, BaseException) and run.ledger.has_refused(outcome):
-            raise outcome
+            outcome = await attempt(lambda: self._review(sitting), timeout)
         if isinstance(outcome, Overdue):
             code.abandon()
-            outcome = self._abstention("timeout", f"no vote within {timeout:g} seconds")
-        elif isinstance(outcome, LobesError):
-            outcome = self._abstention(_CAUSES.get(type(outcome), "failed"), str(outcome))
-        elif isinstance(outcome, BaseException):  # Its message may hold a secret, so only the log gets that.
-            logger.error("reviewer %s failed", self.id, exc_info=outcome)
-            outcome = self._abstention("failed", f"it raised {type(outcome).__name__}")
+        if isinstance(outcome, BaseException):
+            if run.ledger.has_refused(outcome) or is_passing(outcome) or isinstance(outcome, ClaimLostError):
+                raise outcome
+            outcome = self._failure(outcome, timeout)
+        if outcome.abstained and sitting.fault:  # Its time ran out between retries, or a subclass caught the error.
+            raise sitting.fault
         usage, cost = run.ledger.totals()
-        return replace(outcome, usage=usage, cost=cost)
+        self.observe(review := replace(outcome, usage=usage, cost=cost))
+        return review
 
-    async def _review(self, item: Item, panel: str) -> Review:
-        if self._claude:
-            vote, from_text, model = await self._claude._vote(item, panel)
+    def abstention(self, cause: Any, details: str = "") -> Review:
+        return Review(self.id, self.version, reasoning=clean(details), abstained=cause)
+
+    def _failure(self, error: BaseException, timeout: float) -> Review:
+        if isinstance(error, Overdue):
+            return self.abstention("timeout", f"no vote within {timeout:g} seconds")
+        if isinstance(error, ApprovalRequired) and self.reviewer:
+            return self.abstention("failed", f"it would have repeated {error.calls[0].name}, whose outcome is unknown")
+        if isinstance(error, LobesError):
+            return self.abstention(_CAUSES.get(type(error), "failed"), str(error))
+        logger.error("reviewer %s failed", self.id, exc_info=error)  # Its message may hold a secret.
+        return self.abstention("failed", f"it raised {type(error).__name__}")
+
+    async def _review(self, sitting: Sitting) -> Review:
+        item = sitting.item
+        current.set(sitting)  # This task is the review's own.
+        if self._plain:
+            vote = await self._plain._vote(item, sitting)
         else:
-            vote, from_text, model = await call(self._voter.review, item.data()), False, None
+            vote = await call(self._voter.review, item.data(StoredDocument))
         if vote is None:
-            return self._abstention("declined", "")
+            return self.abstention("declined")
         if not isinstance(vote, Vote):
-            return self._abstention("invalid", f"it returned {type(vote).__name__}, not a Vote or None")
+            return self.abstention("invalid", f"it returned {type(vote).__name__}, not a Vote or None")
         if (position := spelled(vote.position, item.positions)) is None:
-            invalid = self._abstention("invalid", f"{vote.position!r:.80} is not one of the item's positions")
+            invalid = self.abstention("invalid", f"{vote.position!r:.80} is not one of the item's positions")
             return replace(invalid, escalate=bool(vote.escalate))
         cast = (position, float(vote.confidence), clean(vote.reasoning), bool(vote.escalate))
-        return Review(self.id, self.version, *cast, from_text=from_text, model=model)
-
-    def _abstention(self, cause: Any, details: str) -> Review:
-        return Review(self.id, self.version, reasoning=clean(details), abstained=cause)
+        return Review(self.id, self.version, *cast, from_text=sitting.from_text, model=sitting.model)

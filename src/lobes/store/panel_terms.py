@@ -25,14 +25,14 @@ def is_behind(tx: Tx, panel: str) -> bool:
     return bool(tx.one("SELECT 1 FROM panels WHERE panel = ? AND indexed < clock", panel))
 
 
-def advance(tx: Tx, panel: str) -> bool:
-    """Index some of what has changed. Returns whether more is left."""
+def advance(tx: Tx, panel: str, limit: int | None = None) -> bool:
+    """Index up to `limit` of the items that have changed. Returns whether more is left."""
     if not (marks := tx.locked("SELECT indexed, clock FROM panels WHERE panel = ?", panel)):
         return False
-    (start, clock), size = marks, 0
+    (start, clock), size, limit = marks, 0, limit or ITEMS_PER_STEP
     sizes = "SELECT changed, length(item) + length(trail) FROM panel_items WHERE panel = ? AND changed > ?"
-    changes = tx.all(sizes + " ORDER BY changed LIMIT ?", panel, start, ITEMS_PER_STEP)
-    end = changes[-1][0] if len(changes) == ITEMS_PER_STEP else clock
+    changes = tx.all(sizes + " ORDER BY changed LIMIT ?", panel, start, limit)
+    end = changes[-1][0] if len(changes) == limit else clock
     for changed, length in changes:
         if (size := size + length) > BYTES_PER_STEP:
             end = changed

@@ -8,14 +8,18 @@ from . import panel_terms
 from .checksum import checksummed, verified
 from .tx import Row, Tx
 
+OWED = 2
+"""In the column `owed`: the callback has not returned. Format 1 wrote 1, and only where it had raised."""
+
 _COUNTS = ("decided", "automatic", "waiting", "overturned", "audited", "audited_wrong", "weight", "weight_wrong")
-_ITEMS = "SELECT id, state, number, owed, trail, item FROM panel_items WHERE panel = ?"
+_ITEMS = "SELECT id, state, number, changed, owed, trail, item FROM panel_items WHERE panel = ?"
 _SUMMARIES = "SELECT id, state, number, summary FROM panel_items WHERE panel = ?"
 
 
 class Stored(NamedTuple):
     state: str
     number: int
+    changed: int
     owed: int
     trail: bytes
     item: bytes
@@ -73,8 +77,8 @@ def newest(tx: Tx, panel: str, states: Sequence[str], search: str | None, before
     return [_stored(*row) for row in tx.all(query, panel, *numbers)]
 
 
-def _stored(id: str, state: str, number: int, owed: int, trail: bytes, item: bytes) -> Stored:
-    return Stored(state, number, owed, verified(trail, f"item {id!r}"), verified(item, f"item {id!r}"))
+def _stored(id: str, state: str, number: int, changed: int, owed: int, trail: bytes, item: bytes) -> Stored:
+    return Stored(state, number, changed, owed, verified(trail, f"item {id!r}"), verified(item, f"item {id!r}"))
 
 
 def begin(tx: Tx, panel: str, id: str, item: bytes, trail: bytes) -> None:
@@ -86,24 +90,39 @@ def save_trail(tx: Tx, panel: str, id: str, trail: bytes) -> None:
     tx.run("UPDATE panel_items SET trail = ? WHERE panel = ? AND id = ?", checksummed(trail), panel, id)
 
 
-def save(tx: Tx, panel: str, id: str, state: str, number: int, changed: int, summary: bytes, trail: bytes) -> None:
-    update = "UPDATE panel_items SET state = ?, number = ?, changed = ?, owed = 0, summary = ?, trail = ?"
-    tx.run(
-        update + " WHERE panel = ? AND id = ?",
-        state,
-        number,
-        changed,
-        checksummed(summary),
-        checksummed(trail),
-        panel,
-        id,
-    )
+def save(
+    tx: Tx, panel: str, id: str, state: str, number: int, changed: int, owed: int, summary: bytes, trail: bytes
+) -> None:
+    update = "UPDATE panel_items SET state = ?, number = ?, changed = ?, owed = ?, summary = ?, trail = ?"
+    values = (state, number, changed, owed, checksummed(summary), checksummed(trail))
+    tx.run(update + " WHERE panel = ? AND id = ?", *values, panel, id)
 
 
-def set_owed(tx: Tx, panel: str, id: str, owed: bool) -> bool:
-    """Whether this changed it."""
-    update = "UPDATE panel_items SET owed = ? WHERE panel = ? AND id = ? AND owed = ?"
-    return bool(tx.run(update, int(owed), panel, id, int(not owed)))
+def clear_owed(tx: Tx, panel: str, id: str, changed: int) -> None:
+    """Unless the item has changed since."""
+    tx.run("UPDATE panel_items SET owed = 0 WHERE panel = ? AND id = ? AND changed = ?", panel, id, changed)
+
+
+def owed(tx: Tx, panel: str, after: int) -> list[Row]:
+    """(id, number) of some items whose callbacks are owed, oldest first."""
+    query = f"SELECT id, number FROM panel_items WHERE panel = ? AND owed = {OWED} AND number > ?"
+    return tx.all(query + " ORDER BY number LIMIT 100", panel, after)
+
+
+def ruled_ids(tx: Tx, panel: str, limit: int) -> list[str]:
+    """The latest `limit` that a person was asked about, and as many corrections."""
+    query = "SELECT id FROM panel_items WHERE panel = ? AND state = ? ORDER BY number DESC LIMIT ?"
+    return [id for state in ("ruled", "checked") for (id,) in tx.all(query, panel, state, limit)]
+
+
+def file(tx: Tx, panel: str) -> Row | None:
+    """(path, digest) of the file that the panel is named after."""
+    return tx.one("SELECT path, digest FROM panel_files WHERE panel = ?", panel)
+
+
+def set_file(tx: Tx, panel: str, path: str, digest: str) -> None:
+    upsert = "INSERT INTO panel_files VALUES (?, ?, ?) ON CONFLICT (panel) DO UPDATE"
+    tx.run(upsert + " SET path = excluded.path, digest = excluded.digest", panel, path, digest)
 
 
 def delete(tx: Tx, panel: str, id: str) -> None:

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+from support.panels import Says, respond, trio
+
+import lobes
+from lobes import Calibrated, ConfigError, Panel, Reviewer
+from lobes.testing import Call, Failure
+
+
+def past(count):
+    for number in range(count):
+        right, wrong = ("approve", "reject") if number % 2 else ("reject", "approve")
+        yield {"id": number} | {id: wrong if number % 11 == 3 * at else right for at, id in enumerate("abc")}, right
+
+
+async def test_a_fair_sample_lets_the_panel_decide_at_once_and_counts_as_no_work(store):
+    told, reviewers, steps = [], trio(), []
+    panel = Panel(reviewers, store=store, strategy=Calibrated(seed=1), on_escalate=told.append, on_resolve=told.append)
+    learnt = await panel.learn(past(80), fair_sample=True, progress=lambda *step: steps.append(step))
+    assert (learnt.new, learnt.known, steps[-1]) == (80, 0, (80, 80))
+    assert [it.max_error for it in learnt.outlook.forecasts] == [0.05, 0.1, 0.2]
+    assert (told, await panel.deliver(), await panel.queue(), (await panel.report()).days) == ([], 0, [], {})
+    assert (await panel.trust())["a"].ruled == 80
+    assert (await panel.process({"id": "new"}, record=False)).verdict.position == "approve"
+
+    again = await panel.learn(past(80), fair_sample=True)
+    assert (again.new, again.known, len(reviewers[0].asked)) == (0, 80, 81)
+
+
+async def test_learning_again_corrects_a_learnt_ruling_and_leaves_a_live_item_alone():
+    panel = Panel(trio(), store=":memory:")
+    await panel.process({"id": "live"})
+    await panel.learn([({"id": 1}, "Reject")])
+    await panel.learn([({"id": 1}, "approve"), ({"id": "live"}, "approve")], fair_sample=True)
+    decision = await panel.get(1)
+    assert (decision.position, decision.learnt, (await panel.get("live")).position) == ("approve", "fair_sample", None)
+    assert (await panel.trust())["a"].agreed == 1
+
+
+async def test_only_changed_reviewers_sit_the_stored_rulings_again(store):
+    old = Panel(trio(), store=store)
+    await old.learn(past(10))
+    await old.process({"id": "ruled"})
+    await old.process({"id": "waiting"})
+    await old.resolve("ruled", "approve")
+    a, b, d = Says("a"), Says("b", version="2"), Says("d")
+    panel = Panel([a, b, d], store=store)
+    for _ in range(2):
+        assert (await panel.learn()).known == 11
+        assert [len(it.asked) for it in (a, b, d)] == [0, 11, 11]
+        assert [it.ruled for it in (await panel.trust()).values()] == [11, 11, 11]
+    ballots, _ = await panel.history()
+    assert {"".join(sorted(it.votes)) for it in ballots} == {"abd"}
+    assert sorted(it.reviewer for it in (await panel.get("ruled")).votes if it.later) == ["b", "d"]
+    await panel.erase("ruled")
+    assert [it.ruled for each in (old, panel) for it in (await each.trust()).values()] == [10] * 6
+
+
+async def test_learning_offers_no_writing_tool_and_goes_on_after_an_outage(claude):
+    def mail() -> str:
+        raise AssertionError
+
+    @lobes.tool(read_only=True)
+    def margin() -> str:
+        return "3%"
+
+    for reply in (Call("margin"), respond("approve"), lambda request: Failure(401), respond("approve")):
+        claude.reply(reply)
+    panel = Panel([Reviewer("risk", tools=[mail, margin])], store=":memory:")
+    rulings = [({"id": 1}, "reject"), ({"id": 2}, "reject")]
+    with pytest.raises(lobes.APIError):
+        await panel.learn(rulings, concurrency=1)
+    assert (await panel.learn(rulings)).new == 1
+    assert {tuple(it.tools) for it in claude.requests} == {("margin", "respond")}
+    assert all("reject" not in json.dumps(it["messages"]) for it in claude.requests)
+    assert (await lobes.costs(panel.store)).total.cost.total == claude.bill
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"), [(({"id": 2}, "maybe"), "no position"), ({"id": 2}, "pair"), (({"id": 1}, "reject"), "twice")]
+)
+def test_a_bad_ruling_is_found_before_anyone_is_asked(last, cause):
+    reviewer = Says("a")
+    with pytest.raises(ConfigError, match=cause):
+        Panel([reviewer], store=":memory:").learn_sync([({"id": 1}, "approve"), last])
+    assert reviewer.asked == []
