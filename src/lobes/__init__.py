@@ -104,8 +104,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "events":
-            return import_module("lobes.events")
+        if name in ("events", "server", "testing", "ui"):
+            return import_module(f"lobes.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'lobes' has no attribute {name!r}")
         home = next((module for module, names in _HOMES.items() if name in names.split()), "errors")

@@ -121,10 +121,11 @@ class StoreError(LobesError):
 
 
 class ApprovalRequired(LobesError):
-    """The session is parked until a person approves or denies `calls`."""
+    """The session is parked until a person approves or denies `calls`, or gives the results of external ones."""
 
     def __init__(self, calls: Sequence[ToolCall]) -> None:
-        super().__init__("waiting for approval: " + ", ".join(f"{call.name} ({call.id})" for call in calls))
+        what = "results" if calls and all(call.external for call in calls) else "approval"
+        super().__init__(f"waiting for {what}: " + ", ".join(f"{call.name} ({call.id})" for call in calls))
         self.calls = list(calls)
 
 

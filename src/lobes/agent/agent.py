@@ -12,13 +12,17 @@ from typing import Any, Self
 from .._util.forwarding import forwarded
 from .._util.sync import blocking, blocking_iter
 from ..core.result import Result
-from ..core.schema import Output, T
+from ..core.schema import Output, T, shape_of
+from ..errors import ConfigError
 from ..events import Emit
-from ..loop import Check, History
+from ..loop import Check, ChildTool, History, Journal, RunContext
+from ..loop.children import may_wait
 from ..loop.inputs import Attachments, Briefs
 from ..loop.stream import Stream, blocking_stream
+from ..tools import MCP, Tool
+from ..tools.base import Approval
 from .call import AgentCall
-from .decisions import Approvals, Denials, decisions
+from .decisions import Approvals, Denials, Results, decisions
 from .message import Message
 from .prompt import render
 from .queue import TurnQueue
@@ -39,17 +43,33 @@ class Agent(AgentSettings):
         compact_at: The size in tokens at which the history is summarised; by default, most of the model's window.
         approver: Decides a call on the spot. `True` approves, `False` or a reason denies, `None` leaves it waiting.
         tool_timeout: Seconds to wait for a tool that has no `timeout` of its own.
+        hooks: Objects with `on_message(ctx, text)`, `around_call(ctx, call, run)` or both. Children inherit them.
+        make_deps: A function of `(scope, session)` that makes the `deps` of a run that is given none.
         defaults: The settings for a `model` that is given by name, and the model of new sessions if none is given.
     """
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """From Markdown with front matter. `overrides` are arguments of `Agent`, and beat the file's."""
+        return cls._load(Path(path), overrides, ())[0]
+
+    @classmethod
+    def _load(cls, path: Path, overrides: dict[str, Any], above: tuple[Path, ...]) -> tuple[Self, str | None]:
+        """The agent, and its file's description of it. `above` are the files that led to this one."""
         from .file import read_agent
 
-        agent = cls(**read_agent(Path(path), overrides))
-        agent.file = Path(path).absolute()
-        return agent
+        def child(file: Path, description: str | None) -> Tool:
+            if file.resolve() in (chain := (*above, path.resolve())):
+                raise ConfigError(f"{file.name} is among the agents that lead to it")
+            shared: dict[str, Any] = {name: overrides[name] for name in ("store", "defaults") if name in overrides}
+            agent, own = cls._load(file, shared, chain)
+            return agent.as_tool(description=description or own or f"Hands a task to the agent {agent.name}.")
+
+        settings = read_agent(path, overrides, child)
+        description = settings.pop("description", None)
+        agent = cls(**settings)
+        agent.file = path.absolute()
+        return agent, description
 
     async def run(
         self,
@@ -103,6 +123,7 @@ class Agent(AgentSettings):
         *,
         session: str | None = None,
         scope: str | None = None,
+        output: Output[Any] = str,
         on: History | None = None,
         attach: Attachments | None = None,
         briefs: Briefs | None = None,
@@ -112,7 +133,7 @@ class Agent(AgentSettings):
         """Store a message and run nothing. Any process can then `resume` the session."""
         message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
         return await self.records.session(
-            await AgentCall(self, session, scope, None, str, None).submit(message), scope=scope
+            await AgentCall(self, session, scope, None, output, None).submit(message), scope=scope
         )
 
     async def resume(
@@ -125,10 +146,11 @@ class Agent(AgentSettings):
         check: Check[T] | None = None,
         approve: Approvals = (),
         deny: Denials = (),
+        results: Results | None = None,
         by: str | None = None,
     ) -> Result[T]:
         """Record any decisions, and finish the session's last turn. A turn that is done costs no new request."""
-        return await AgentCall(self, session, scope, deps, output, check).resume(decisions(approve, deny, by))
+        return await AgentCall(self, session, scope, deps, output, check).resume(decisions(approve, deny, results, by))
 
     def resume_stream(
         self,
@@ -140,14 +162,43 @@ class Agent(AgentSettings):
         check: Check[T] | None = None,
         approve: Approvals = (),
         deny: Denials = (),
+        results: Results | None = None,
         by: str | None = None,
     ) -> Stream[T]:
         """`resume`, with events on the way."""
 
         async def work(emit: Emit) -> Result[T]:
-            return await AgentCall(self, session, scope, deps, output, check, emit).resume(decisions(approve, deny, by))
+            return await AgentCall(self, session, scope, deps, output, check, emit).resume(
+                decisions(approve, deny, results, by)
+            )
 
         return Stream(work)
+
+    def as_tool(
+        self, *, description: str, name: str | None = None, output: Output[Any] = str, approval: Approval = False
+    ) -> Tool:
+        """This agent as another's tool. It shares that one's scope, `deps`, hooks, budget and approvals.
+
+        It runs beside its neighbours if all its tools are `read_only`.
+        """
+        shape_of(output)
+
+        async def work(parent: RunContext, tool: str, journal: Journal, prompt: str) -> Result[Any]:
+            call = AgentCall(self, parent.session, parent.scope, parent.deps, output, None, parent=(parent, tool))
+            return await call.delegated(journal, prompt)
+
+        has_servers = any(isinstance(source, MCP) for source in self.tools)
+        asks = has_servers or any(may_wait(tool, has_approver=False) for tool in self._toolbox)
+        return ChildTool(
+            self.name if name is None else name,
+            description,
+            work,
+            owner=self,
+            toolbox=self._toolbox,
+            approval=approval,
+            read_only=not has_servers and all(tool.read_only for tool in self._toolbox),
+            waits=asks and self.approver is None,
+        )
 
     async def system_prompt(self, *, scope: str | None = None) -> str:
         """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
@@ -166,6 +217,7 @@ class Agent(AgentSettings):
     episode = forwarded("records", SessionRecords.episode)
     show = forwarded("records", SessionRecords.show)
     decide = forwarded("records", SessionRecords.decide)
+    fork = forwarded("records", SessionRecords.fork)
     cancel = forwarded("records", SessionRecords.cancel)
     requeue = forwarded("queue", TurnQueue.requeue)
     recover = forwarded("queue", TurnQueue.recover)
@@ -189,6 +241,7 @@ class Agent(AgentSettings):
     episode_sync = blocking(episode)
     show_sync = blocking(show)
     decide_sync = blocking(decide)
+    fork_sync = blocking(fork)
     cancel_sync = blocking(cancel)
     requeue_sync = blocking(requeue)
     recover_sync = blocking(recover)

@@ -6,19 +6,20 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from .._util.jsonio import Json, decode, encode
+from .._util.jsonio import Json
 from ..core.blocks import text_of
 from ..core.cost import ZERO, Charge
 from ..core.log import Entry, last, waiting_calls
 from ..core.result import Result
-from ..core.schema import Output
-from ..core.turns import ending
+from ..core.schema import Output, shape_of
+from ..core.turns import ending, final_text
 from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
 from ..events import Emit, Waiting
 from ..loop import (
     Budget,
     Calls,
     Check,
+    ChildTool,
     Compaction,
     Journal,
     Ledger,
@@ -30,10 +31,15 @@ from ..loop import (
     note,
     opening,
 )
-from ..store import need_store, scope_key
-from ..tools import Tool, Toolbox
+from ..loop.children import may_wait
+from ..loop.context import is_inside_a_tool
+from ..loop.hooks import on_message
+from ..store import need_store, scope_key, spend
+from ..store.book import Book
+from ..tools import Context, Tool, Toolbox
 from ..tools.calling import call
 from ..wire import Claude, RequestOptions, require_prices
+from ..wire.tracing import add_content, trace_parent
 from . import prompt
 from .decisions import owed
 from .journal import SessionJournal, holding, no_session
@@ -47,6 +53,11 @@ T = TypeVar("T")
 
 TITLE_CHARS = 80
 
+_BY_HAND = (
+    "The agent was called inside a tool, where nobody can decide that. "
+    "Give it to the outer agent as `agent.as_tool(...)`, and its calls wait in the outer session."
+)
+
 
 @dataclass(repr=False, eq=False)
 class AgentCall(Generic[T]):
@@ -57,6 +68,9 @@ class AgentCall(Generic[T]):
     output: Output[T]
     check: Check[T] | None
     emit: Emit | None = None
+    parent: tuple[RunContext, str] | None = None
+    """For a child, its parent's context and the name of the tool that it is."""
+    notices: list[str] = field(default_factory=list)
     claude: Claude = field(init=False)
     toolbox: Toolbox = field(init=False)
 
@@ -71,6 +85,7 @@ class AgentCall(Generic[T]):
             if self.session is None and "key" in message.kept:
                 need_store(self.agent.store, "an idempotency key")
                 self.session = message.new_session()
+            await self._prepare(message)
             # A repeat gets its stored answer without the claim, so also while a later turn runs.
             earlier = await self._earlier(message)
             if earlier.number and (earlier.number < earlier.turns or earlier.is_done):
@@ -78,8 +93,10 @@ class AgentCall(Generic[T]):
             async with self.agent._toolbox.open() as self.toolbox:
                 goal = functools.partial(Typed, output=self.output, check=self.check)
                 if self.session is None and not self._needs_session():
+                    await self._make_deps()
                     return await self._begin(Journal(), message, goal(self.claude), ())
                 self.session = message.new_session() if self.session is None else self.session
+                await self._make_deps()
                 async with self._holding() as journal:
                     if number := (earlier if earlier.turns == journal.turn else await self._earlier(message)).number:
                         return await self._finish(journal, number)
@@ -90,6 +107,8 @@ class AgentCall(Generic[T]):
         """Returns the session's id."""
         self.session = message.new_session() if self.session is None else self.session
         async with self._reporting():
+            shape_of(self.output)
+            await self._prepare(message)
             if (earlier := await self._earlier(message)).number:
                 return self.session
             async with self._holding() as journal:
@@ -99,7 +118,7 @@ class AgentCall(Generic[T]):
                         raise SessionBusyError(f"session {self.session!r} has a turn that must be resumed first")
                     before = [*message.seed, *_passing_over(journal.log, journal.status, journal.about)]
                     asked = opening([*journal.log, *before], None, message.content, **message.kept)
-                    journal.about["needs"] = {}
+                    journal.about |= {"needs": needs_of(self.output, None, None), "trace": trace_parent()}
                     await journal.close("queued", *before, *asked)
         return self.session
 
@@ -107,7 +126,37 @@ class AgentCall(Generic[T]):
         async with self._reporting(), self.agent._toolbox.open() as self.toolbox, self._holding() as journal:
             if journal.status is None:
                 raise no_session(journal.key)
-            return await self._finish(journal, journal.turn, await self.agent.records.news(journal, decided))
+            fresh = await self.agent.records.news(journal, decided, self.toolbox)
+            await self._make_deps()
+            return await self._finish(journal, journal.turn, fresh)
+
+    async def delegated(self, journal: Journal, prompt: str) -> Result[T]:
+        """Begin a child's one turn, or go on with it."""
+        await self._make_deps()
+        async with self.agent._toolbox.open() as self.toolbox:
+            if isinstance(journal, SessionJournal):
+                self._choose_model(journal)
+                if journal.log:
+                    return await self._finish(journal, 1)
+            await self._prepare(message := Message.of(prompt))
+            return await self._begin(journal, message, Typed(self.claude, self.output), (), {})
+
+    async def _prepare(self, message: Message) -> None:
+        """Pass the message through the hooks, and read its attachments."""
+        inherited, store = self.parent[0].hooks if self.parent else (), self.agent.store
+        if hooks := [*inherited, *(it for it in self.agent.hooks if not any(it is other for other in inherited))]:
+            await self._make_deps()
+            account = spend.Account(agent=self.agent.name, scope=scope_key(self.scope))
+            ledger = Ledger(book=Book(store, account) if store and not self.parent else None)
+            async with RunContext(ledger) as run:  # No turn has begun yet, on whose account a hook's requests could go.
+                with run.user_code():
+                    context = Context(self.deps, self.scope, self.session, "")
+                    message.prompt = await on_message(hooks, context, message.prompt)
+        await message.read(self.notices.append)
+
+    async def _make_deps(self) -> None:
+        if self.deps is None and self.agent.make_deps:
+            self.deps = await call(self.agent.make_deps, self.scope, self.session)
 
     @contextlib.asynccontextmanager
     async def _reporting(self) -> AsyncIterator[None]:
@@ -117,29 +166,35 @@ class AgentCall(Generic[T]):
             error.session = self.session
             if self.emit and isinstance(error, ApprovalRequired):  # Only now is the session free for a decision.
                 self.emit(Waiting(error.calls))
+            if isinstance(error, ApprovalRequired) and is_inside_a_tool():
+                error.args = (f"{error}. {_BY_HAND}",)
             raise
 
     @contextlib.asynccontextmanager
     async def _holding(self) -> AsyncIterator[SessionJournal]:
         agent = self.agent
         async with holding(agent.records.store, agent.records.key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
-            about = journal.about
-            if not about or (agent.switches_model and about["asked_for"] != agent.claude.name):
-                about |= {"asked_for": agent.claude.name, "model": agent.claude.model.id}
-            elif about["model"] != agent.claude.model.id:
-                self.claude = agent.claude.using(about["model"])
-            if agent.file:
-                about["file"] = str(agent.file)
+            self._choose_model(journal)
             yield journal
+
+    def _choose_model(self, journal: SessionJournal) -> None:
+        agent, about = self.agent, journal.about
+        if not about or (agent.switches_model and about["asked_for"] != agent.claude.name):
+            about |= {"asked_for": agent.claude.name, "model": agent.claude.model.id}
+        elif about["model"] != agent.claude.model.id:
+            self.claude = agent.claude.using(about["model"])
+        if agent.file:
+            about["file"] = str(agent.file)
 
     def _needs_session(self) -> bool:
         """Whether a run that names no session may leave something that has to outlive it."""
-        asking = [tool for tool in self.toolbox if tool.may_need_approval]
-        if asking and self.agent.approver is None:
-            need_store(self.agent.store, f"waiting for approval of {asking[0].name} (with no approver=)")
-        return self.agent.store is not None and (
-            self.agent.remembers or any(_may_wait(tool, self.agent.tool_timeout) for tool in self.toolbox)
-        )
+        agent = self.agent
+        for tool in self.toolbox:
+            if may_wait(tool, has_approver=agent.approver is not None):
+                what = "the result of {}" if tool.external else "approval of {} (with no approver=)"
+                need_store(agent.store, "waiting for " + what.format(tool.name))
+        may_park = (_may_park(tool, agent.tool_timeout) for tool in self.toolbox)
+        return agent.store is not None and (agent.remembers or any(may_park))
 
     def _admit(self, journal: SessionJournal, message: Message, asks_inline: bool) -> None:
         self.claude.cap(message.kept.get("max_tokens"))
@@ -147,7 +202,8 @@ class AgentCall(Generic[T]):
             raise ConfigError(f"session {self.session!r} already has a history, and on= can only begin one")
         if not asks_inline and (waiting := waiting_calls(journal.log)):
             raise ApprovalRequired([as_event(entry) for entry in waiting])
-        journal.about.setdefault("title", " ".join(text_of(message.content, " ")[:1000].split())[:TITLE_CHARS])
+        title = " ".join(text_of(message.content, " ")[:1000].split())[:TITLE_CHARS]
+        journal.about["title"] = journal.about.get("title") or title
 
     async def _earlier(self, message: Message) -> Earlier:
         if self.session is None or "key" not in message.kept:
@@ -180,7 +236,7 @@ class AgentCall(Generic[T]):
         async with self._context(journal, number, ()) as run:
             loop = self._loop(run, journal, goal, message.kept)
             if isinstance(journal, SessionJournal):
-                journal.about["needs"] = needs
+                journal.about |= {"needs": needs, "trace": trace_parent()}
             journal.stage(*entries)
             return await self._drive(loop)
 
@@ -200,19 +256,14 @@ class AgentCall(Generic[T]):
         if goal.instructions and last(log, "reply") < asked and note(goal.instructions) not in log[asked:]:
             entries.append(note(goal.instructions))
         entries += await self._briefing([*log, *entries])
-        async with journal.recording_failure(), self._context(journal, number, journal.charges) as run:
+        async with (
+            journal.recording_failure(),
+            self._context(journal, number, journal.charges, journal.about.get("trace")) as run,
+        ):
             loop = self._loop(run, journal, goal, log[asked].data)
-            journal.about["needs"] = needs | given
+            journal.about |= {"needs": needs | given, "trace": journal.about.get("trace") or trace_parent()}
             journal.stage(*entries)
             return await self._drive(loop)
-
-    async def _done(self, journal: SessionJournal, result: Result[T]) -> Result[T]:
-        typed: Json = {}
-        if self.output is not str:
-            with contextlib.suppress(ValueError):  # A type of the caller's may have no JSON form.
-                typed["output"] = decode(encode(result.output))
-        await journal.close("done", **typed)
-        return replace(result, episode=journal.episode())
 
     async def _stored(self, number: int) -> Result[T]:
         """The answer that a turn was given. It passed its `check` then, so that is not called again."""
@@ -228,25 +279,37 @@ class AgentCall(Generic[T]):
         episode = await records.episode_until(session, number, scope=self.scope)
         return replace(result, output=turn.output if self.output is str else result.output, episode=episode)
 
-    def _context(self, journal: Journal, number: int, charges: Sequence[Charge]) -> RunContext:
-        agent, budget = self.agent, None
+    def _context(
+        self, journal: Journal, number: int, charges: Sequence[Charge], trace: str | None = None
+    ) -> RunContext:
+        agent = self.agent
         if agent.budget is not None:
             require_prices(self.claude)
-            budget = Budget(agent.budget, sum((charge.at_most for charge in charges), ZERO))
-        writer = journal if isinstance(journal, SessionJournal) else None
-        ledger = Ledger(budget, writer.open_book(number), charges, writer.reserve) if writer else Ledger(budget)
+        approver = functools.partial(call, agent.approver) if agent.approver else None
+        if self.parent:
+            run = self.parent[0].child(self.parent[1], journal, agent.budget, approver, agent.hooks, agent.tool_timeout)
+            run.deps = self.deps
+        else:
+            spent = sum((charge.at_most for charge in charges), ZERO)
+            writer = journal if isinstance(journal, SessionJournal) else None
+            book = writer.open_book(number) if writer else None
+            run = RunContext(
+                Ledger(None if agent.budget is None else Budget(agent.budget, spent), book, charges, journal.reserve),
+                name=agent.name,
+                scope=self.scope,
+                session=self.session,
+                deps=self.deps,
+                emit=self.emit,
+                approver=approver,
+                hooks=agent.hooks,
+                tool_timeout=agent.tool_timeout,
+                writer=writer,
+                trace=trace,
+            )
         usages = (entry.data["message"].get("usage") or {} for entry in journal.log if entry.kind == "reply")
-        ledger.longest_output = max((usage.get("output_tokens") or 0 for usage in usages), default=0)
-        return RunContext(
-            ledger,
-            scope=self.scope,
-            session=self.session,
-            deps=self.deps,
-            emit=self.emit,
-            approver=functools.partial(call, agent.approver) if agent.approver else None,
-            tool_timeout=agent.tool_timeout,
-            writer=writer,
-        )
+        run.ledger.longest_output = max((usage.get("output_tokens") or 0 for usage in usages), default=0)
+        run.notices += self.notices
+        return run
 
     def _loop(self, run: RunContext, journal: Journal, goal: Typed[T], kept: Json) -> Loop[T]:
         agent, max_tokens = self.agent, kept.get("max_tokens", self.agent.max_tokens)
@@ -258,8 +321,22 @@ class AgentCall(Generic[T]):
         )
 
     async def _drive(self, loop: Loop[T]) -> Result[T]:
+        journal, span = loop.journal, loop.run.span
+        if span:
+            asked = text_of(journal.log[last(journal.log, "user")].content, "\n\n")
+            add_content(
+                span, "gen_ai.input.messages", [{"role": "user", "parts": [{"type": "text", "content": asked}]}]
+            )
         result = await (self.agent.driver(loop, self.output, self.check) if self.agent.driver else loop.answer())
-        return await self._done(loop.journal, result) if isinstance(loop.journal, SessionJournal) else result
+        if span:
+            parts = [{"type": "text", "content": final_text(journal.log, typed=False)}]
+            add_content(
+                span, "gen_ai.output.messages", [{"role": "assistant", "parts": parts, "finish_reason": "stop"}]
+            )
+        if not isinstance(journal, SessionJournal):
+            return result
+        await journal.finish(result.output, self.output is not str)
+        return replace(result, episode=journal.episode())
 
     async def _briefing(self, log: Sequence[Entry]) -> list[Entry]:
         """Today's persona, memory and tools, as far as they differ from what the log holds."""
@@ -277,9 +354,11 @@ class AgentCall(Generic[T]):
         return Known([], [], gone=sorted(prompt.owner_facts_in(log)))
 
 
-def _may_wait(tool: Tool, timeout: float | None) -> bool:
+def _may_park(tool: Tool, timeout: float | None) -> bool:
     """Repeating a writing call that timed out needs approval too."""
-    return tool.may_need_approval or (bool(tool.timeout or timeout) and not tool.read_only)
+    if isinstance(tool, ChildTool):
+        return tool.may_need_approval or tool.waits or any(_may_park(it, timeout) for it in tool.toolbox)
+    return tool.may_need_approval or tool.external or (bool(tool.timeout or timeout) and not tool.read_only)
 
 
 def _passing_over(log: Sequence[Entry], status: str | None, about: Json) -> list[Entry]:

@@ -1,33 +1,43 @@
 """What a person decides about calls that wait."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .._util.jsonio import Json, clean
 from ..core.log import Entry, call_history, open_calls, waiting_calls
-from ..errors import ConfigError, NotFoundError
+from ..errors import ConfigError, NotFoundError, ToolError
 from ..events import ToolCall
+from ..loop.calls import edited
+from ..tools import Toolbox
+from ..tools.results import content_of
 
-Approvals: TypeAlias = str | ToolCall | Iterable[str | ToolCall]
-Denials: TypeAlias = Approvals | Mapping[str, str | None]
+_Calls: TypeAlias = str | ToolCall | Iterable[str | ToolCall]
+Approvals: TypeAlias = _Calls | Mapping[str, Mapping[str, Any] | None]
+"""Calls or their ids, or for each id the arguments to change."""
+Denials: TypeAlias = _Calls | Mapping[str, str | None]
 """Calls or their ids, or a reason for each id."""
+Results: TypeAlias = Mapping[str, Any]
+"""For each external call's id, what a tool would return, or a `ToolError`."""
 
 
-def decisions(approve: Approvals, deny: Denials, by: str | None) -> list[Entry]:
+def decisions(approve: Approvals, deny: Denials, results: Results | None, by: str | None) -> list[Entry]:
     approved, denied = _ids(approve, "approve"), _ids(deny, "deny")
-    if both := approved.keys() & denied.keys():
-        raise ConfigError(f"call {min(both)} cannot be both approved and denied")
-    if isinstance(approve, Mapping):
-        raise ConfigError("approve takes a list of call ids, not a dict")
+    if not isinstance(results, Mapping | None):
+        raise ConfigError("results takes a dict, with a result for each waiting call's id")
+    given = _ids(results or {}, "results")
+    if both := (approved.keys() & denied.keys()) | (given.keys() & (approved | denied).keys()):
+        raise ConfigError(f"call {min(both)} cannot be both approved and denied, or decided and given a result")
+    if not all(isinstance(changes, Mapping | None) for changes in approved.values()):
+        raise ConfigError("approve takes a list of call ids, or for each id a dict of the arguments to change")
     if not all(isinstance(text, str | None) for text in (by, *denied.values())):
         raise ConfigError("by, and the reason for a denial, must be text")
-    return [
-        Entry("decision", id=id, approved=id in approved, by=clean(by), reason=clean(reason))
-        for id, reason in (approved | denied).items()
-    ]
+    said: dict[str, Json] = {id: {"args": dict(it)} if it else {} for id, it in approved.items()}
+    said |= {id: {"reason": clean(reason)} for id, reason in denied.items()}
+    said |= {id: _result(value) for id, value in given.items()}
+    return [Entry("decision", id=id, approved=id not in denied, by=clean(by), **more) for id, more in said.items()]
 
 
-def _ids(calls: Denials, what: str) -> dict[str, str | None]:
+def _ids(calls: Any, what: str) -> dict[str, Any]:
     listed = [calls] if isinstance(calls, str) or not isinstance(calls, Iterable) else list(calls)
     if not all(isinstance(call, str | ToolCall) for call in listed):
         raise ConfigError(f"{what} takes the ids of waiting calls, as `pending` gives them")
@@ -36,22 +46,51 @@ def _ids(calls: Denials, what: str) -> dict[str, str | None]:
     return dict.fromkeys(call if isinstance(call, str) else call.id for call in listed)
 
 
-def news(log: Sequence[Entry], decided: list[Entry]) -> list[Entry]:
-    """Those that answer a waiting call. A repeat is dropped; any other is an error."""
-    waiting = {entry.data["id"] for entry in waiting_calls(log)}
-    earlier = {entry.data["id"]: entry.data["approved"] for entry in log if entry.kind == "decision"}
-    for decision in decided:
-        if (id := decision.data["id"]) in waiting:
-            continue
-        if id not in earlier:
+def _result(value: Any) -> Json:
+    if isinstance(value, ToolError):
+        return {"result": content_of(str(value)), "is_error": True}
+    try:
+        return {"result": content_of(value)}
+    except ValueError:
+        raise ConfigError(f"a result is what a tool could return, not {type(value).__name__}") from None
+
+
+def news(log: Sequence[Entry], decided: list[Entry], toolbox: Toolbox) -> list[Entry]:
+    """Those that answer a waiting call, with changed arguments in full. A repeat is dropped; any other is an error."""
+    waiting = {entry.data["id"]: entry for entry in waiting_calls(log)}
+    earlier = {(it.data["id"], "result" in it.data): it.data for it in log if it.kind == "decision"}
+    fresh = []
+    for data in (decision.data for decision in decided):
+        id, is_result = data["id"], "result" in data
+        wait, before = waiting.get(id), earlier.get((id, is_result))
+        if wait and (not data["approved"] or is_result == bool(wait.data.get("external"))):
+            changed = {"args": edited(toolbox, wait, data["args"])} if "args" in data else {}
+            fresh.append(Entry("decision", **data | changed))
+        elif before:
+            _require_repeat(before, data)
+        elif wait:
+            raise ConfigError(
+                f"call {id} waits for {'approval, not a result' if is_result else 'its result: give results='}"
+            )
+        else:
             raise NotFoundError(f"no call {id!r} waits in this session")
-        if earlier[id] != decision.data["approved"]:
-            raise ConfigError(f"call {id} was already {'approved' if earlier[id] else 'denied'}")
-    return [decision for decision in decided if decision.data["id"] in waiting]
+    return fresh
+
+
+def _require_repeat(before: Json, now: Json) -> None:
+    if before["approved"] != now["approved"]:
+        raise ConfigError(f"call {now['id']} was already {'approved' if before['approved'] else 'denied'}")
+    if before.get("result") != now.get("result"):
+        raise ConfigError(f"call {now['id']} already has another result")
+    if ("args" in before) != ("args" in now) or before.get("args", {}) | now.get("args", {}) != before.get("args", {}):
+        raise ConfigError(f"call {now['id']} was already approved, with other arguments")
 
 
 def owed(log: Sequence[Entry]) -> list[Json]:
     """The open calls up to the last that was put to a person. A new message may not pass over them."""
-    calls, history = open_calls(log), call_history(log)
-    put = [at for at, call in enumerate(calls, 1) if "waiting" in history.get(call["id"], ())]
-    return calls[: max(put, default=0)]
+    calls, waits = (
+        open_calls(log),
+        (steps["waiting"].data for steps in call_history(log).values() if "waiting" in steps),
+    )
+    put = {wait.get("call", wait["id"]) for wait in waits}
+    return calls[: max((at for at, call in enumerate(calls, 1) if call["id"] in put), default=0)]

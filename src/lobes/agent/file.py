@@ -11,7 +11,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,21 @@ from ..wire import Claude, as_claude, as_dollars
 from .settings import DEFAULT_AGENT_MODEL
 
 _LIMITS = ("max_turns", "max_tokens", "compact_at")
-KEYS = ("name", "model", "effort", "system", "tools", "mcp", "memory", "budget", *_LIMITS)
+KEYS = (
+    "name",
+    "model",
+    "effort",
+    "system",
+    "tools",
+    "mcp",
+    "agents",
+    "hooks",
+    "deps",
+    "description",
+    "memory",
+    "budget",
+    *_LIMITS,
+)
 
 MAX_ALIASED = 2**20
 """How many characters YAML's aliases may add to the front matter."""
@@ -38,8 +52,11 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 
 
-def read_agent(path: Path, overrides: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `Agent`. What is overridden is not imported."""
+def read_agent(path: Path, overrides: dict[str, Any], load: Callable[[Path, str | None], ToolSource]) -> dict[str, Any]:
+    """The arguments of `Agent`, and its `description`. What is overridden is not imported.
+
+    `load` makes a tool of another agent's file, with the description that this file gives it, if any.
+    """
     file = _File(path)
     settings: dict[str, Any] = {"name": path.stem, "persona": file.body}
     tools: list[ToolSource] = []
@@ -47,11 +64,17 @@ def read_agent(path: Path, overrides: dict[str, Any]) -> dict[str, Any]:
     for key, node in nodes.items():
         if file.value(node) is None:
             continue
-        if key not in ("tools", "mcp"):
+        if key == "hooks":
+            settings[key] = [file.imported(item) for item in file.listed(node)]
+        elif key == "deps":
+            settings["make_deps"] = file.imported(node)
+        elif key not in ("tools", "mcp", "agents"):
             with file.blaming(node):
                 settings[key] = _checked(key, file.value(node))
         elif "tools" not in overrides:
-            tools += file.tools(node) if key == "tools" else file.servers(node)
+            tools += (
+                file.tools(node) if key == "tools" else file.servers(node) if key == "mcp" else file.agents(node, load)
+            )
     effort = settings.pop("effort", None)
     settings |= {"tools": tools} | {key: value for key, value in overrides.items() if (key, value) != ("model", None)}
     if effort and not isinstance(settings.get("model"), Claude):
@@ -110,8 +133,30 @@ class _File:
             found[name] = value
         return found
 
+    def listed(self, node: yaml.Node) -> list[yaml.Node]:
+        return node.value if isinstance(node, yaml.SequenceNode) else [node]
+
+    def imported(self, node: yaml.Node) -> Any:
+        value = self.value(node)
+        with self.blaming(node):
+            if not (isinstance(value, str) and (reference := _REFERENCE.fullmatch(value))):
+                raise ConfigError(f"code is named as module:name, with no space, not {value!r}")
+            return _imported(self.folder, *reference.groups())
+
+    def agents(self, node: yaml.Node, load: Callable[[Path, str | None], ToolSource]) -> Iterator[ToolSource]:
+        """A list of files, or a map from each file to its description."""
+        if isinstance(node, yaml.MappingNode):
+            named = [(item, file, self.value(item)) for file, item in self.fields(node).items()]
+        else:
+            named = [(item, self.value(item), None) for item in self.listed(node)]
+        for item, file, description in named:
+            with self.blaming(item):
+                if not isinstance(file, str):
+                    raise ConfigError(f"an agent is named by its file, not by {file!r}")
+                yield load(self.folder / file, description)
+
     def tools(self, node: yaml.Node) -> Iterator[ToolSource]:
-        for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        for item in self.listed(node):
             value = self.value(item)
             with self.blaming(item):
                 if isinstance(value, dict) and "type" in value:

@@ -14,6 +14,7 @@ from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
 from ..store.book import Book
 from ..store.sessions import Head, Key
+from .resuming import CannotResumeError
 from .window import Window, shifted
 
 MAX_ERROR_CHARS = 1_000
@@ -26,6 +27,8 @@ _ENDINGS = ("done", "failed", "stopped", "cancelled")
 class SessionJournal(Journal):
     """Commits entries and postings together, in a transaction that checks the claim."""
 
+    owns_claim = True
+
     def __init__(
         self, key: Key, claim: Claim, head: Head | None, about: Json, stored: list[bytes], charges: list[Charge]
     ) -> None:
@@ -34,7 +37,7 @@ class SessionJournal(Journal):
         super().__init__(shifted(entry, -self.omitted) for entry in read_log(key, stored))
         self.key, self.claim = key, claim
         self.id = head.id if head else None
-        self.status = head.status if head else None
+        self.status: str | None = head.status if head else None
         self.about = about
         """Saved with each change of status."""
         self.turn: int = about.get("turns", 0)
@@ -42,9 +45,12 @@ class SessionJournal(Journal):
         self.charges = charges
         """What that turn had cost when the session was taken."""
         self.book: Book | None = None
+        self.with_last_commit: Callable[[Tx, int], None] | None = None
+        """More to write in the commit of `close`. It is given the session's id."""
         self._committed = len(self.log)
         self._after_commit: list[Callable[[], None]] = []
         self._begun = self._marked_running = False
+        self.reserve = self._reserve
 
     def open_book(self, turn: int) -> Book:
         """The book of this turn, whose postings the commits from here on take along."""
@@ -62,15 +68,16 @@ class SessionJournal(Journal):
             # What has already happened is recorded even under cancellation; what is about to is not.
             await self._commit(entries, shield=all(entry.kind != "started" for entry in entries))
 
-    async def reserve(self, reservation: Posting) -> None:
-        """Store a request's reservation, and with it what is staged."""
+    async def _reserve(self, reservation: Posting) -> None:
         await self._commit((), shield=False, reservations=[reservation])
 
-    async def close(self, status: str, *entries: Entry, error: str | None = None, **ending: Any) -> None:
+    async def close(
+        self, status: str, *entries: Entry, error: str | None = None, logged: bool = True, **ending: Any
+    ) -> None:
         """The last write. A session with an undecided call waits, whatever else has happened."""
         if waits := [as_event(entry).to_json() for entry in waiting_calls([*self.log, *entries])]:
             status, error = "waiting", None
-        elif status in _ENDINGS:
+        elif logged and status in _ENDINGS:
             entries = (*entries, Entry("status", status=status, **({"error": error} if error else {}), **ending))
         if (window := self._window.narrowed(self.log)).omitted:
             self.about["window"] = window
@@ -88,11 +95,39 @@ class SessionJournal(Journal):
             raise
 
     async def _close_after(self, error: BaseException) -> None:
-        if isinstance(error, StoreError) and error.retryable:  # That is no fault of the turn's.
+        if isinstance(error, CannotResumeError) or (
+            isinstance(error, StoreError) and error.retryable
+        ):  # Not its fault.
             return await self.close("queued")
         if isinstance(error, StoreError) and self.id is not None:  # What is staged may be what does not fit.
             del self.log[self._committed :], self._after_commit[:]
         return await self.close("failed" if isinstance(error, Exception) else "stopped", error=error_text(error))
+
+    async def finish(self, output: Any, is_typed: bool) -> None:
+        typed: Json = {}
+        if is_typed:
+            with contextlib.suppress(ValueError):  # A type of the caller's may have no JSON form.
+                typed["output"] = decode(encode(output))
+        await self.close("done", **typed)
+
+    async def child(self, name: str, is_new: bool) -> "ChildJournal":
+        assert self.id is not None
+        key = (
+            sessions.child_key(self.id, name) if self.owns_claim else self.key._replace(name=f"{self.key.name}/{name}")
+        )
+
+        def work(tx: Tx) -> tuple[Head | None, list[bytes]]:
+            return (head, sessions.entries(tx, head)) if (head := sessions.find(tx, key)) else (None, [])
+
+        head, stored = (None, []) if is_new else await self.claim.store.read(work)
+        about = decode(head.about) if head else {}
+        child = ChildJournal(key, self.claim, head, about, stored, child_charges(about))
+        child.book = self.book
+        return child
+
+    def _update_about(self, new: Sequence[Entry], reservations: Sequence[Posting]) -> bool:
+        """Bring `about` up to date for a commit, and say whether it has to be saved."""
+        return False
 
     def episode(self) -> Episode:
         if not self.omitted:
@@ -111,12 +146,13 @@ class SessionJournal(Journal):
         asked = [(seq, entry.data.get("key", "")) for seq, entry in enumerate(new, first) if entry.kind == "user"]
         turns = [(number, *message) for number, message in enumerate(asked, self.turn + 1)]
         seen = [id for entry in new for id in entry.data.get("facts", ())]
-        status, ending = closing or ("running" if turns or not self._marked_running else "", None)
+        has_news = self._update_about(new, reservations)
+        status, ending = closing or ("running" if turns or has_news or not self._marked_running else "", None)
         state = {"turns": self.turn + len(turns), "pending": [], "error": None} | (ending or {})
         about = encode(self.about | state) if status else b""
 
         def work(tx: Tx) -> int:
-            (self.claim.release if closing else self.claim.check)(tx)
+            (self.claim.release if closing and self.owns_claim else self.claim.check)(tx)
             id = sessions.save(tx, self.key, status, about) if status else self.id
             assert id is not None
             sessions.append(tx, id, first, encoded)
@@ -124,8 +160,10 @@ class SessionJournal(Journal):
                 sessions.add_turns(tx, id, turns)
             if book:
                 book.write(tx, [*postings, *reservations])
-            if seen:
+            if seen and self.owns_claim:
                 memory.sight(tx, *self.key, seen)
+            if closing and self.with_last_commit:
+                self.with_last_commit(tx, id)
             return id
 
         with book.taking() if book else contextlib.nullcontext(list[Posting]()) as postings:
@@ -135,6 +173,28 @@ class SessionJournal(Journal):
         self._begun = self._marked_running = not closing
         while self._after_commit:
             self._after_commit.pop(0)()
+
+
+class ChildJournal(SessionJournal):
+    """A child's session. It is written under the root's claim, and its requests go on the root's account."""
+
+    owns_claim = False
+
+    def _update_about(self, new: Sequence[Entry], reservations: Sequence[Posting]) -> bool:
+        charges = [*(self.ledger.charges if self.ledger else self.charges), *(it.charge for it in reservations)]
+        self.about.pop("window", None)  # It has one turn, which is read whole.
+        self.about["charges"] = [it.to_json() for it in (by_model(charges) if len(charges) > 2 else charges)]
+        self.about["steps"] = steps_in(self.log[: self._committed]) + steps_in(new)
+        return True
+
+
+def steps_in(entries: Sequence[Entry]) -> int:
+    """How far a turn has come, in a count that starting a call again does not raise."""
+    return sum(entry.kind in ("reply", "result") for entry in entries)
+
+
+def child_charges(about: Json) -> list[Charge]:
+    return [Charge.from_json(charge) for charge in about.get("charges", ())]
 
 
 @contextlib.asynccontextmanager

@@ -1,41 +1,46 @@
 """`Message`: what a caller sends an agent."""
 
-from __future__ import annotations
-
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from .._util.jsonio import Json
 from ..core.log import Entry
 from ..loop import History, log_of
-from ..loop.inputs import Attachments, Briefs, read_briefs, user_content
+from ..loop.inputs import Attachments, Briefs, read_briefs, read_content
 from ..store import check_key
 
 
 @dataclass(repr=False)
 class Message:
-    content: list[Json]
+    prompt: str
+    attach: Attachments | None
     seed: tuple[Entry, ...]
     kept: Json
     """Stored with it, for whoever resumes its turn."""
+    content: list[Json] = field(default_factory=list)
+    """Filled in by `read`."""
 
     @classmethod
     def of(
         cls,
         prompt: str,
-        on: History | None,
-        attach: Attachments | None,
-        briefs: Briefs | None,
-        max_tokens: int | None,
-        idempotency_key: str | None,
-    ) -> Message:
+        on: History | None = None,
+        attach: Attachments | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> "Message":
         key = None if idempotency_key is None else check_key(idempotency_key, "idempotency key")
         at = datetime.now(UTC).isoformat(timespec="seconds")
         kept = {"at": at, "key": key, "briefs": read_briefs(briefs) or None, "max_tokens": max_tokens}
         seed = tuple(Entry("user", content=it.content) if "key" in it.data else it for it in log_of(on))
-        return cls(user_content(prompt, attach), seed, {name: it for name, it in kept.items() if it is not None})
+        return cls(prompt, attach, seed, {name: it for name, it in kept.items() if it is not None})
+
+    async def read(self, notice: Callable[[str], None]) -> None:
+        self.content = await read_content(self.prompt, self.attach, notice)
 
     def new_session(self) -> str:
         """A retry with the same key finds the same session."""

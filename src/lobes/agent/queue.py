@@ -2,8 +2,8 @@
 
 from .._util.jsonio import decode
 from ..errors import SessionBusyError
-from ..store import Tx, sessions
-from .journal import holding, no_session
+from ..store import Tx, children, sessions
+from .journal import holding, no_session, steps_in
 from .records import SessionRecords
 from .session import Session
 
@@ -64,7 +64,8 @@ class TurnQueue:
     async def _count_death(self, key: sessions.Key, turn: int) -> int | None:
         async with holding(self._records.store, key) as journal:
             if journal.turn == turn and journal.status == "running":  # We have the claim, so its writer is dead.
-                point = [turn, sum(entry.kind in ("reply", "result") for entry in journal.log)]
+                below = await self._records.store.read(lambda tx: children.under(tx, journal.id or 0))
+                point = [turn, steps_in(journal.log) + sum(decode(it.about)["steps"] for it in below.values())]
                 *before, deaths = journal.about.get("deaths", [0])
                 journal.about["deaths"] = [*point, deaths := deaths + 1 if before == point else 1]
                 if deaths < MAX_DEATHS:

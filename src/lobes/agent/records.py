@@ -1,21 +1,25 @@
 """`SessionRecords`: what can be done with an agent's sessions without its model or its tools."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import EllipsisType
 from typing import Literal, NamedTuple, TypeVar
 
+from .._util.checks import whole_number
 from .._util.jsonio import Json, decode
 from .._util.sync import blocking
 from ..core.episode import Episode
-from ..core.log import Entry
-from ..core.turns import Status, Turn, read_turns
-from ..errors import ConfigError, NotFoundError
+from ..core.log import Entry, final_reply
+from ..core.turns import Status, Turn, ending, read_turns
+from ..errors import ConfigError, ConflictError, NotFoundError
 from ..events import ToolCall
 from ..loop import closing
 from ..store import Store, StoreSpec, Tx, check_key, need_store, open_store, scope_key, sessions, spend
 from ..store.sessions import Head, Key
-from .decisions import Approvals, Denials, decisions, news
+from ..tools import Toolbox
+from .children import copy_children, read_children, tool_names
+from .decisions import Approvals, Denials, Results, decisions, news
 from .journal import SessionJournal, holding, no_session, read_log, stored_episode
 from .memory import page_size
 from .session import Session, read_session
@@ -37,9 +41,9 @@ class Earlier(NamedTuple):
 
 
 class SessionRecords:
-    def __init__(self, name: str, store: Store | None, tool_names: Mapping[str, str]) -> None:
-        """`tool_names` maps the names that tools have on the wire to their own."""
-        self.name, self._optional_store, self._tool_names = name, store, tool_names
+    def __init__(self, name: str, store: Store | None, toolbox: Toolbox) -> None:
+        """The tools, if they are at hand, give calls their own names and validate changed arguments."""
+        self.name, self._optional_store, self._toolbox = name, store, toolbox
 
     async def session(self, session: str, *, scope: str | None = None) -> Session:
         """Its status, cost and waiting calls, without reading its log."""
@@ -76,10 +80,13 @@ class SessionRecords:
     async def show(self, session: str, *, scope: str | None = None) -> Json:
         """The session as JSON for people: its summary, and under "history" each turn with its calls and cost."""
         key = self.key(session, scope)
-        found, now, stored, charges = await self._read(
-            key, lambda tx, head: (*self._state(tx, head), sessions.entries(tx, head), spend.session_charges(tx, *key))
-        )
-        turns = read_turns(read_log(key, stored), charges, self._tool_names, now)
+
+        def work(tx: Tx, head: Head) -> tuple[Session, list[Turn]]:
+            (found, now), log = self._state(tx, head), read_log(key, sessions.entries(tx, head))
+            below = read_children(tx, head.id, log, self._toolbox, now[0])
+            return found, read_turns(log, spend.session_charges(tx, *key), tool_names(self._toolbox), now, below)
+
+        found, turns = await self._read(key, work)
         return found.to_json() | {"history": [turn.to_json() for turn in turns]}
 
     async def turn(self, session: str, number: int, *, scope: str | None = None) -> tuple[Session, Turn]:
@@ -87,11 +94,11 @@ class SessionRecords:
         key = self.key(session, scope)
 
         def work(tx: Tx, head: Head) -> tuple[Session, Turn]:
-            stored = sessions.entries(tx, head, *self._span(tx, head, number))
+            log = read_log(key, sessions.entries(tx, head, *self._span(tx, head, number)))
             (found, now), charges = self._state(tx, head), spend.charges(tx, spend.Account("", "", *key, number))
-            return found, Turn(
-                read_log(key, stored), number, charges, self._tool_names, now if number == found.turns else None
-            )
+            below = read_children(tx, head.id, log, self._toolbox, now[0])
+            latest = now if number == found.turns else None
+            return found, Turn(log, number, charges, tool_names(self._toolbox), latest, below)
 
         return await self._read(key, work)
 
@@ -111,26 +118,27 @@ class SessionRecords:
         scope: str | None = None,
         approve: Approvals = (),
         deny: Denials = (),
+        results: Results | None = None,
         by: str | None = None,
     ) -> Session:
         """Record decisions and run nothing. Once no call waits, the session is queued for `resume`."""
-        decided, found = decisions(approve, deny, by), await self.session(session, scope=scope)
+        decided, found = decisions(approve, deny, results, by), await self.session(session, scope=scope)
         is_awaited = {call.id for call in found.pending}.intersection(entry.data["id"] for entry in decided)
-        if not is_awaited and not news((await self.episode(session, scope=scope)).log, decided):
+        if not is_awaited and not news((await self.episode(session, scope=scope)).log, decided, self._toolbox):
             return found  # Repeats need no claim, so they are taken while the turn runs too.
         async with holding(self.store, self.key(session, scope)) as journal:
-            if fresh := await self.news(journal, decided):
+            if fresh := await self.news(journal, decided, self._toolbox):
                 await journal.close("queued", *fresh)
         return await self.session(session, scope=scope)
 
-    async def news(self, journal: SessionJournal, decided: list[Entry]) -> list[Entry]:
+    async def news(self, journal: SessionJournal, decided: list[Entry], toolbox: Toolbox) -> list[Entry]:
         """The decisions that answer a waiting call. A repeat may be of one that lies behind a summary."""
         try:
-            return news(journal.log, decided)
+            return news(journal.log, decided, toolbox)
         except NotFoundError:
             if not journal.omitted:
                 raise
-        return news(read_log(journal.key, await self._read(journal.key, sessions.entries)), decided)
+        return news(read_log(journal.key, await self._read(journal.key, sessions.entries)), decided, toolbox)
 
     async def cancel(self, session: str, *, scope: str | None = None) -> bool:
         """End the turn for good, in whichever process it runs. False if it had ended. A new message may follow."""
@@ -140,6 +148,38 @@ class SessionRecords:
             if unfinished := journal.status not in (None, "done", "cancelled"):
                 await journal.close("cancelled", *closing(journal.log))
             return unfinished
+
+    async def fork(self, session: str, *, before_turn: int, to: str | None = None, scope: str | None = None) -> Session:
+        """Begin the session `to` with this one's turns before `before_turn`, thinking included. No call runs again."""
+        key, name = self.key(session, scope), os.urandom(10).hex() if to is None else to
+        whole_number("before_turn", before_turn)
+
+        def work(tx: Tx, head: Head) -> tuple[int, Json, list[Entry], bool]:
+            about = decode(head.about)
+            is_all = before_turn == about["turns"] + 1
+            stop = sessions.END if is_all else self._span(tx, head, before_turn)[0]
+            return (
+                head.id,
+                about,
+                read_log(key, sessions.entries(tx, head, stop=stop)),
+                is_all and head.status != "done",
+            )
+
+        origin, about, log, is_unfinished = await self._read(key, work)
+        for entry in log:
+            entry.data.pop("key", None)  # A retry of the original message must not find the copy.
+        ended = ending(log)
+        is_done = not log or (ended.data["status"] == "done" if ended else bool(final_reply(log)) and not is_unfinished)
+        async with holding(self.store, self.key(name, scope)) as journal:
+            if journal.status is not None:
+                raise ConflictError(f"session {name!r} exists already, and a fork begins a new one")
+            journal.about = {it: about[it] for it in ("asked_for", "model", "file") if it in about}
+            journal.about["title"] = about["title"] if log else ""
+            journal.with_last_commit = lambda tx, id: copy_children(tx, origin, id, log)
+            await journal.close(
+                "done" if is_done else "cancelled", *log, *closing(log), logged=not is_done and not ended
+            )
+        return await self.session(name, scope=scope)
 
     async def turn_of(self, session: str, idempotency_key: str, *, scope: str | None = None) -> int | None:
         """The number of the turn that a message with this key began."""

@@ -6,7 +6,7 @@ from typing import Any
 from .._util.jsonio import Json, decode, encode
 from ..core.log import Entry, call_history, current_setup, last, open_calls
 from ..errors import ConfigError
-from ..loop.calls import interrupted
+from ..loop.plans import can_go_on
 from ..tools import Toolbox
 
 
@@ -39,7 +39,7 @@ def lacking_tools(log: Sequence[Entry], toolbox: Toolbox) -> list[Json]:
     offered = {tool.get("name") for tool in setup.data["tools"] if "input_schema" in tool} if setup else set()
 
     def may_run(steps: dict[str, Entry]) -> bool:
-        return not interrupted(steps) and ("decision" not in steps or steps["decision"].data["approved"])
+        return can_go_on(steps) and ("decision" not in steps or steps["decision"].data["approved"])
 
     return [call for call in calls if call["name"] in offered and may_run(history.get(call["id"], {}))]
 

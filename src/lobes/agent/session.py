@@ -6,8 +6,10 @@ from typing import cast
 
 from .._util.jsonio import Json, decode
 from ..core.cost import Cost, Usage, totals
+from ..core.log import Entry
 from ..core.turns import Status
 from ..events import ToolCall
+from ..loop import as_event
 from ..store import Tx, sessions, spend
 from ..store.sessions import Head, Key
 from .journal import summed_charges
@@ -27,7 +29,7 @@ class Session:
     usage: Usage
     cost: Cost
     pending: list[ToolCall]
-    """The calls that wait for a decision."""
+    """The calls that wait for a decision or a result."""
     error: str | None
     """Why the last turn failed."""
     typed: bool
@@ -65,7 +67,7 @@ def read_session(tx: Tx, agent: str, head: Head) -> Session:
         model=about["model"],
         usage=usage,
         cost=cost,
-        pending=[ToolCall(call["id"], call["name"], call["args"]) for call in about["pending"]],
+        pending=[as_event(Entry("waiting", **call)) for call in about["pending"]],
         error=about["error"],
         typed="output" in about.get("needs", ()),
         file=about.get("file"),

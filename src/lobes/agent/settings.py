@@ -13,6 +13,7 @@ from ..core.schema import Output
 from ..errors import ConfigError
 from ..events import ToolCall
 from ..loop import ApproverAnswer, Check, Loop
+from ..loop.hooks import checked_hooks
 from ..loop.inputs import Briefs, as_briefs, read_briefs
 from ..loop.loop import MAX_TURNS
 from ..store import StoreSpec, check_key, need_store, open_store
@@ -46,6 +47,8 @@ class AgentSettings:
         compact_at: int | None = None,
         approver: Callable[[ToolCall], ApproverAnswer | Awaitable[ApproverAnswer]] | None = None,
         tool_timeout: float | None = None,
+        hooks: Iterable[object] = (),
+        make_deps: Callable[[str | None, str | None], Any] | None = None,
         defaults: Claude | None = None,
     ) -> None:
         self.switches_model = model.names_model if isinstance(model, Claude) else model is not None
@@ -68,7 +71,7 @@ class AgentSettings:
         self._toolbox = Toolbox(self.tools)
         if memory:
             self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
-        self.records = SessionRecords(self.name, self.store, {tool.wire_name: tool.name for tool in self._toolbox})
+        self.records = SessionRecords(self.name, self.store, self._toolbox)
         self.queue = TurnQueue(self.records)
         self.max_turns = whole_number("max_turns", max_turns)
         self.max_tokens = None if max_tokens is None else self.claude.cap(max_tokens)
@@ -80,6 +83,10 @@ class AgentSettings:
             raise ConfigError(f"approver must be a function of the waiting call, not {type(approver).__name__}")
         self.approver = approver
         self.tool_timeout = optional_seconds("tool_timeout", tool_timeout)
+        self.hooks = checked_hooks(hooks)
+        if not (make_deps is None or callable(make_deps)):
+            raise ConfigError(f"make_deps must be a function of (scope, session), not {type(make_deps).__name__}")
+        self.make_deps = make_deps
         self.file: Path | None = None
         self.driver: Driver | None = None
         """Runs each turn in place of the loop, as Claude Code does for a subscription."""

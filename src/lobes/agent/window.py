@@ -44,7 +44,7 @@ def _still_needed(summarised: Sequence[Entry]) -> list[int]:
     doubtful: set[bytes] = set()
     for start, stop in pairwise([*replies, len(summarised)]):
         calls = {call["id"]: encode([call["name"], call["input"]]) for call in calls_in(summarised[start])}
-        steps = [at for at in range(start, stop) if summarised[at].kind in ("started", "result")]
+        steps = [at for at in range(start, stop) if summarised[at].kind in ("decision", "started", "result")]
         doubtful |= {calls.get(summarised[at].data["id"], b"") for at in steps if summarised[at].data.get("unknown")}
         if stop == len(summarised) or doubtful.intersection(calls.values()):
             needed |= {start, *steps}

@@ -14,9 +14,10 @@ from ..core.models import DEFAULT_MODEL
 from ..core.result import Result
 from ..core.schema import Output, T
 from ..events import Emit
-from ..loop import Check, History, Journal, Loop, RunContext, Typed, log_of, opening, setup_for
-from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
+from ..loop import Check, ChildTool, History, Journal, Loop, RunContext, Typed, log_of, opening, setup_for
+from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, read_content
 from ..loop.stream import Stream, blocking_stream
+from ..tools import Tool
 from ..wire import ModelLike, RequestOptions, as_claude
 
 if TYPE_CHECKING:
@@ -134,6 +135,28 @@ class Atom:
 
         await job_named(job, store).erase()
 
+    def as_tool(
+        self,
+        *,
+        description: str,
+        name: str = "atom",
+        output: Output[T] = str,  # type: ignore[assignment]
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+    ) -> Tool:
+        """This atom as an agent's `read_only` tool, whose result is its answer."""
+        Typed(self.claude, output, check)
+
+        async def work(parent: RunContext, tool: str, journal: Journal, prompt: str) -> Result[T]:
+            async with parent.child(tool, journal) as run:
+                result = await self._answer(
+                    run, journal, prompt, output, None, None, max_tokens, check, not journal.log
+                )
+                await journal.finish(result.output, output is not str)
+                return result
+
+        return ChildTool(name, description, work, owner=self, read_only=True)
+
     ask_sync = blocking(ask)
     stream_sync = blocking_stream(stream)
     map_sync = fed_iter(map)
@@ -171,20 +194,36 @@ class Atom:
         check: Check[T] | None,
         emit: Emit | None = None,
     ) -> Result[T]:
+        async with RunContext(emit=emit) as run:
+            return await self._answer(run, Journal(log_of(on)), prompt, output, attach, briefs, max_tokens, check)
+
+    async def _answer(
+        self,
+        run: RunContext,
+        journal: Journal,
+        prompt: str,
+        output: Output[T],
+        attach: Attachments | None,
+        briefs: Briefs | None,
+        max_tokens: int | None,
+        check: Check[T] | None,
+        asks: bool = True,
+    ) -> Result[T]:
+        """Unless it `asks`, the journal holds the prompt already."""
         self.claude.cap(max_tokens)
-        goal, log = Typed(self.claude, output, check), log_of(on)
+        goal, log = Typed(self.claude, output, check), journal.log
         kept = current_setup(log) if briefs is None else None
         system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
-        setup = setup_for(log, system, [])
-        if briefs is not None and not log:  # Even none at all are the episode's briefs, which continuing keeps.
-            setup = Entry("setup", system=system, tools=[])
-        entries = opening(log, setup, user_content(prompt, attach), goal.instructions)
         # Writing to the cache costs extra, so only what has shown that it comes again is marked.
         options = RequestOptions(
             max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log)
         )
-        async with RunContext(emit=emit) as run:
-            return await Loop(run, self.claude, Journal((*log, *entries)), goal, options).answer()
+        if asks:
+            setup = setup_for(log, system, [])
+            if briefs is not None and not log:  # Even none at all are the episode's briefs, which continuing keeps.
+                setup = Entry("setup", system=system, tools=[])
+            journal.stage(*opening(log, setup, await read_content(prompt, attach, run.notice), goal.instructions))
+        return await Loop(run, self.claude, journal, goal, options).answer()
 
     def _used_before(self, system: str) -> bool:
         if hash(system) in self._used_briefs:

@@ -10,9 +10,12 @@ reply       message, [prefix], [native]     A reply as it came. `prefix` fingerp
                                             `native` says that the API enforced the schema.
 call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
 waiting     id, name, args, digest          The call needs approval. `args` are validated, with defaults; `digest`
-                                            fingerprints the tool's definition.
-decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call.
-started     id, [read_only]                 The call is about to run.
+                                            fingerprints the tool's definition. `external`: it needs its result. For a
+            [external], [call, inner,       child's call, `call` is the call that began the child, `inner` the id that
+            source]                         the child knows, and `source` the tools that lead to it.
+decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call, with the `args` that
+            [args], [result, is_error]      they changed or the `result` that they gave.
+started     id, [read_only], [child]        The call is about to run. `child` names the log of the child that it begins.
 result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect. `raised`: that
             [unknown], [raised]             is because the tool raised an exception.
 status      status, [error], [output]       How a stored turn ended: "done", "failed", "stopped", "interrupted" or
@@ -67,9 +70,9 @@ _ENTRIES: dict[str, dict[str, Any]] = {
     "note": {"content": [BLOCK]},
     "reply": {"message": {"content": [BLOCK]} | {f"{name}??": outline for name, outline in _INCIDENTAL.items()}},
     "call": {"id": str, "name": str, "input": dict},
-    "waiting": {"id": str, "name": str, "args": dict, "digest": str},
-    "decision": {"id": str, "approved": bool},
-    "started": {"id": str},
+    "waiting": {"id": str, "name": str, "args": dict, "digest": str, "call?": str, "source?": [str]},
+    "decision": {"id": str, "approved": bool, "args?": dict, "result?": [BLOCK]},
+    "started": {"id": str, "child?": str},
     "result": {"id": str, "content": [BLOCK]},
     "compaction": {"keep": COUNT},
     "rejected": {},
@@ -236,4 +239,6 @@ def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:
 
 def waiting_calls(log: Sequence[Entry]) -> list[Entry]:
     """The `waiting` entries that nobody has answered."""
-    return [steps["waiting"] for steps in call_history(log).values() if steps.keys() == {"waiting"}]
+    history = call_history(log)
+    waits = (steps["waiting"] for steps in history.values() if steps.keys() == {"waiting"})
+    return [wait for wait in waits if "result" not in history.get(wait.data.get("call", ""), ())]

@@ -4,7 +4,7 @@ A turn runs from one message of the caller's up to the next. Nothing that is rea
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
 
@@ -34,6 +34,8 @@ class CallDecision:
     approved: bool
     by: str | None
     reason: str | None
+    args: dict[str, Any] | None = None
+    """The arguments that ran, if the person changed the model's."""
 
 
 @dataclass(slots=True)
@@ -47,6 +49,8 @@ class CallStep:
     result: str | None = None
     server: bool = False
     """Anthropic ran it."""
+    child: "Turn | None" = None
+    """The work of the agent that the call was handed to."""
 
 
 @dataclass(slots=True)
@@ -103,6 +107,8 @@ class Turn:
     """Tools' own names, by the names that they have on the wire."""
     now: tuple[Status, str | None] | None = None
     """For a session's last turn, the session's status and error, which know more than the log does."""
+    children: Mapping[str, "Turn"] = field(default_factory=dict)
+    """By the names in the `started` entries."""
 
     @property
     def at(self) -> str | None:
@@ -177,8 +183,10 @@ class Turn:
                 previous = index
                 if self._was_asked_again(index):
                     yield (at, "reset"), Reset("the answer was not valid")
-            elif isinstance(step, CallStep) and (step.status == "started" or step.result is not None):
+            elif isinstance(step, CallStep) and (step.status == "started" or step.result is not None or step.child):
                 yield (at, "call"), ToolCall(step.id, step.name, step.args, server=step.server)
+                for key, event in step.child.events() if step.child else ():
+                    yield (at, repr(key)), replace(event, source=(step.name, *event.source))
                 if step.result is not None:
                     failed = step.status not in ("done", "server")
                     yield (at, "result"), ToolResult(step.id, step.name, step.result, failed)
@@ -188,7 +196,7 @@ class Turn:
     def to_json(self) -> Json:
         usage, cost = totals(self.charges)
         plain = ("number", "at", "prompt", "attachments", "status", "error", "answer", "output")
-        steps = [asdict(step) for step in self.steps]
+        steps = [_step_json(step) for step in self.steps]
         return {name: getattr(self, name) for name in plain} | {
             "steps": steps,
             "citations": [citation.to_json() for citation in self.citations],
@@ -235,6 +243,9 @@ class Turn:
                 steps.append((index, CompactionStep()))
             elif call := calls.get(entry.data.get("id", "")):
                 _advance(call, entry)
+                call.child = self.children.get(entry.data.get("child", ""), call.child)
+            elif entry.kind == "waiting" and (call := calls.get(entry.data.get("call", ""))):
+                call.status = "waiting"
         return steps
 
 
@@ -243,13 +254,27 @@ def read_turns(
     charges: Mapping[int, Sequence[Charge]] | None = None,
     names: Mapping[str, str] | None = None,
     now: tuple[Status, str | None] | None = None,
+    children: Mapping[str, Turn] | None = None,
 ) -> list[Turn]:
     """All the turns of a log. `charges` are by turn number, and `now` is for the last turn."""
     spans = turns_of(log)
     return [
-        Turn(log[span], number, (charges or {}).get(number, ()), names or {}, now if number == len(spans) else None)
+        Turn(
+            log[span],
+            number,
+            (charges or {}).get(number, ()),
+            names or {},
+            now if number == len(spans) else None,
+            children or {},
+        )
         for number, span in enumerate(spans, 1)
     ]
+
+
+def _step_json(step: Step) -> Json:
+    if not isinstance(step, CallStep):
+        return asdict(step)
+    return asdict(replace(step, child=None)) | {"child": step.child and step.child.to_json()}
 
 
 def _advance(call: CallStep, entry: Entry) -> None:
@@ -259,7 +284,7 @@ def _advance(call: CallStep, entry: Entry) -> None:
             call.status, call.name, call.args, call.decision = "waiting", data["name"], data["args"], None
         case "decision":
             call.status = "approved" if data["approved"] else "denied"
-            call.decision = CallDecision(data["approved"], data.get("by"), data.get("reason"))
+            call.decision = CallDecision(data["approved"], data.get("by"), data.get("reason"), data.get("args"))
         case "started":
             call.status = "started"
         case "result":

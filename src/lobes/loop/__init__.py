@@ -1,7 +1,8 @@
 """The one loop (request, judge, run tools, re-ask, finish), and the context and the ledger that it runs with."""
 
 from .budget import Budget
-from .calls import Calls, as_event
+from .calls import Calls
+from .children import ChildTool
 from .compaction import Compaction
 from .context import Approver, ApproverAnswer, RunContext, Signed, enclosing
 from .goal import Check, Goal, Typed
@@ -9,6 +10,7 @@ from .journal import Journal
 from .ledger import Ledger
 from .loop import Loop
 from .opening import History, closing, log_of, note, opening, setup_for
+from .plans import as_event
 
 __all__ = [
     "Approver",
@@ -16,6 +18,7 @@ __all__ = [
     "Budget",
     "Calls",
     "Check",
+    "ChildTool",
     "Compaction",
     "Goal",
     "History",

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .._util.jsonio import Json
-from ..core.blocks import answer_text, text_block
-from ..core.log import Entry, last
+from .._util.jsonio import Json, encode
+from ..core.blocks import answer_text, text_block, text_of
+from ..core.log import Entry, calls_in, last, withdrawn, withheld
 from ..errors import APIError, ConfigError
 from ..wire import ReplySource, RequestOptions, judge
 from ..wire.remedies import lacks_room
@@ -14,6 +14,9 @@ from ..wire.transcript import COMPACTION_BETA
 from .opening import note
 
 FULL_SHARE = 0.8
+SMALL_WINDOW = 16_000
+"""Tokens, for a model whose context window is not known."""
+SUMMARISED = "the history neared what one request can hold, so a summary now stands in for its start"
 
 _SUMMARISE = (
     "The conversation so far is about to be replaced by your summary of it. Write that summary now, and call no tool. "
@@ -48,10 +51,54 @@ class Compaction:
                 if lacks_room(error):
                     continue
                 raise
-            carry_on = f"Carry on with the task from where the summary leaves off.\n\n{instructions or ''}".rstrip()
-            entries = [Entry("compaction", keep=keep, **summary), *([note(carry_on)] if keep == len(log) else ())]
-            return entries + await self.restate([*log, *entries])
+            return await self._standing_in(log, keep, summary, instructions)
         return []
+
+    async def from_text(
+        self, source: ReplySource, log: Sequence[Entry], options: RequestOptions, instructions: str | None
+    ) -> list[Entry]:
+        """For a history that the API refuses as it is: the model summarises an account of it in plain text."""
+        keep, room = _first_unanswered(log), (source.claude.model.context_window or SMALL_WINDOW) * 2
+        account = "\n\n".join(_as_text(log, keep))[-room:]
+        told = Entry("user", content=[text_block(f"<conversation>\n{account}\n</conversation>")])
+        summary = await _written_summary(source.for_another_log(), [told], options)
+        if calls := calls_in(log[last(log, "reply")]):
+            summary += "\n\nThe latest tool calls, which have been answered and are not to be repeated:\n"
+            summary += "\n".join(map(_call_text, calls))
+        return await self._standing_in(log, keep, {"summary": summary}, instructions)
+
+    async def _standing_in(
+        self, log: Sequence[Entry], keep: int, summary: Json, instructions: str | None
+    ) -> list[Entry]:
+        carry_on = f"Carry on with the task from where the summary leaves off.\n\n{instructions or ''}".rstrip()
+        entries = [Entry("compaction", keep=keep, **summary), *([note(carry_on)] if keep == len(log) else ())]
+        return entries + await self.restate([*log, *entries])
+
+
+def _first_unanswered(log: Sequence[Entry]) -> int:
+    """Messages that are still unanswered stay out of a summary, and with them any that was rejected."""
+    return next((index for index in range(last(log, "reply"), len(log)) if log[index].kind == "user"), len(log))
+
+
+def _as_text(log: Sequence[Entry], stop: int) -> Iterator[str]:
+    start, skipped = 0, withdrawn(log)
+    if (compacted := last(log, "compaction")) >= 0:
+        data = log[compacted].data
+        start = data["keep"]
+        yield f"Earlier: {data['block']['content'] if 'block' in data else data['summary']}"
+    marks = withheld(log, skipped)
+    for index in range(start, stop):
+        entry = log[index]
+        if entry.kind in ("user", "note") and index not in skipped:
+            yield "User: " + text_of(entry.content, "\n")
+        elif entry.kind == "reply":
+            yield "\n".join(["Assistant: " + answer_text(entry.content), *map(_call_text, calls_in(entry))])
+        elif entry.kind == "result":
+            yield "Result: " + ("[left out]" if index in marks else text_of(entry.content, "\n"))
+
+
+def _call_text(call: Json) -> str:
+    return f"Call: {call['name']} {encode(call['input']).decode()}"
 
 
 def _cuts(log: Sequence[Entry]) -> Iterator[int]:
@@ -59,8 +106,7 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
     replied, compacted = last(log, "reply"), last(log, "compaction")
     if replied <= compacted or replied == last(log, "reply", "user", "note", "result"):  # Nothing new, or paused.
         return
-    # Messages that are still unanswered stay out of it, and with them any that was rejected.
-    yield next((index for index in range(replied, len(log)) if log[index].kind == "user"), len(log))
+    yield _first_unanswered(log)
     # If that much no longer fits in one request, an earlier request did.
     replies = [index for index in range(compacted + 1, replied + 1) if log[index].kind == "reply"]
     while replies:
@@ -83,10 +129,15 @@ async def _summarise(source: ReplySource, log: Sequence[Entry], options: Request
             for block in attempt.message["content"]:
                 if block["type"] == "compaction" and block.get("content"):
                     return {"block": block}
-    body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if transcript.tools else {})
+    return {"summary": await _written_summary(source, log, options)}
+
+
+async def _written_summary(source: ReplySource, log: Sequence[Entry], options: RequestOptions) -> str:
+    options = replace(options, schema=None, max_tokens=None)
+    body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if source.transcript(log).tools else {})
     attempt = await source.reply([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(options, body=body))
     message = attempt.message
     summary = answer_text(message["content"]).strip()
     if judge(message, attempt.request.max_tokens) != "answer" or not summary:
         raise APIError("the model wrote no summary of the history, which no longer fits", retryable=True)
-    return {"summary": summary}
+    return summary

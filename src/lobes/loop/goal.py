@@ -28,6 +28,7 @@ class Goal(Generic[T]):
     """Added to the caller's message."""
     tool: str | None = None
     """The name of a finishing tool, whose definition the caller has put in the setup."""
+    output: Any = str
     check: Check[T] | None = None
     partial: Callable[[str], Any] | None = None
 
@@ -62,7 +63,7 @@ class Typed(Goal[T]):
     """An answer of the caller's `output` type that passes the caller's `check`."""
 
     def __init__(self, claude: Claude, output: Output[T], check: Check[T] | None = None) -> None:
-        self._shape = shape_of(output)
+        self.output, self._shape = output, shape_of(output)
         self.check = checked(check)
         self._native: Form[T] | None = None
         if self._shape.is_text:

@@ -1,9 +1,13 @@
 """Where the loop writes before it acts."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
 
+from ..core.cost import Charge, Posting
 from ..core.episode import Episode
 from ..core.log import Entry
+from .ledger import Ledger
 
 
 class Journal:
@@ -11,6 +15,14 @@ class Journal:
 
     omitted = 0
     """How many entries of the conversation are not in `log`, since a summary stands in for them."""
+
+    charges: Sequence[Charge] = ()
+    """What its last turn had cost when it was read from the store."""
+    status: str | None = None
+    reserve: Callable[[Posting], Awaitable[None]] | None = None
+    """Stores a request's reservation, and with it what is staged."""
+    ledger: Ledger | None = None
+    """A child's, whose charges are stored with its log."""
 
     def __init__(self, log: Iterable[Entry] = ()) -> None:
         self.log = list(log)
@@ -28,6 +40,17 @@ class Journal:
     async def append(self, *entries: Entry) -> None:
         """Commit these and what is staged, all or nothing. The loop makes one call at a time."""
         self.log += entries
+
+    async def child(self, name: str, is_new: bool) -> "Journal":
+        """The journal of the child that a call of this one's begins."""
+        return Journal()
+
+    def recording_failure(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """If the block raises after it has begun to write, record why."""
+        return contextlib.nullcontext()
+
+    async def finish(self, output: Any, is_typed: bool) -> None:
+        """Record that the turn has its answer."""
 
     def episode(self) -> Episode:
         return Episode(tuple(self.log))

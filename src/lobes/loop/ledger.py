@@ -53,7 +53,7 @@ class Ledger:
         charges: Iterable[Charge] = (),
         commit: Callable[[Posting], Awaitable[None]] | None = None,
     ) -> None:
-        """`charges` were made earlier. `commit` stores the work's own reservations, along with its other writes."""
+        """`charges` were made earlier. `commit` stores its reservations in the nearest book, with its other writes."""
         self.budget, self.book, self.charges, self._commit = budget, book, list(charges), commit
         self.parent: Ledger | None = None
         self.longest_output = 0
@@ -157,7 +157,7 @@ class Ledger:
                 nested = any(inner.store.pool is book.store.pool for inner, _ in reservation.stored)
                 if nested or not (posting := book.take_advance(model, reservation.if_lost)):
                     posting = reserved(model, reservation.if_lost, nested)
-                    await (self._commit if ledger is self and self._commit else book.reserve)(posting)
+                    await (self._commit if self._commit and not reservation.stored else book.reserve)(posting)
                 reservation.stored.append((book, posting))
 
     def _settle(self, reservation: Reservation, charges: Sequence[Charge]) -> list[Ledger]:

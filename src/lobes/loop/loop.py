@@ -13,27 +13,27 @@ from ..core.result import Result
 from ..core.schema import Invalid
 from ..core.turns import final_citations, final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError, RefusedError, TruncatedError
-from ..events import Partial, Reset, Text
+from ..events import Emit, Partial, Reset, Text
 from ..tools import Outcome, Toolbox
 from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge
-from ..wire.failures import is_overflow, stops_all_requests
 from ..wire.files import File
-from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding
-from .calls import Calls, result_entry
-from .compaction import Compaction
+from .calls import Calls
+from .children import UNIQUE_ID_CHARS
+from .compaction import SUMMARISED, Compaction
 from .context import RunContext
 from .goal import Goal
+from .items import Items
 from .journal import Journal
 from .opening import note
 from .partials import with_partials
+from .plans import result_entry
+from .recovery import Recovery, is_refusal
 
 T = TypeVar("T")
 
 MAX_TURNS = 40
 MAX_VOID_REPLIES = 2
 MAX_IDENTICAL_FAILURES = 3
-UNIQUE_ID_CHARS = 20
-"""A call's id of this length is taken to be random, and a shorter one to be a counter."""
 
 _NO_TOOLS = Toolbox()
 
@@ -55,11 +55,15 @@ class Loop(Generic[T]):
         """`max_turns` counts replies. `wrappers` stand around each attempt, outside the ledger."""
         self.run, self.claude, self.journal, self.goal = run, claude, journal, goal
         self.options, self.toolbox, self.max_turns, self._compaction = options, toolbox, max_turns, compaction
+        for notice in toolbox.notices:
+            run.notice(notice)
         self._source = ReplySource(claude, (*wrappers, run.ledger.around), run.notice, run.patience)
         self._calls: Calls | None = None
         self._call_ids: set[str] | None = None
         self._replies = self._reasks = self._voids = self._cache_misses = 0
         self._failures: list[bytes] = []
+        self._blames_message = True
+        self._items: Items | None = None
 
     async def answer(self) -> Result[T]:
         log = self.journal.log
@@ -150,50 +154,42 @@ class Loop(Generic[T]):
             self._call_ids.add(call["id"])
 
     async def _send(self) -> Attempt:
-        tried: set[str] = set()
+        source, log, recovery = self._source, self.journal.log, None
         while True:
-            if self.goal.schema and not self._source.takes_schema(self.journal.log):
-                self._relax("the API cannot enforce the output schema here, so it went in the prompt")
-            self.options.schema, emit = self.goal.schema, self.run.emit
-            if emit and self.goal.partial:
-                emit = with_partials(emit, self.goal.partial)
             try:
-                if self._compaction and self._compaction.is_due(self._source, self.journal.log):
+                if self.goal.schema and not source.takes_schema(log):
+                    self.goal.relax()
+                    self.run.notice("the API cannot enforce the output schema here, so it went in the prompt")
+                    (log.append if recovery else self.journal.stage)(note(self.goal.instructions or ""))
+                if not recovery and self._compaction and self._compaction.is_due(source, log):
                     await self._compact()
-                return await self._source.reply(self.journal.log, self.options, emit)
+                self.options.schema = self.goal.schema
+                attempt = await source.reply(log, self.options, self._emit_for_request())
+                break
             except (APIError, ConfigError) as error:
-                if not await self._remedy(error, tried):
+                recovery = recovery or Recovery(self._source, log, self.goal, self.options, self._compaction)
+                if not await recovery.has_another_way(error, source.last):
+                    self._blames_message = recovery.blames_message
                     raise
+                source, log = self._source.for_another_log(), recovery.log
+        if recovery:
+            self.journal.stage(*recovery.entries)
+            for notice in recovery.notices:
+                self.run.notice(notice)
+        return attempt
 
-    async def _remedy(self, error: LobesError, tried: set[str]) -> bool:
-        """Whether the log has changed in a way that may cure a refused request."""
-        if isinstance(error, APIError) and (attempt := self._source.last):
-            if mode := next_mode(error, attempt, self.claude, tried):
-                tried.add(mode.data["name"])
-                return self._mend(NOTICES[mode.data["name"]], mode)
-            if refuses_schema(error, attempt):
-                return self._relax("the API refused the output schema, so it went in the prompt")
-            if is_overflow(error) and await self._compact():
-                return True
-        if marks := withholding(error, self.journal.log):
-            return self._mend(f"a mark stands in for part of the tools' results: {error}", *marks)
-        return lacks_room(error) and await self._compact()
-
-    def _relax(self, notice: str) -> bool:
-        self.goal.relax()
-        return self._mend(notice, *([note(self.goal.instructions)] if self.goal.instructions else ()))
-
-    def _mend(self, notice: str, *entries: Entry) -> bool:
-        self.run.notice(notice)
-        self.journal.stage(*entries)
-        return True
+    def _emit_for_request(self) -> Emit | None:
+        if (emit := self.run.emit) is None or self.goal.partial is None:
+            return emit
+        self._items = Items(self.goal.output, emit)
+        return with_partials(self._items.relay, self.goal.partial)
 
     async def _compact(self) -> bool:
         if not self._compaction:
             return False
         entries = await self._compaction.entries(self._source, self.journal.log, self.options, self.goal.instructions)
         if entries:
-            self.run.notice("the history neared what one request can hold, so a summary now stands in for its start")
+            self.run.notice(SUMMARISED)
             await self.journal.append(*entries)
         return bool(entries)
 
@@ -205,7 +201,9 @@ class Loop(Generic[T]):
         if not text.strip():
             self.run.notice("the model ended its turn without a word")
         if self.run.emit and self.goal.partial:
-            self.run.emit(Partial(self.goal.partial(text)))
+            data = self.goal.partial(text)
+            (self._items or Items(self.goal.output, self.run.emit)).offer(data, is_whole=True)
+            self.run.emit(Partial(data))
         return output
 
     async def _finish(self, calls: list[Json], alone: bool) -> T:
@@ -238,9 +236,7 @@ class Loop(Generic[T]):
     async def _reject_if_refused(self, error: LobesError) -> None:
         """Otherwise a message that the API will never take would go out again with each later one."""
         log = self.journal.log
-        refused = isinstance(error, RefusedError | ConfigError) or (
-            isinstance(error, APIError) and error.status in (400, 413) and not stops_all_requests(error)
-        )
+        refused = isinstance(error, RefusedError | ConfigError) or (is_refusal(error) and self._blames_message)
         if refused and last(log, "user") > last(log, "reply", "rejected"):
             with contextlib.suppress(LobesError):  # The first error is the one to report.
                 await self.journal.append(Entry("rejected"))

@@ -10,7 +10,7 @@ from ..core.log import Entry, call_history, current_setup, last, open_calls
 from ..core.turns import ending
 from ..errors import ConfigError
 from ..tools import Outcome
-from .calls import interrupted, result_entry
+from .plans import INTERRUPTED, may_have_written, result_entry
 
 History: TypeAlias = Episode | Sequence[Episode]
 """An episode, or a Repl's series, whose last episode is the one in context."""
@@ -42,7 +42,10 @@ def closing(log: Sequence[Entry]) -> list[Entry]:
     if not (calls := open_calls(log)):
         return []
     history, not_run = call_history(log), Outcome.failure("The call was not run: the turn was interrupted.")
-    return [result_entry(call["id"], interrupted(history.get(call["id"], {})) or not_run) for call in calls]
+    return [
+        result_entry(call["id"], INTERRUPTED if may_have_written(history.get(call["id"], {})) else not_run)
+        for call in calls
+    ]
 
 
 def _mark(log: Sequence[Entry]) -> list[Entry]:

@@ -18,8 +18,9 @@ from ..core.turns import final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError
 from ..events import Event, Partial, Reset, ToolCall, ToolResult
 from ..loop import Journal, RunContext
-from ..loop.calls import Calls, result_entry
+from ..loop.calls import Calls
 from ..loop.opening import note
+from ..loop.plans import result_entry
 from ..tools import Outcome, Toolbox
 from ..wire import Claude, judge
 from ..wire.failures import failure

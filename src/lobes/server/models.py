@@ -133,7 +133,7 @@ class CallDecision(BaseModel):
 
 @derived_from(turns.CallStep)
 class CallStep(BaseModel):
-    pass
+    child: "Turn | None" = Field(None, description="The work of the agent that the call was handed to.")
 
 
 @derived_from(turns.TextStep)
@@ -149,7 +149,7 @@ class CompactionStep(BaseModel):
 @derived_from(
     turns.Turn,
     plus=["at", "prompt", "attachments", "status", "steps", "answer", "output", "citations", "files", "usage", "cost"],
-    without=["entries", "charges", "names", "now"],
+    without=["entries", "charges", "names", "now", "children"],
 )
 class Turn(BaseModel):
     error: Error

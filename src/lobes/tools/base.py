@@ -49,6 +49,8 @@ class Outcome:
     raised: BaseException | None = field(default=None, compare=False)
     """The exception that the tool raised, unless that was a `ToolError`."""
     overdue: bool = False
+    value: Any = field(default=None, compare=False)
+    """What the tool returned, for hooks."""
 
     @classmethod
     def failure(cls, why: str) -> "Outcome":

@@ -123,7 +123,7 @@ class FunctionTool(Tool, Generic[P, R]):
         positional, named = self._signature.arrange(ctx, args)
         value = await call(self.function, *positional, **named)
         try:
-            return Outcome(content_of(value))
+            return Outcome(content_of(value), value=value)
         except Exception:
             logger.exception("the result of tool %s cannot be serialised", self.name)
             kind = type(value).__name__

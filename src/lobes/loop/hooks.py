@@ -1,0 +1,109 @@
+"""Calling the user's hooks. They can change what is stored, and cannot break a rule."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..core.blocks import text_of
+from ..errors import ConfigError, ToolError
+from ..events import ToolCall
+from ..tools import Context, Outcome
+from ..tools.calling import call
+from ..tools.results import content_of
+
+logger = logging.getLogger("lobes")
+
+
+def checked_hooks(hooks: Iterable[object]) -> tuple[object, ...]:
+    listed = tuple(hooks) if isinstance(hooks, Iterable) else (None,)
+    for hook in listed:
+        if isinstance(hook, type) or not any(callable(getattr(hook, it, None)) for it in ("on_message", "around_call")):
+            raise ConfigError("hooks is a list of objects, each with an on_message or an around_call method")
+    return listed
+
+
+async def on_message(hooks: Sequence[Any], ctx: Context[Any], text: str) -> str:
+    for hook in hooks:
+        if hasattr(hook, "on_message") and not isinstance(text := await call(hook.on_message, ctx, text), str):
+            raise ConfigError(f"{type(hook).__name__}.on_message must return the text, not {type(text).__name__}")
+    return text
+
+
+async def around_call(
+    hooks: Sequence[Any], ctx: Context[Any], shown: ToolCall, run: Callable[[], Awaitable[Outcome]], read_only: bool
+) -> Outcome:
+    """The outcome of `run`, as the hooks leave it. The first is the outermost."""
+    if not hooks:
+        return await run()
+    inner = _Inner(lambda: around_call(hooks[1:], ctx, shown, run, read_only), read_only)
+    try:
+        value = await inner.given_to(hooks[0].around_call, ctx, shown)
+        outcome = inner.outcome if inner.outcome and value is inner.value else Outcome(content_of(value))
+    except Exception as error:
+        outcome = inner.explain(error, hooks[0])
+    finally:
+        is_cut = await inner.close()
+    if inner.stop:  # A child that waits, or has met an outage, does so whatever a hook makes of it.
+        raise inner.stop
+    if is_cut and not read_only:
+        return Outcome.uncertain("The call was interrupted, and its outcome is unknown.")
+    real = inner.outcome
+    return (
+        replace(outcome, unknown=True, raised=real.raised, overdue=real.overdue) if real and real.unknown else outcome
+    )
+
+
+class _Inner:
+    """The `run` that a hook is given."""
+
+    def __init__(self, run: Callable[[], Awaitable[Outcome]], read_only: bool) -> None:
+        self._run, self._read_only = run, read_only
+        self._task: asyncio.Future[Outcome] | None = None
+        self._closed = False
+        self._failure: ToolError | None = None
+        self.outcome: Outcome | None = None
+        self.value: Any = None
+        self.stop: Exception | None = None
+
+    async def given_to(self, hook: Callable[..., Any], ctx: Context[Any], shown: ToolCall) -> Any:
+        if inspect.iscoroutinefunction(hook):
+            return await call(hook, ctx, shown, self._once)
+        loop = asyncio.get_running_loop()
+        return await call(hook, ctx, shown, lambda: asyncio.run_coroutine_threadsafe(self._once(), loop).result())
+
+    async def _once(self) -> Any:
+        if self._closed or (self._task and not self._read_only):
+            raise ConfigError("a hook can run a call that writes only once, and only before it returns")
+        self._task = asyncio.ensure_future(self._run())
+        try:
+            self.outcome = outcome = await self._task
+        except Exception as error:
+            self.stop = error
+            raise
+        if outcome.is_error:
+            self._failure = ToolError(text_of(outcome.content, "\n"))
+            raise self._failure
+        self.value = outcome.value if outcome.value is not None else text_of(outcome.content, "\n")
+        return self.value
+
+    def explain(self, error: Exception, hook: object) -> Outcome:
+        if self.outcome and error is self._failure:
+            return self.outcome
+        has_written = self._task is not None and not self._read_only and not (self.outcome and self.outcome.is_error)
+        if isinstance(error, ToolError):
+            why = str(error)
+        else:
+            why = f"A hook failed with {type(error).__name__}."
+            if error is not self.stop:
+                logger.error("%s.around_call failed", type(hook).__name__, exc_info=error)
+        return replace(Outcome.uncertain(why), raised=error) if has_written else Outcome.failure(why)
+
+    async def close(self) -> bool:
+        """Whether the call was started and did not end."""
+        self._closed = True
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task])
+        return self._task is not None and self._task.cancelled()

@@ -1,0 +1,116 @@
+"""`Recovery`: other ways to ask, after a request was refused. A remedy is stored only if the request then succeeds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.log import Entry, last
+from ..errors import APIError, LobesError
+from ..wire import Attempt, ReplySource, RequestOptions
+from ..wire.failures import is_mismatch, is_overflow, stops_all_requests
+from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding
+from .compaction import SUMMARISED, Compaction
+from .goal import Goal
+from .opening import note
+
+_LEFT_OUT = "[The call ran, but this part of its result is left out, since a request that held it was refused.]"
+
+
+def is_refusal(error: LobesError) -> bool:
+    """Whether the API refused what the request held, as far as its answer tells."""
+    return isinstance(error, APIError) and error.status in (400, 413, 422) and not stops_all_requests(error)
+
+
+class Recovery:
+    """Known refusals have their remedies. For any other, all that is known is that the request before was accepted."""
+
+    def __init__(
+        self,
+        source: ReplySource,
+        log: Sequence[Entry],
+        goal: Goal[Any],
+        options: RequestOptions,
+        compaction: Compaction | None,
+    ) -> None:
+        self._source, self._goal, self._options, self._compaction = source, goal, options, compaction
+        self.log = list(log)
+        """With the remedies that are on trial."""
+        self._start = len(log)
+        self.notices: list[str] = []
+        self.blames_message = True
+        """False once a request without the caller's message has been refused too."""
+        self._tried: set[str] = set()
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self.log[self._start :]
+
+    async def has_another_way(self, error: LobesError, attempt: Attempt | None) -> bool:
+        return await self._known(error, attempt) or (is_refusal(error) and await self._unknown(error))
+
+    async def _known(self, error: LobesError, attempt: Attempt | None) -> bool:
+        if isinstance(error, APIError) and attempt:
+            if mode := next_mode(error, attempt, self._source.claude, self._tried):
+                self._tried.add(mode.data["name"])
+                return self._try(NOTICES[mode.data["name"]], mode)
+            if refuses_schema(error, attempt):
+                self._goal.relax()
+                told = [note(self._goal.instructions)] if self._goal.instructions else []
+                return self._try("the API refused the output schema, so it went in the prompt", *told)
+            if is_overflow(error) and await self._summarise():
+                return True
+        if marks := withholding(error, self.log):
+            return self._try(f"a mark stands in for part of the tools' results: {error}", *marks)
+        return lacks_room(error) and await self._summarise()
+
+    async def _unknown(self, error: LobesError) -> bool:
+        """Send it once more unchanged, then without the new results, then with a summary for the history."""
+        if last(self.log, "reply") < 0 or "summary" in self._tried or self._is_callers_choice(error):
+            return False
+        if not (self.entries or "again" in self._tried):
+            self._tried.add("again")
+            return True
+        if marks := self._marks():
+            return self._try(f"a mark stands in for the tools' latest results: {error}", *marks)
+        self._tried.add("summary")
+        if self._compaction is None:
+            return False
+        try:
+            entries = await self._compaction.from_text(self._source, self.log, self._options, self._goal.instructions)
+        except APIError as refusal:
+            if not is_refusal(refusal):
+                raise
+            self.blames_message = False
+            return False
+        return self._try(f"the API refused the history, so a summary now stands in for it: {error}", *entries)
+
+    def _is_callers_choice(self, error: LobesError) -> bool:
+        return self._source.claude.on_mismatch == "error" and isinstance(error, APIError) and is_mismatch(error)
+
+    def _marks(self) -> list[Entry]:
+        """For each part of the results that no accepted request has held."""
+        since = list(enumerate(self.log))[last(self.log, "reply") :]
+        ran = {entry.data["id"] for _, entry in since if entry.kind == "started"}
+        marked = {(entry.data["entry"], entry.data["block"]) for _, entry in since if entry.kind == "withheld"}
+        return [
+            Entry("withheld", entry=index, block=at, mark=_LEFT_OUT)
+            for index, entry in since
+            if entry.kind == "result" and entry.data["id"] in ran
+            for at in range(len(entry.content))
+            if (index, at) not in marked
+        ]
+
+    async def _summarise(self) -> bool:
+        if self._compaction is None:
+            return False
+        try:
+            entries = await self._compaction.entries(self._source, self.log, self._options, self._goal.instructions)
+        except APIError as error:
+            if not is_refusal(error):
+                raise
+            return False
+        return bool(entries) and self._try(SUMMARISED, *entries)
+
+    def _try(self, notice: str, *entries: Entry) -> bool:
+        self.notices.append(notice)
+        self.log += entries
+        return True
