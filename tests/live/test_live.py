@@ -6,7 +6,7 @@ from support.wire import png, shown_text, streamed
 
 import lobes
 from lobes.agent.probing import probe
-from lobes.testing import Call, Cited
+from lobes.testing import Call, Cited, Reply
 
 MODEL = "claude/haiku"
 WEB = {"type": "web_search_20260209", "name": "web_search", "max_uses": 1}
@@ -98,3 +98,55 @@ async def test_a_tools_documents_are_cited(script):
     script(Cited("In May.", quote="ends in May"))
     result = await lobes.Agent(MODEL, tools=[find_lease]).run("When does the lease end? Cite it.")
     assert {citation.title for citation in result.citations} == {"Lease"}
+
+
+async def test_a_file_outlives_its_turn_and_comes_back(script):
+    script("Written.", files={})
+    script(lambda request: Reply("Copied.", files={"note.txt": "4817" if request.container else ""}))
+    agent = lobes.Agent(MODEL, tools=[CODE])
+    first = await agent.run("In bash, write a random number of four digits to /tmp/note.txt. Do not print it.")
+    second = await agent.run("Copy /tmp/note.txt to $OUTPUT_DIR. If it is missing, do nothing.", on=first.episode)
+    [note] = second.files
+    assert note.name == "note.txt" and (await note.read()).strip().isdigit()
+
+
+async def test_web_search_works_beside_a_function(script):
+    script(Call(locker_code), from_code=True)
+    script(["The code is 4817. ", Cited("It is cold.", url="https://example.com/oslo")])
+    agent = lobes.Agent("claude/sonnet", tools=[WEB, locker_code])
+    result = await agent.run("Give me the locker's code, and search the web for today's weather in Oslo.")
+    assert "4817" in result.output and result.usage.web_searches == 1
+    assert any(citation.url for citation in result.citations)
+
+
+async def test_odd_argument_names_are_mapped_and_back(script):
+    seen = []
+
+    def list_rows(args):
+        seen.append(args)
+        return "No rows."
+
+    schema = {"type": "object", "properties": {"$top": {"type": "integer"}}, "required": ["$top"]}
+    script(lambda request: Call(list_rows, **dict.fromkeys(request.tools["list_rows"]["input_schema"]["required"], 3)))
+    script("There are none.")
+    rows = lobes.tool(list_rows, description="Lists rows.", read_only=True, definition={"input_schema": schema})
+    await lobes.Agent(MODEL, tools=[rows]).run("List the top 3 rows.")
+    assert seen[0] == {"$top": 3}
+
+
+async def test_a_deferred_tool_is_found_and_called(script):
+    script(Call(locker_code))
+    script(4817)
+    agent = lobes.Agent(MODEL, tools=[lobes.tool(locker_code, deferred=True)])
+    assert (await agent.run("Find the tool for the locker's code. What is the code?", output=int)).output == 4817
+
+
+async def test_a_function_serves_the_memory_tool(script):
+    def memory(args):
+        return "/memories/locker.txt holds: the locker's code is 4817" if args["command"] == "view" else "Done."
+
+    script(Call("memory", command="view", path="/memories"))
+    script(lambda request: int(request.prompt[-4:]))
+    served = lobes.tool(memory, read_only=True, definition={"type": "memory_20250818", "name": "memory"})
+    agent = lobes.Agent(MODEL, tools=[served])
+    assert (await agent.run("Check your memory. What is the locker's code?", output=int)).output == 4817

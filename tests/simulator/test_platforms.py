@@ -2,16 +2,12 @@
 
 import anthropic
 import pytest
+from support.clouds import CLOUD_CLIENTS
 from support.raw import MODEL, closed, output, post, send, tool, user
 
 from lobes.testing import Simulator
 
 PROFILE = f"global.anthropic.{MODEL}"
-CLIENTS = {
-    "vertex": lambda url: anthropic.AnthropicVertex(region="global", project_id="p", access_token="t", base_url=url),
-    "foundry": lambda url: anthropic.AnthropicFoundry(api_key="k", base_url=url),
-    "bedrock": lambda url: anthropic.AnthropicBedrock(api_key="k", aws_region="us-east-1", base_url=url),
-}
 
 
 @pytest.mark.parametrize(
@@ -23,7 +19,7 @@ CLIENTS = {
     ],
 )
 def test_a_cloud_answers_its_own_client_and_refuses_schemas(platform, model, words, shape):
-    with Simulator(platform=platform) as claude, CLIENTS[platform](claude.url) as client:
+    with Simulator(platform=platform) as claude, CLOUD_CLIENTS[platform](claude.url) as client:
         claude.reply("Hello", times=None)
         asked = {"model": model, "max_tokens": 100, "messages": [user("Hi")]}
         assert client.messages.create(**asked).content[-1].text == "Hello"

@@ -4,12 +4,13 @@ import json
 from decimal import Decimal
 
 import pytest
+from support.clouds import CLOUD_CLIENTS
 from support.command import lobes as command
 
 import lobes
 from lobes.agent.probing import probe_sync
 from lobes.core.models import MODELS
-from lobes.testing import Call, Failure, Reply
+from lobes.testing import Call, Failure, Reply, Simulator
 
 CENT = Decimal("0.01")
 HAIKU = "claude-haiku-5-5"
@@ -37,9 +38,10 @@ def statuses(report):
     return {finding.feature: finding.status for finding in report.findings if finding.status != "ok"}
 
 
-@pytest.fixture(autouse=True)
-def endpoint(claude):
+@pytest.fixture
+def claude(claude):
     claude.reply(sound, times=None)
+    return claude
 
 
 def test_a_sound_endpoint_passes_in_five_requests(claude):
@@ -82,9 +84,17 @@ def test_the_longest_replies_stay_under_a_cent(claude, model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [model.id for model in MODELS if model.status == "active"])
-def test_with_a_larger_budget_any_model_passes(model):
+def test_with_a_larger_budget_any_model_passes(claude, model):
     report = probe_sync(model, budget=1)
     assert (report.model, statuses(report), report.notices) == (model, {}, ())
+
+
+@pytest.mark.parametrize("platform", CLOUD_CLIENTS)
+def test_on_a_cloud_typed_output_takes_the_detour(platform):
+    with Simulator(platform=platform) as cloud, CLOUD_CLIENTS[platform](cloud.url) as client:
+        cloud.reply(sound, times=None)
+        report = probe_sync(lobes.Claude(client=client))
+    assert statuses(report) == {"typed output": "degraded"}
 
 
 def test_what_the_budget_leaves_no_room_for_is_unknown(claude):
