@@ -55,6 +55,7 @@ async def test_odd_tools_are_mended_or_left_out_and_the_rest_work(listing, caplo
         listed("dangling", properties={"a": {"$ref": "#/components/gone"}}),
         {"name": "scalar", "inputSchema": {"type": "string"}},
         {"name": "worded", "inputSchema": "an object"},
+        listed("task") | {"execution": {"taskSupport": "required"}},
         {"description": "No name"},
         None,
         allow=["dangling"],
@@ -62,7 +63,7 @@ async def test_odd_tools_are_mended_or_left_out_and_the_rest_work(listing, caplo
     async with Toolbox([server]).open() as box:
         assert [tool.name for tool in box] == ["bare", "fine", "half"]
         assert [await said(tool, a=1) for tool in box] == ['{"a": 1}'] * 3
-    assert [it.split("'")[1] for it in box.notices] == ["fine", "dangling", "scalar", "worded", "", ""]
+    assert [it.split("'")[1] for it in box.notices] == ["fine", "dangling", "scalar", "worded", "task", "", ""]
     assert "#/components/gone" in box.notices[1]
     assert all(notice in caplog.text for notice in box.notices)
 

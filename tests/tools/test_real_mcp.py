@@ -33,11 +33,12 @@ def server(name, *args, **options):
 def use(claude):
     """The `tool_result` blocks of these calls, once the simulator has accepted all of the server's tools."""
 
-    async def results(source, *calls):
+    async def results(source, *calls, left_out=()):
         claude.reply(list(calls))
         claude.reply("Done.")
         result = await lobes.Agent(tools=[source], approver=lambda call: True).run("Go")
-        assert (result.output, result.notices, claude.rejected) == ("Done.", (), [])
+        assert (result.output, claude.rejected) == ("Done.", [])
+        assert {notice.split("'")[1] for notice in result.notices} <= set(left_out)
         for tool in claude.requests[0]["tools"]:
             Draft202012Validator.check_schema(tool.get("input_schema", {}))
         return claude.requests[-1].results
@@ -106,6 +107,7 @@ async def test_everything(use):
         Call("get-resource-links", count=2),
         Call("get-resource-reference", resourceType="Blob", resourceId=2),
         Call("get-annotated-message", messageType="success", includeImage=True),
+        left_out=["simulate-research-query"],  # It runs only as a task.
     )
     assert text(echo) == "Echo: hello"
     assert "image" in kinds(image) and "image" in kinds(annotated)

@@ -216,6 +216,8 @@ class RemoteTool(Tool):
 
     def __init__(self, connection: Connection, listed: Json) -> None:
         server, name, description = connection.server, listed["name"], listed.get("description")
+        if isinstance(execution := listed.get("execution"), dict) and execution.get("taskSupport") == "required":
+            raise ConfigError("it runs only as an MCP task, which lobes does not start")
         self._arguments = from_schema(listed.get("inputSchema") or {})
         super().__init__(
             f"{server.name}_{name}" if server.name else name,
