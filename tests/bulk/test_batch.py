@@ -147,3 +147,20 @@ async def test_waves_that_the_budget_forces_are_announced_first(api, store, capl
     api.advance(1000)
     assert await run(store, budget="0.3") == ANSWERS
     assert len(api.batches) > 1
+
+
+@pytest.mark.parametrize("batch_size", [2, 100])
+async def test_a_job_larger_than_the_queue_waits_for_room_and_asks_each_row_once(
+    api, store, monkeypatch, caplog, batch_size
+):
+    monkeypatch.setattr("lobes.bulk.batches.MAX_BATCH_REQUESTS", batch_size)
+    echo(api)
+    api.batching.queue_limit, api.batching.delay = 3, 0.1
+    assert await run(store, atom=lobes.Atom(lobes.Claude(max_retries=0))) == ANSWERS
+    assert api.count == len(PROMPTS) and "waits for room" in caplog.text
+
+
+async def test_a_spend_cap_is_not_waited_out_like_a_full_queue(api, store):
+    api.batching.creation_faults = [Failure(429, code="enforced_spend_limit_reached")]
+    with pytest.raises(lobes.APIError, match="429"):
+        await run(store)

@@ -1,6 +1,7 @@
 """Helpers for tests of the wire: each transport, a bare server, and a few stock values."""
 
 import contextlib
+import json
 import struct
 import subprocess
 import sys
@@ -103,3 +104,22 @@ def python(code, *flags):
     """Runs a program in a process of its own."""
     command = [sys.executable, *flags, "-c", textwrap.dedent(code)]
     return subprocess.run(command, capture_output=True, text=True, timeout=20)
+
+
+@contextlib.asynccontextmanager
+async def answering(*answers, model="claude/sonnet", **settings):
+    """Yields a `Claude` whose endpoint gives these answers in order, the last one again and again, and the list of the
+    bodies that it gets. An answer is a message, a list of stream events, or a status with a body."""
+    sent = []
+
+    async def handler(request):
+        sent.append(await request.json())
+        answer = answers[min(len(sent), len(answers)) - 1]
+        if isinstance(answer, list):
+            lines = (f"data: {it if isinstance(it, str) else json.dumps(it)}\n\n" for it in answer)
+            return web.Response(text="".join(lines), content_type="text/event-stream")
+        status, body = answer if isinstance(answer, tuple) else (200, answer)
+        return web.json_response(body, status=status)
+
+    async with serving(handler) as url:
+        yield claude_on("default", url, model, **{"max_retries": 0} | settings), sent

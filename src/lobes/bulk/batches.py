@@ -17,31 +17,29 @@ from .estimate import estimate, worst_case
 from .job import Job
 from .row_runner import RowRunner
 from .rows import Prompt, Prompts, Row
-from .submissions import Submissions, custom_id, log, new_id
+from .submissions import Asked, Submissions, log
 
 T = TypeVar("T")
 
 MAX_BATCH_REQUESTS = 100_000
 MAX_BATCH_BYTES = 64_000_000
 """A quarter of what the API takes: a body is built in memory, and a broken upload leaves its rows in doubt."""
+_WRAPPING_BYTES = 80
 READ_AT_ONCE = 8
 """Rows. Those that are read ahead wait in memory, with their attachments, while a batch is uploaded."""
 
 
 @dataclass
 class _Draft:
-    id: int = field(default_factory=new_id)
-    digests: list[bytes] = field(default_factory=list)
-    body: bytearray = field(default_factory=lambda: bytearray(b'{"requests":['))
-    reserved: Decimal = ZERO
+    rows: list[Asked] = field(default_factory=list)
+    size: int = 0
 
     def fits(self, request: Request) -> bool:
-        return len(self.digests) < MAX_BATCH_REQUESTS and len(self.body) + len(request.body) < MAX_BATCH_BYTES
+        return len(self.rows) < MAX_BATCH_REQUESTS and self.size + len(request.body) < MAX_BATCH_BYTES
 
     def add(self, digest: bytes, request: Request, reserved: Decimal) -> None:
-        self.body += b'{"custom_id":"%b","params":%b},' % (custom_id(self.id, digest).encode(), request.body)
-        self.digests.append(digest)
-        self.reserved += reserved
+        self.rows.append(Asked(digest, request.body, reserved))
+        self.size += len(request.body) + _WRAPPING_BYTES
 
 
 class _Spool:
@@ -132,21 +130,16 @@ class Batched(Generic[T]):
                     break
                 request = self._unstreamed(row.attempt)
                 if request.betas in drafts and not drafts[request.betas].fits(request):
-                    await self._send(drafts.pop(request.betas), request.betas)
+                    await self._submissions.create(drafts.pop(request.betas).rows, request.betas)
                 if request.betas not in drafts:
                     drafts[request.betas] = _Draft()
                 drafts[request.betas].add(row.digest, request, amount)
                 seen.add(row.digest)
         for betas, draft in drafts.items():
-            await self._send(draft, betas)
+            await self._submissions.create(draft.rows, betas)
         return bool(await self._job.submissions())
 
     def _unstreamed(self, attempt: Attempt) -> Request:
         if not attempt.request.stream:
             return attempt.request
         return build_request(attempt.claude, attempt.transcript, attempt.options, stream=False)
-
-    async def _send(self, draft: _Draft, betas: tuple[str, ...]) -> None:
-        draft.body[-1:] = b"]}"
-        body, draft.body = bytes(draft.body), bytearray()
-        await self._submissions.create(draft.id, draft.digests, body, betas, draft.reserved)

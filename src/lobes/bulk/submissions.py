@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
 import time
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
 from .._util.jsonio import Json
+from ..core.cost import ZERO
 from ..core.log import check_blocks
 from ..errors import APIError, LobesError, NotFoundError
 from ..loop import Ledger
@@ -34,6 +35,14 @@ RESULTS_PER_WRITE = 1000
 log = logging.getLogger("lobes.bulk")
 
 
+class Asked(NamedTuple):
+    """One request of a batch."""
+
+    digest: bytes
+    body: bytes
+    reserved: Decimal
+
+
 def new_id() -> int:
     return int.from_bytes(os.urandom(7)) + 1
 
@@ -49,32 +58,35 @@ class Submissions:
         self._strangers: set[str] = set()
         self._stop: LobesError | None = None
 
-    async def create(
-        self, id: int, digests: Sequence[bytes], body: bytes, betas: Sequence[str], reserved: Decimal
-    ) -> None:
-        """While the API's queue is full, this waits for room, and collects the job's batches that end meanwhile."""
-        pause = FIRST_POLL_SECONDS
-        while True:
+    async def create(self, rows: list[Asked], betas: Sequence[str]) -> None:
+        """Submit the rows, as one batch if the API's queue has room, and otherwise as room is made."""
+        pause, size, warned = FIRST_POLL_SECONDS, len(rows), False
+        while rows:
             try:
-                return await self._create(id, digests, body, betas, reserved)
+                await self._create(rows[:size], betas)
             except APIError as error:
-                if not _queue_is_full(error):
+                if not _must_wait(error):
                     raise
-                if pause == FIRST_POLL_SECONDS:
+                if not warned:
                     log.warning("the API takes no more batches just now, so the job waits for room: %s", error)
-            waiting = len(await self._job.submissions())
-            # A refused body is large, so it goes again only when one of the job's own has ended, or after a long wait.
-            until = time.monotonic() + pause * (QUEUE_PATIENCE if waiting else 1)
-            while time.monotonic() < until:
-                await asyncio.sleep(pause)
-                if (left := await self._look_if_possible()) is not None and len(left) < waiting:
-                    break
-            pause = min(pause * 2, MAX_POLL_SECONDS)
+                warned, own = True, len(await self._job.submissions())
+                if not own and _names_queue(error):  # Others hold the queue, or it is small. Fewer rows may fit.
+                    size = max(1, min(size, len(rows)) // 2)
+                await self._wait_for_room(own, pause)
+                pause = min(pause * 2, MAX_POLL_SECONDS)
+            else:
+                rows, size, pause = rows[size:], size * 2, FIRST_POLL_SECONDS
 
-    async def _create(
-        self, id: int, digests: Sequence[bytes], body: bytes, betas: Sequence[str], reserved: Decimal
-    ) -> None:
-        job = self._job
+    async def _wait_for_room(self, own: int, pause: float) -> None:
+        """A refused body is large, so it goes again only once one of the job's `own` has ended, or much later."""
+        for _ in range(QUEUE_PATIENCE if own else 1):
+            await asyncio.sleep(pause)
+            if (left := await self._look_if_possible()) is not None and len(left) < own:
+                return
+
+    async def _create(self, rows: list[Asked], betas: Sequence[str]) -> None:
+        job, id, digests = self._job, new_id(), [row.digest for row in rows]
+        reserved, body = sum((row.reserved for row in rows), ZERO), _body(id, rows)
         await self._api.since(time.time())  # So that a bad key or a dead network leaves nothing in doubt.
         await job.write(lambda tx: jobs.intend(tx, job.name, id, digests, reserved))
         try:
@@ -226,10 +238,22 @@ class Submissions:
         await self._job.write(lambda tx: jobs.close(tx, self._job.name, submission.id))
 
 
-def _queue_is_full(error: APIError) -> bool:
-    """The refusal's wording is not documented, so any rate limit counts, and any other refusal that names the queue."""
-    named = error.status in (400, 409, 413) and bool(re.search(r"(?i)\b(en)?queue", str(error)))
-    return (named or (error.status == 429 and error.retryable)) and not stops_all_requests(error)
+def _body(id: int, rows: list[Asked]) -> bytes:
+    parts = [b'{"requests":[']
+    for row in rows:
+        parts += b'{"custom_id":"%b","params":' % custom_id(id, row.digest).encode(), row.body, b"},"
+    parts[-1] = b"}]}"
+    return b"".join(parts)
+
+
+def _must_wait(error: APIError) -> bool:
+    """The wording of a full queue is not documented, so any rate limit counts, and any refusal that names a queue."""
+    full = (error.status == 429 and error.retryable) or (error.status in (400, 409, 413) and _names_queue(error))
+    return full and not stops_all_requests(error)
+
+
+def _names_queue(error: APIError) -> bool:
+    return "queue" in str(error).lower()
 
 
 def _made_nothing(error: APIError) -> bool:

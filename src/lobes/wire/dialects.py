@@ -42,7 +42,7 @@ def normalise(message: Json) -> None:
     if calls and message.get("stop_reason") == "end_turn" and client_calls(message):
         message["stop_reason"] = "tool_use"
     usage = message.get("usage")
-    if isinstance(usage, dict) and not any(map(usage.get, INPUT_COUNTS)) and _has_no_count(usage, message.get("model")):
+    if isinstance(usage, dict) and not any(map(usage.get, INPUT_COUNTS)) and _has_no_count(usage, message):
         usage.pop("input_tokens", None)
 
 
@@ -50,11 +50,12 @@ def client_calls(message: Json) -> list[Json]:
     return [block for block in served(message["content"]) if block["type"] == "tool_use"]
 
 
-def _has_no_count(usage: Json, model: object) -> bool:
+def _has_no_count(usage: Json, message: Json) -> bool:
     """Whether an input of 0 tokens is a gateway's way of saying that it does not know."""
+    # When running code makes its next call, no model has read anything.
     if usage.get("iterations") or usage.get("server_tool_use"):
         return False
-    return not usage.get("output_tokens") or not find(str(model)).known
+    return not usage.get("output_tokens") or not find(str(message.get("model"))).known
 
 
 def _mend_arguments(call: Json, must_be_whole: bool) -> None:

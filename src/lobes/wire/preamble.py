@@ -25,6 +25,8 @@ class Preamble:
             else:
                 self.markable = -1 if "cache_control" in tool else index
             self.strict |= bool(tool.get("strict"))
+            if "code_execution" in str(tool.get("allowed_callers", "")):  # That alone lets the model run code.
+                self.runs_code = self.has_server_tools = True
             if (kind := tool.get("type")) and kind != "custom":
                 kind, self.has_server_tools = str(kind), True
                 self.code_is_free |= kind.startswith(_WEB_TOOLS) and kind[-8:] >= _WEB_TOOLS_RUN_CODE_FROM

@@ -123,7 +123,6 @@ class Transcript:
         """The tokens that the API has counted, which are those of all but the `uncounted` entries."""
         self.uncounted: list[Entry] = []
         self.open_server_calls: set[str | None] = set()
-        self._uses_server_tools = False
         self._cited: set[str] = set()
         self._uncited: set[str] = set()
         self._from_code: set[str] = set()
@@ -148,15 +147,9 @@ class Transcript:
         skipped = withdrawn(log) if "rejected" in places or "status" in places else set()
         thinking_from = self.modes.get("no_thinking", 0)
         marks = withheld(log, skipped) if "withheld" in places else {}
-        self.container: str | None = None
-        """The id of the container in which the conversation's code ran. A summary does not end it."""
-        mended: dict[int, Entry] = {}
-        for index in places.get("reply", ()):
-            self._uses_server_tools |= bool(self._encoded(log[index]).server_blocks)
-            if index > self.modes.get("new_container", -1):
-                self._note_container(log[index])
-        if self._uses_server_tools:
-            mended = history.without_broken_server_calls(log, start)
+        replies = places.get("reply", ())
+        self._uses_server_tools = any(self._encoded(log[index]).server_blocks for index in replies if index >= start)
+        mended = history.without_broken_server_calls(log, start) if self._uses_server_tools else {}
         asked = places.get("user", [-1])[-1]
         for index in range(start, len(log)):
             entry = mended.get(index, log[index])
@@ -168,6 +161,11 @@ class Transcript:
                 self._upload_again(log[at] for at in places.get("user", ()) if at < index and at not in skipped)
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
+        self.container: str | None = None
+        """The id of the container in which the conversation's code ran. A summary does not end it."""
+        for index in replies:
+            if index > self.modes.get("new_container", -1):
+                self._note_container(log[index])
 
     def _note_container(self, reply: Entry) -> None:
         container = reply.data["message"].get("container")
