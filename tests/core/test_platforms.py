@@ -43,6 +43,15 @@ async def test_a_job_that_met_a_refusal_is_replayed_without_a_request(tmp_path):
     assert api.statuses == {400: 1, 200: 4}
 
 
+async def test_a_refused_beta_is_not_asked_for_again():
+    refusal = 400, {"error": {"message": "Unexpected value(s) `new-2027` for the `anthropic-beta` header."}}
+    async with answering(refusal, betas=["new-2027"]) as (claude, sent):
+        for _ in range(3):
+            with pytest.raises(lobes.APIError, match="new-2027"):
+                await lobes.Atom(claude).ask("Hi")
+    assert len(sent) == 1
+
+
 async def test_a_model_that_bedrock_has_no_schemas_for_is_not_asked_for_one():
     with Simulator(platform="bedrock") as api:
         api.reply(True)

@@ -53,6 +53,15 @@ async def test_the_container_outlives_restarts_and_replies_that_omit_it(claude, 
     assert all(it["stream"] for it in claude.requests)
 
 
+async def test_the_container_outlives_summaries(claude, agent):
+    claude.reply("Saved.", files={})
+    claude.reply("Fine.", times=4)
+    for _ in range(5):
+        await agent(tools=[CODE], compact_at=1).run("Go", session="s")
+    assert "Saved." not in json.dumps(claude.requests[-1])
+    assert claude.requests[-1]["container"] == claude.requests[0].response["container"]["id"]
+
+
 async def test_an_expired_container_is_replaced_once_and_gets_the_uploads_again(claude, agent):
     upload = lobes.Document(file_id=claude.upload("a.csv", "1,2"), container=True)
     claude.reply("Read.", files={})

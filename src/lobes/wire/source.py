@@ -168,6 +168,9 @@ async def _send(attempt: Attempt) -> None:
         if span:
             end_span(span, attempt.message, attempt.charges, failure)
         del failure  # Its traceback holds this frame.
+    if attempt.transcript.container and not attempt.message.get("container"):
+        # Behind a summary a stored session reads only the last reply, so each one carries the id.
+        attempt.message["earlier_container"] = {"id": attempt.transcript.container}
     if preamble.runs_code or len(attempt.message["content"]) > 1:
         await add_file_names(attempt.claude, attempt.message)
 

@@ -158,7 +158,9 @@ class Transcript:
             elif entry.kind == "user" and index < asked and not self.preamble.runs_code:
                 entry = _without_uploads(entry)
             elif entry.kind == "mode" and entry.data["name"] == "new_container" and self.preamble.runs_code:
-                self._upload_again(log[at] for at in places.get("user", ()) if at < index and at not in skipped)
+                self._upload_again(
+                    log[at] for at in range(start, index) if log[at].kind == "user" and at not in skipped
+                )
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
         self.container: str | None = None
@@ -168,7 +170,7 @@ class Transcript:
                 self._note_container(log[index])
 
     def _note_container(self, reply: Entry) -> None:
-        container = reply.data["message"].get("container")
+        container = reply.data["message"].get("container") or reply.data["message"].get("earlier_container")
         if isinstance(container, dict) and isinstance(container.get("id"), str):
             self.container = container["id"]
 
