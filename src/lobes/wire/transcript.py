@@ -158,9 +158,8 @@ class Transcript:
             elif entry.kind == "user" and index < asked and not self.preamble.runs_code:
                 entry = _without_uploads(entry)
             elif entry.kind == "mode" and entry.data["name"] == "new_container" and self.preamble.runs_code:
-                self._upload_again(
-                    log[at] for at in range(start, index) if log[at].kind == "user" and at not in skipped
-                )
+                earlier = set(places.get("user", ())) - skipped
+                self._upload_again(log[at] for at in range(start, index) if at in earlier)
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
         self.container: str | None = None
