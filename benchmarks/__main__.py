@@ -18,6 +18,7 @@ SECTIONS = (
     "sessions",
     "bulk",
     "bulk_memory",
+    "documents",
     "panel",
     "repl",
     "serve",

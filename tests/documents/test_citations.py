@@ -6,6 +6,7 @@ import anthropic
 import httpx2
 import pytest
 from aiohttp import web
+from support.command import lobes as command
 from support.wire import KEY, serving
 
 import lobes
@@ -51,6 +52,53 @@ async def test_a_tools_documents_are_cited(claude, tmp_path):
     claude.reply(Cited("Free.", quote="Returns are free."))
     result = await lobes.Agent(tools=[search], store=tmp_path / "a.db").run("Returns?")
     assert result.citations == (Citation("Returns are free.", "FAQ", "https://example.com/faq", (), (0, 5)),)
+
+
+async def test_a_citation_has_the_url_of_its_document_in_later_turns_too(claude, tmp_path):
+    agent = lobes.Agent(store=tmp_path / "a.db")
+    report = Document(url="https://example.com/report.pdf", title="Report", cite=True)
+    twins = [Document(text=f"Plan {it}.", title="Plan", url=f"https://example.com/{it}", cite=True) for it in "AB"]
+    claude.reply("Read.")
+    await agent.run("Read", attach=[TERMS, report, *twins], session="s")
+    claude.reply([Cited("Up", quote="Sales rose", page=1, title="Report"), Cited(" by B.", quote="Plan B.")])
+    result = await agent.run("And?", session="s")
+    assert [it.url for it in result.citations] == [report.url, "https://example.com/B"]
+    assert (await agent.show("s"))["history"][1]["citations"] == result.to_json()["citations"]
+    claude.reply("Fine.")
+    await agent.run("Thanks", session="s")
+    texts = [block for block in claude.requests[-1].blocks if block["type"] == "text"]
+    sent_back = [it for block in texts for it in block.get("citations", ())]
+    assert len(sent_back) == 2 and not any("url" in it for it in sent_back)
+
+
+async def test_a_citation_of_a_fetched_page_has_its_url(claude):
+    page = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Hi"}, "title": "Home"}
+    fetched = {"type": "web_fetch_result", "url": "https://example.com/", "content": page}
+    cited = {"type": "char_location", "cited_text": "Hi", "document_index": 1, "document_title": "Home"}
+    claude.reply(
+        content=[
+            {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_fetch", "input": {}},
+            {"type": "web_fetch_tool_result", "tool_use_id": "srvtoolu_1", "content": fetched},
+            {"type": "text", "text": "A greeting.", "citations": [cited]},
+        ]
+    )
+    result = await lobes.Atom().ask("What is there?", attach=TERMS)
+    assert result.citations == (Citation("Hi", "Home", "https://example.com/", (), (0, 11)),)
+
+
+def test_the_command_maps_with_citations_and_saves_made_files(claude, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.txt").write_bytes("It ends in May.".encode("utf-16"))
+    (tmp_path / "in.csv").write_text("path\na.txt\n")
+    claude.reply(Cited("May.", quote="in May"))
+    done = command("map", "in.csv", "--prompt", "When?", "--attach", "{path}", "--cite", "--out", "out.jsonl")
+    assert "note: a.txt was read as" in done.stderr
+    (citation,) = json.loads((tmp_path / "out.jsonl").read_text())["citations"]
+    assert (citation["quote"], citation["title"], citation["span"]) == ("in May", "a.txt", [0, 4])
+    claude.reply(Cited("May.", quote="in May"), files={"../chart.png": b"a chart"})
+    done = command("run", "Draw", "--attach", "a.txt", "--cite", "--save", "made", "--json")
+    assert json.loads(done.stdout)["citations"][0]["quote"] == "in May"
+    assert (tmp_path / "made/chart.png").read_bytes() == b"a chart"
 
 
 def official(row):

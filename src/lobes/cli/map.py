@@ -35,6 +35,7 @@ MAX_SHOWN_ERRORS = 5
 @click.option("--out", required=True, type=common.FILE, help="The .csv, .tsv or .jsonl file to write.")
 @common.schema_option
 @click.option("--attach", multiple=True, metavar="TEMPLATE", help="A file for each row, such as '{path}'. Repeatable.")
+@common.cite_option
 @common.brief_option
 @common.model_option
 @common.max_tokens_option
@@ -71,7 +72,7 @@ def map(input: Path, prompt: str, out: Path, name: str | None, as_json: bool, **
     schema = common.read_schema(flags["schema"])
     question: Question[Any] = Question(claude, read_briefs(common.read_briefs_option(flags["briefs"])), schema)
     bulk = Bulk(question, job.name, job.store, flags["batch"], flags["budget"], flags["concurrency"])
-    sheet = Sheet(input, prompt, flags["attach"], schema, flags["encoding"], flags["sheet"])
+    sheet = Sheet(input, prompt, flags["attach"], schema, flags["encoding"], flags["sheet"], flags["cite"])
     for notice in sheet.notices:
         common.remark(f"note: {notice}")
     output = _Output(out, sheet, job, flags["force"])

@@ -34,7 +34,7 @@ def finish(agent: Agent, screen: Screen, stream: Stream[Any], session: str | Non
     if given["as_json"]:
         common.say_json({"status": "done"} | result.to_json())
     typed = given["schema"] is not None and not given["as_json"]
-    common.say_result(result, False, typed=typed, shown=screen.shown or given["as_json"])
+    common.say_result(result, False, typed=typed, shown=screen.shown or given["as_json"], save=given.get("save"))
     if result.session and result.session != session:
         common.remark(f"session {result.session}", dim=True)
 

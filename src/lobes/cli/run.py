@@ -24,6 +24,8 @@ session_option = click.option("--session", "-s", metavar="ID", help="Continue th
 @common.model_option
 @common.schema_option
 @common.attach_option
+@common.cite_option
+@common.save_option
 @common.max_tokens_option
 @common.store_option
 @common.json_option
@@ -35,6 +37,8 @@ def run(
     model: str | None,
     schema: Path | None,
     attach: tuple[Path, ...],
+    cite: bool,
+    save: Path | None,
     max_tokens: int | None,
     store: str | None,
     as_json: bool,
@@ -58,7 +62,8 @@ def run(
         raise click.UsageError("give a prompt, or pipe one in")
     agent = agents.load(file, store, model, max_tokens)
     agents.refuse_anothers(agent, session, scope)
-    stream = _ready(agent, screen).stream(text, session=session, scope=scope, output=output, attach=attach)
+    files = common.attachments(attach, cite)
+    stream = _ready(agent, screen).stream(text, session=session, scope=scope, output=output, attach=files)
     return finish(agent, screen, stream, session)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, cast
 from .._util.jsonio import Json
 from ..events import Citation, Event, Reset, Text, ToolCall, ToolResult
 from .blocks import answer_text, text_of
-from .citations import citations_in, made_files, server_result
+from .citations import citations_in, cited_content, made_files, server_result
 from .cost import Charge, Cost, Usage, totals
 from .log import Entry, final_reply, last, served, turns_of, waiting_calls
 
@@ -84,7 +84,7 @@ def final_citations(log: Sequence[Entry], typed: bool) -> tuple[Citation, ...]:
 
 def _final_blocks(log: Sequence[Entry], typed: bool) -> tuple[list[Json], range]:
     since = log[last(log, "user", "note", "result") + 1 :]
-    content = [block for entry in since if entry.kind == "reply" for block in entry.content]
+    content = [block for entry in since if entry.kind == "reply" for block in cited_content(entry)]
     if not typed or len(content) == 1:
         return content, range(len(content))
     end = max((at + 1 for at, block in enumerate(content) if block["type"] == "text"), default=0)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import answer_text
-from ..core.citations import made_files
+from ..core.citations import add_document_urls, made_files
 from ..core.log import Entry, call_history, calls_in, final_reply, last, open_calls
 from ..core.result import Result
 from ..core.schema import Invalid
@@ -138,6 +138,7 @@ class Loop(Generic[T]):
         if any(change.get("type") == "thinking_dropped" for change in message.get("input_transformations") or ()):
             self.run.notice("the API dropped earlier thinking that is bound to another prefix, model or account")
         native = {"native": True} if attempt.native else {}
+        add_document_urls(self.journal.log, message)
         reply = Entry("reply", message=message, prefix=attempt.request.prefix, **native)
         if kind == "calls":
             self._make_ids_unique(reply)

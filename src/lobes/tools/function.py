@@ -13,7 +13,7 @@ from ..errors import ConfigError, ToolError
 from .base import Approval, Context, Outcome, Tool, logger
 from .calling import call, layers
 from .definitions import built_in_type, client_tool
-from .results import content_of
+from .results import content_of, read_result
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -123,7 +123,7 @@ class FunctionTool(Tool, Generic[P, R]):
         positional, named = self._signature.arrange(ctx, args)
         value = await call(self.function, *positional, **named)
         try:
-            return Outcome(content_of(value), value=value)
+            return Outcome(await read_result(value), value=value)
         except Exception:
             logger.exception("the result of tool %s cannot be serialised", self.name)
             kind = type(value).__name__
