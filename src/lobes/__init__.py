@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import events
     from .agent import Agent
+    from .agent.probing import probe, probe_sync
     from .atom import Atom
     from .bulk import Prompt, Row
     from .core.cost import Cost, Price, Usage
@@ -76,6 +77,8 @@ __all__ = [
     "costs",
     "costs_sync",
     "events",
+    "probe",
+    "probe_sync",
     "tool",
     "upgrade_store",
     "upgrade_store_sync",
@@ -85,6 +88,7 @@ __all__ = [
 # Each name loads on first use, so that a program pays only for what it calls. The rest are errors.
 _HOMES = {
     "agent": "Agent",
+    "agent.probing": "probe probe_sync",
     "atom": "Atom",
     "bulk": "Prompt Row",
     "core.cost": "Cost Price Usage",

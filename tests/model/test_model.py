@@ -32,7 +32,7 @@ FAULTS = {
         (232, "answer"),
     ),
     "a write that raised TimeoutError runs again": (
-        "loop/calls.py",
+        "loop/plans.py",
         ('flags["raised"] = True', 'del flags["unknown"]'),
         (26, "writes"),
     ),

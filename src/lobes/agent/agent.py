@@ -1,38 +1,53 @@
-"""`Agent`: the ways to run an agent, and to look at its sessions."""
+"""`Agent`, and the signatures with which a type checker refuses wrong or missing `deps`."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import os
-from collections.abc import AsyncIterator
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, overload
 
-from .._util.forwarding import forwarded
-from .._util.sync import blocking, blocking_iter
-from ..core.result import Result
-from ..core.schema import Output, T, shape_of
-from ..errors import ConfigError
-from ..events import Emit
-from ..loop import Check, ChildTool, History, Journal, RunContext
-from ..loop.children import may_wait
-from ..loop.inputs import Attachments, Briefs
-from ..loop.stream import Stream, blocking_stream
-from ..tools import MCP, Tool
-from ..tools.base import Approval
-from .call import AgentCall
-from .decisions import Approvals, Denials, Results, decisions
-from .message import Message
-from .prompt import render
-from .queue import TurnQueue
-from .records import SessionRecords
-from .session import Session
-from .settings import AgentSettings
+from .methods import AgentMethods
+
+if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager, AbstractContextManager
+    from typing import Self
+
+    from typing_extensions import TypeVar
+
+    from ..core.result import Result
+    from ..core.schema import Output, T
+    from ..loop import Check, History
+    from ..loop.inputs import Attachments, Briefs
+    from ..loop.stream import Stream, SyncStream
+    from .decisions import Approvals, Denials, Results
+
+    D = TypeVar("D", contravariant=True, default=Any)
+    _TEXT: Any = str
+
+    class _Sending(TypedDict, total=False):
+        session: str | None
+        scope: str | None
+        on: History | None
+        attach: Attachments | None
+        briefs: Briefs | None
+        max_tokens: int | None
+        idempotency_key: str | None
+
+    class _Resuming(TypedDict, total=False):
+        scope: str | None
+        approve: Approvals
+        deny: Denials
+        results: Results | None
+        by: str | None
+
+else:
+    from typing import TypeVar
+
+    D = TypeVar("D", contravariant=True)
 
 
-class Agent(AgentSettings):
+class Agent(AgentMethods, Generic[D]):
     """A persona with memory and tools, in sessions that survive waits, crashes and deploys.
+
+    `Agent[Database](...)` tells a type checker that each run needs a `Database` as its `deps`.
 
     Args:
         model: A session keeps its model until it is run by an agent that names another.
@@ -48,207 +63,175 @@ class Agent(AgentSettings):
         defaults: The settings for a `model` that is given by name, and the model of new sessions if none is given.
     """
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
-        """From Markdown with front matter. `overrides` are arguments of `Agent`, and beat the file's."""
-        return cls._load(Path(path), overrides, ())[0]
+    if TYPE_CHECKING:
 
-    @classmethod
-    def _load(cls, path: Path, overrides: dict[str, Any], above: tuple[Path, ...]) -> tuple[Self, str | None]:
-        """The agent, and its file's description of it. `above` are the files that led to this one."""
-        from .file import read_agent
+        @overload  # type: ignore[override, no-overload-impl]
+        async def run(
+            self: Agent[None],
+            prompt: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Result[T]: ...
+        @overload
+        async def run(
+            self,
+            prompt: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Result[T]: ...
 
-        def child(file: Path, description: str | None) -> Tool:
-            if file.resolve() in (chain := (*above, path.resolve())):
-                raise ConfigError(f"{file.name} is among the agents that lead to it")
-            shared: dict[str, Any] = {name: overrides[name] for name in ("store", "defaults") if name in overrides}
-            agent, own = cls._load(file, shared, chain)
-            return agent.as_tool(description=description or own or f"Hands a task to the agent {agent.name}.")
+        @overload  # type: ignore[override, no-overload-impl]
+        def run_sync(
+            self: Agent[None],
+            prompt: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Result[T]: ...
+        @overload
+        def run_sync(
+            self,
+            prompt: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Result[T]: ...
 
-        settings = read_agent(path, overrides, child)
-        description = settings.pop("description", None)
-        agent = cls(**settings)
-        agent.file = path.absolute()
-        return agent, description
+        @overload  # type: ignore[override, no-overload-impl]
+        def stream(
+            self: Agent[None],
+            prompt: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Stream[T]: ...
+        @overload
+        def stream(
+            self,
+            prompt: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> Stream[T]: ...
 
-    async def run(
-        self,
-        prompt: str,
-        *,
-        session: str | None = None,
-        scope: str | None = None,
-        deps: Any = None,
-        output: Output[T] = str,  # type: ignore[assignment]
-        on: History | None = None,
-        attach: Attachments | None = None,
-        briefs: Briefs | None = None,
-        max_tokens: int | None = None,
-        check: Check[T] | None = None,
-        idempotency_key: str | None = None,
-    ) -> Result[T]:
-        """Send a message, and run tools until the model answers.
+        @overload  # type: ignore[override, no-overload-impl]
+        def stream_sync(
+            self: Agent[None],
+            prompt: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> SyncStream[T]: ...
+        @overload
+        def stream_sync(
+            self,
+            prompt: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Sending],
+        ) -> SyncStream[T]: ...
 
-        With no `session` nothing is stored, unless the agent has memory or a call may have to wait: then an id is made
-        up, and is the `session` of the result or the error. `briefs` add to the system prompt for this turn.
-        """
-        message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await AgentCall(self, session, scope, deps, output, check).send(message)
+        @overload  # type: ignore[override, no-overload-impl]
+        async def resume(
+            self: Agent[None],
+            session: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Result[T]: ...
+        @overload
+        async def resume(
+            self,
+            session: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Result[T]: ...
 
-    def stream(
-        self,
-        prompt: str,
-        *,
-        session: str | None = None,
-        scope: str | None = None,
-        deps: Any = None,
-        output: Output[T] = str,  # type: ignore[assignment]
-        on: History | None = None,
-        attach: Attachments | None = None,
-        briefs: Briefs | None = None,
-        max_tokens: int | None = None,
-        check: Check[T] | None = None,
-        idempotency_key: str | None = None,
-    ) -> Stream[T]:
-        """`run`, with events on the way: `async with agent.stream(...) as stream`."""
+        @overload  # type: ignore[override, no-overload-impl]
+        def resume_sync(
+            self: Agent[None],
+            session: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Result[T]: ...
+        @overload
+        def resume_sync(
+            self,
+            session: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Result[T]: ...
 
-        async def work(emit: Emit) -> Result[T]:
-            message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-            return await AgentCall(self, session, scope, deps, output, check, emit).send(message)
+        @overload  # type: ignore[override, no-overload-impl]
+        def resume_stream(
+            self: Agent[None],
+            session: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Stream[T]: ...
+        @overload
+        def resume_stream(
+            self,
+            session: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> Stream[T]: ...
 
-        return Stream(work)
+        @overload  # type: ignore[override, no-overload-impl]
+        def resume_stream_sync(
+            self: Agent[None],
+            session: str,
+            *,
+            deps: None = None,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> SyncStream[T]: ...
+        @overload
+        def resume_stream_sync(
+            self,
+            session: str,
+            *,
+            deps: D,
+            output: Output[T] = _TEXT,
+            check: Check[T] | None = None,
+            **options: Unpack[_Resuming],
+        ) -> SyncStream[T]: ...
 
-    async def submit(
-        self,
-        prompt: str,
-        *,
-        session: str | None = None,
-        scope: str | None = None,
-        output: Output[Any] = str,
-        on: History | None = None,
-        attach: Attachments | None = None,
-        briefs: Briefs | None = None,
-        max_tokens: int | None = None,
-        idempotency_key: str | None = None,
-    ) -> Session:
-        """Store a message and run nothing. Any process can then `resume` the session."""
-        message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await self.records.session(
-            await AgentCall(self, session, scope, None, output, None).submit(message), scope=scope
-        )
-
-    async def resume(
-        self,
-        session: str,
-        *,
-        scope: str | None = None,
-        deps: Any = None,
-        output: Output[T] = str,  # type: ignore[assignment]
-        check: Check[T] | None = None,
-        approve: Approvals = (),
-        deny: Denials = (),
-        results: Results | None = None,
-        by: str | None = None,
-    ) -> Result[T]:
-        """Record any decisions, and finish the session's last turn. A turn that is done costs no new request."""
-        return await AgentCall(self, session, scope, deps, output, check).resume(decisions(approve, deny, results, by))
-
-    def resume_stream(
-        self,
-        session: str,
-        *,
-        scope: str | None = None,
-        deps: Any = None,
-        output: Output[T] = str,  # type: ignore[assignment]
-        check: Check[T] | None = None,
-        approve: Approvals = (),
-        deny: Denials = (),
-        results: Results | None = None,
-        by: str | None = None,
-    ) -> Stream[T]:
-        """`resume`, with events on the way."""
-
-        async def work(emit: Emit) -> Result[T]:
-            return await AgentCall(self, session, scope, deps, output, check, emit).resume(
-                decisions(approve, deny, results, by)
-            )
-
-        return Stream(work)
-
-    def as_tool(
-        self, *, description: str, name: str | None = None, output: Output[Any] = str, approval: Approval = False
-    ) -> Tool:
-        """This agent as another's tool. It shares that one's scope, `deps`, hooks, budget and approvals.
-
-        It runs beside its neighbours if all its tools are `read_only`.
-        """
-        shape_of(output)
-
-        async def work(parent: RunContext, tool: str, journal: Journal, prompt: str) -> Result[Any]:
-            call = AgentCall(self, parent.session, parent.scope, parent.deps, output, None, parent=(parent, tool))
-            return await call.delegated(journal, prompt)
-
-        has_servers = any(isinstance(source, MCP) for source in self.tools)
-        asks = has_servers or any(may_wait(tool, has_approver=False) for tool in self._toolbox)
-        return ChildTool(
-            self.name if name is None else name,
-            description,
-            work,
-            owner=self,
-            toolbox=self._toolbox,
-            approval=approval,
-            read_only=not has_servers and all(tool.read_only for tool in self._toolbox),
-            waits=asks and self.approver is None,
-        )
-
-    async def system_prompt(self, *, scope: str | None = None) -> str:
-        """What a new session in this scope would be given: identity, persona, `system` and the owner's facts."""
-        return render(self.instructions(), (await self.memory.known(scope)).owner if self.remembers else ())
-
-    async def _connected(self) -> AsyncIterator[Agent]:
-        """A copy of the agent whose MCP servers stay connected, and keep their state, until the block ends."""
-        agent = copy.copy(self)
-        async with self._toolbox.kept() as agent._toolbox:
-            yield agent
-
-    session = forwarded("records", SessionRecords.session)
-    sessions = forwarded("records", SessionRecords.sessions)
-    sessions_in_all_scopes = forwarded("records", SessionRecords.sessions_in_all_scopes)
-    pending = forwarded("records", SessionRecords.pending)
-    episode = forwarded("records", SessionRecords.episode)
-    show = forwarded("records", SessionRecords.show)
-    decide = forwarded("records", SessionRecords.decide)
-    fork = forwarded("records", SessionRecords.fork)
-    cancel = forwarded("records", SessionRecords.cancel)
-    requeue = forwarded("queue", TurnQueue.requeue)
-    recover = forwarded("queue", TurnQueue.recover)
-    give_up = forwarded("queue", TurnQueue.give_up)
-    turn_of = forwarded("records", SessionRecords.turn_of)
-    progress = forwarded("records", SessionRecords.progress)
-    erase = forwarded("records", SessionRecords.erase)
-
-    connected = contextlib.asynccontextmanager(_connected)
-    connected_sync = contextlib.contextmanager(blocking_iter(_connected))
-    run_sync = blocking(run)
-    stream_sync = blocking_stream(stream)
-    submit_sync = blocking(submit)
-    resume_sync = blocking(resume)
-    resume_stream_sync = blocking_stream(resume_stream)
-    system_prompt_sync = blocking(system_prompt)
-    session_sync = blocking(session)
-    sessions_sync = blocking(sessions)
-    sessions_in_all_scopes_sync = blocking(sessions_in_all_scopes)
-    pending_sync = blocking(pending)
-    episode_sync = blocking(episode)
-    show_sync = blocking(show)
-    decide_sync = blocking(decide)
-    fork_sync = blocking(fork)
-    cancel_sync = blocking(cancel)
-    requeue_sync = blocking(requeue)
-    recover_sync = blocking(recover)
-    give_up_sync = blocking(give_up)
-    turn_of_sync = blocking(turn_of)
-    progress_sync = blocking(progress)
-    erase_sync = blocking(erase)
-
-    def __repr__(self) -> str:
-        return f"Agent({self.claude.model.id!r}, name={self.name!r})"
+        def connected(self) -> AbstractAsyncContextManager[Self]: ...  # type: ignore[override]
+        def connected_sync(self) -> AbstractContextManager[Self]: ...  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""`lobes approve` and `lobes deny`."""
+"""`lobes approve`, `lobes deny` and `lobes answer`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from .._util.jsonio import decode
 from ..agent import Agent, Session
-from ..errors import ConfigError
+from ..errors import ConfigError, ToolError
 from . import agents, common
 from .outcome import finish, park, say_waiting
 from .screen import Screen
@@ -30,9 +31,27 @@ def _deciding(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @_deciding
-def approve(**options: Any) -> None:
+@click.option("--args", metavar="JSON", help="Arguments to change in the one call, such as '{\"cents\": 4000}'.")
+def approve(args: str | None, **options: Any) -> None:
     """Approve calls that wait in SESSION, and continue it if its agent's file can be loaded."""
-    _decide(lambda ids: {"approve": ids}, **options)
+    try:
+        changes = None if args is None else decode(args)
+    except ValueError as error:
+        raise click.UsageError(f"--args is not JSON: {error}") from None
+    if args is not None and not isinstance(changes, dict):
+        raise click.UsageError("--args is a JSON object, with the arguments to change")
+    _decide(lambda ids: {"approve": {_only(ids, "--args"): changes} if changes else ids}, **options)
+
+
+@click.command()
+@_deciding
+@click.option("--result", metavar="TEXT", help="What the model is told. Default: what is piped in.")
+@click.option("--error", "is_error", is_flag=True, help="Tell the model that the call failed, for that reason.")
+def answer(result: str | None, is_error: bool, **options: Any) -> None:
+    """Give the result of an external call that waits in SESSION, and continue it as `approve` does."""
+    if result is None and not (result := common.read_prompt(None)):
+        raise click.UsageError("give --result, or pipe the result in")
+    _decide(lambda ids: {"results": {_only(ids, "a result"): ToolError(result) if is_error else result}}, **options)
 
 
 @click.command()
@@ -41,6 +60,12 @@ def approve(**options: Any) -> None:
 def deny(reason: str | None, **options: Any) -> None:
     """Deny calls that wait in SESSION, and continue it if its agent's file can be loaded."""
     _decide(lambda ids: {"deny": dict.fromkeys(ids, reason)}, **options)
+
+
+def _only(ids: list[str], what: str) -> str:
+    if len(ids) != 1:
+        raise click.UsageError(f"{what} is for one call, and not {len(ids)}: name it")
+    return ids[0]
 
 
 def _decide(

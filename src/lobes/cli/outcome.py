@@ -50,9 +50,12 @@ def park(agent: Agent, session: str, calls: Sequence[ToolCall], more: Json) -> N
 
 def say_waiting(agent: Agent, session: str, calls: Sequence[ToolCall]) -> dict[str, str]:
     """Show the calls, and the commands that decide them, which are also returned."""
-    ids = [call.id for call in calls]
-    commands = {verb: command_line(verb, session, *ids, agent=agent.name) for verb in ("approve", "deny")}
-    common.remark(f"Session {session} waits for approval of:")
+    asking, external = ([call.id for call in calls if call.external == it] for it in (False, True))
+    named = {"approve": asking, "answer": external[:1], "deny": asking + external}
+    commands = {verb: command_line(verb, session, *ids, agent=agent.name) for verb, ids in named.items() if ids}
+    if external:
+        commands["answer"] += " --result TEXT"
+    common.remark(f"Session {session} waits for {'approval' if asking else 'the result'} of:")
     for call in calls:
         common.remark(f"{call.id}: {spelled_out(call)}")
     common.remark("Run one of:\n  " + "\n  ".join(commands.values()))

@@ -12,7 +12,7 @@ import click
 
 from .._util.files import decode_text
 from ..core.result import Result
-from ..events import Emit, Event, Reset, Text, ToolCall, ToolResult, Waiting
+from ..events import Emit, Event, Progress, Reset, Text, ToolCall, ToolResult, Waiting
 from ..loop import Signed
 from ..loop.stream import Stream, SyncStream
 from .common import inert, remark, say, user_name
@@ -65,15 +65,19 @@ class Screen:
         return await asyncio.wrap_future(answer)
 
     def _show(self, event: Event) -> None:
+        if event.source and isinstance(event, Text | Reset):
+            return  # A child's words are no part of the answer.
         if isinstance(event, Text) and self.live and event.text:
             say(event.text, end="")
             self.shown, self._mid_line = True, not event.text.endswith("\n")
         elif isinstance(event, Reset) and self.shown:
             self._notice(f"[discard the above: {event.reason}]")
         elif isinstance(event, ToolCall):
-            self._notice(_brief(f"→ {event.name} {json.dumps(event.args, ensure_ascii=False)}"))
+            self._notice(_brief(f"→ {_path(event)} {json.dumps(event.args, ensure_ascii=False)}"))
         elif isinstance(event, ToolResult):
-            self._notice(_brief(f"← {event.name}{' failed' if event.is_error else ''}: {event.text}"))
+            self._notice(_brief(f"← {_path(event)}{' failed' if event.is_error else ''}: {event.text}"))
+        elif isinstance(event, Progress):
+            self._notice(_brief(f"… {_path(event)}: {event.text}"))
         elif isinstance(event, Waiting) and (answer := self._answers.pop(id(event), None)):
             self._end_line()
             decision = _ask(event.calls[0])
@@ -96,9 +100,13 @@ class _Inert(logging.Formatter):
         return inert(super().format(record))
 
 
+def _path(event: ToolCall | ToolResult | Progress) -> str:
+    return " > ".join((*event.source, event.name))
+
+
 def spelled_out(call: ToolCall) -> str:
     """A call with its whole arguments, in which no character is invisible."""
-    text = f"{json.dumps(call.name)[1:-1]} {json.dumps(call.args, indent=2, ensure_ascii=False)}"
+    text = f"{json.dumps(_path(call))[1:-1]} {json.dumps(call.args, indent=2, ensure_ascii=False)}"
     return "".join(it if it.isprintable() or it == "\n" else json.dumps(it)[1:-1] for it in text)
 
 

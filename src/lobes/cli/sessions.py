@@ -21,7 +21,7 @@ _COLUMNS = ("session", "agent", "status", "turns", "cost", "updated", "title")
 
 @click.group()
 def sessions() -> None:
-    """List, read, export and erase agents' sessions. --agent is needed only where two agents share an id."""
+    """List, read, fork, export and erase agents' sessions. --agent is needed only where two agents share an id."""
 
 
 @sessions.command("list")
@@ -91,6 +91,26 @@ def export(
 
 
 @sessions.command()
+@click.argument("session")
+@agents.on_stored
+@click.option("--before-turn", type=click.IntRange(min=1), metavar="N", help="Keep only the turns before this one.")
+@click.option("--to", metavar="SESSION", help="The new session's id. Default: a random one.")
+def fork(
+    session: str,
+    agent: str | None,
+    scope: str | None,
+    store: str | None,
+    as_json: bool,
+    before_turn: int | None,
+    to: str | None,
+) -> None:
+    """Begin a new session with this one's history, and print its id. No call runs again."""
+    keeper, found = agents.find(session, agent, scope, store)
+    made = keeper.fork_sync(session, before_turn=before_turn or found.turns + 1, to=to, scope=scope)
+    say_json(made.to_json()) if as_json else say(made.id)
+
+
+@sessions.command()
 @click.argument("session", required=False)
 @agents.on_stored
 @click.option("--whole-scope", is_flag=True, help="In place of SESSION: all of --agent's sessions and memory there.")
@@ -136,6 +156,10 @@ def _row(it: Session) -> list[str | None]:
 
 def _turn(turn: Json, agent: str) -> Iterator[str]:
     yield "\n" + " · ".join(filter(None, (f"Turn {turn['number']}", turn["at"], str(Cost.from_json(turn["cost"])))))
+    yield from _steps(turn, agent)
+
+
+def _steps(turn: Json, agent: str) -> Iterator[str]:
     yield from (_said("attached", name) for name in turn["attachments"])
     yield _said("user", turn["prompt"])
     for step in turn["steps"]:
@@ -148,6 +172,10 @@ def _turn(turn: Json, agent: str) -> Iterator[str]:
             if decision := step["decision"]:
                 verdict = "approved" if decision["approved"] else "denied"
                 yield _said(verdict, f"by {decision['by']}" if decision["by"] else "on the spot")
+                if decision["args"] is not None:
+                    yield _said("changed to", json.dumps(decision["args"], ensure_ascii=False))
+            if child := step["child"]:
+                yield textwrap.indent("\n".join(_steps(child, step["name"])), "  | ", lambda _: True)
             yield _said(step["status"], step["result"] or "")
     if turn["answer"] is not None:
         yield _said(agent, turn["answer"])

@@ -22,5 +22,11 @@ def subscribed(agent: Agent, token: str) -> Agent:
         goal = Answer(output, check)
         return await ClaudeCodeLoop(loop.run, launch, loop.journal, goal, loop.toolbox, loop.max_turns, None).answer()
 
-    agent.driver = drive
+    def hand_over(agent: Agent) -> None:
+        agent.driver = drive
+        for tool in agent.tools:
+            if isinstance(child := getattr(tool, "owner", None), Agent):
+                hand_over(child)
+
+    hand_over(agent)
     return agent

@@ -105,7 +105,9 @@ class ChildTool(Tool):
         if parent.ledger.has_refused(error) or not (is_own or is_refusal(error)):
             raise error
         why = f"{self.name} gave no answer: {error}."
-        has_written = any(entry.kind == "started" and not entry.data.get("read_only") for entry in journal.log)
+        has_written = bool(error.changed) or any(
+            entry.kind == "started" and not entry.data.get("read_only") for entry in journal.log
+        )
         return replace(Outcome.uncertain(why), raised=error) if has_written else Outcome.failure(why)
 
 

@@ -9,8 +9,7 @@ from ..core.episode import Episode
 from ..core.log import Entry, call_history, current_setup, last, open_calls
 from ..core.turns import ending
 from ..errors import ConfigError
-from ..tools import Outcome
-from .plans import INTERRUPTED, may_have_written, result_entry
+from .plans import INTERRUPTED, NOT_RUN, may_have_written, result_entry
 
 History: TypeAlias = Episode | Sequence[Episode]
 """An episode, or a Repl's series, whose last episode is the one in context."""
@@ -41,9 +40,9 @@ def closing(log: Sequence[Entry]) -> list[Entry]:
     """A result for each call that has none, which will now never run."""
     if not (calls := open_calls(log)):
         return []
-    history, not_run = call_history(log), Outcome.failure("The call was not run: the turn was interrupted.")
+    history = call_history(log)
     return [
-        result_entry(call["id"], INTERRUPTED if may_have_written(history.get(call["id"], {})) else not_run)
+        result_entry(call["id"], INTERRUPTED if may_have_written(history.get(call["id"], {})) else NOT_RUN)
         for call in calls
     ]
 

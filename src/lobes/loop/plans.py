@@ -11,6 +11,7 @@ from ..tools import Context, Outcome, Tool, Toolbox
 from .context import RunContext
 from .journal import Journal
 
+NOT_RUN = Outcome.failure("The call was not run: the turn was interrupted.")
 _NOT_AGAIN = (
     "The call was not run: the same call failed earlier in this turn, and may have taken effect. "
     "Find out whether it did, or tell the user."

@@ -20,7 +20,7 @@ from ..events import Event, Partial, Reset, ToolCall, ToolResult
 from ..loop import Journal, RunContext
 from ..loop.calls import Calls
 from ..loop.opening import note
-from ..loop.plans import result_entry
+from ..loop.plans import INTERRUPTED, NOT_RUN, result_entry
 from ..tools import Outcome, Toolbox
 from ..wire import Claude, judge
 from ..wire.failures import failure
@@ -28,7 +28,7 @@ from ..wire.retry import retrying
 from . import history, protocol
 from .answer import Answer
 from .gate import Gate
-from .launch import FINISHING, Launch
+from .launch import FINISHING, READING, SHELL, WRITING, Launch
 from .listener import Listener
 from .meter import Meter
 from .process import Process, supervised
@@ -84,7 +84,8 @@ class ClaudeCodeLoop(Generic[T]):
     async def _within_deadline(self) -> None:
         try:
             async with asyncio.timeout(self.timeout) as deadline:
-                await self._calls.settle(open_calls(self.journal.log))
+                if await self._pick_up():
+                    return
                 await retrying(
                     self._attempt,
                     [self.launch.claude],
@@ -97,6 +98,17 @@ class ClaudeCodeLoop(Generic[T]):
             if not deadline.expired():
                 raise
             raise LimitError(f"no answer within timeout={self.timeout:g} seconds", limit="timeout") from None
+
+    async def _pick_up(self) -> bool:
+        """Close what an interrupted turn left open, and say whether the log holds its answer already."""
+        for call in open_calls(self.journal.log):
+            if call["name"] in (*READING, *WRITING, SHELL, FINISHING) and not self.toolbox.get(call["name"]):
+                is_harmless = call["name"] in (*READING, FINISHING)
+                self.journal.stage(result_entry(call["id"], NOT_RUN if is_harmless else INTERRUPTED))
+        await self._calls.settle(open_calls(self.journal.log))
+        if final_reply(self.journal.log):
+            await self._read(final_text(self.journal.log, typed=False))
+        return bool(self._outputs)
 
     async def _attempt(self, claude: Claude) -> None:
         self._meter = Meter(claude, self.launch.max_tokens, self.run.ledger, self.journal)
@@ -289,14 +301,20 @@ class ClaudeCodeLoop(Generic[T]):
         if self.goal.tool:
             reason = f"the model did not call {FINISHING}"
             raise InvalidOutputError(f"no valid answer: {reason}", text=text, errors=[reason])
+        if complaint := await self._read(text):
+            await self._allow_request()
+            self._process.send(protocol.prompt(complaint.content))
+        return bool(self._outputs)
+
+    async def _read(self, text: str) -> Entry | None:
+        """Take this as the answer, or record and return what is wrong with it."""
         try:
             with self.run.user_code():
                 self._outputs.append(await self.goal.read(text, native=False))
         except Invalid as invalid:
             await self.journal.append(complaint := note(self._complain(invalid, text)))
-            await self._allow_request()
-            self._process.send(protocol.prompt(complaint.content))
-        return bool(self._outputs)
+            return complaint
+        return None
 
     def _complain(self, invalid: Invalid, text: str) -> str:
         self._reasks += 1

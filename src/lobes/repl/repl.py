@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from .._util.checks import one_of, optional_seconds, whole_number
+from .._util.jsonio import Json
 from .._util.sync import blocking
 from ..core.log import current_setup
 from ..core.result import Result
 from ..core.schema import Output, T
 from ..errors import ConfigError
 from ..events import Emit, ToolCall
-from ..loop import Budget, Check, History, Journal, Ledger, RunContext, log_of, opening, setup_for
-from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, user_content
+from ..loop import Budget, Check, ChildTool, History, Journal, Ledger, RunContext, log_of, opening, setup_for
+from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, read_content
 from ..loop.stream import Stream, blocking_stream
-from ..tools import Toolbox
+from ..tools import Tool, Toolbox
+from ..tools.base import Approval
 from ..tools.calling import call
 from ..tools.toolbox import ToolSource
 from ..wire import ModelLike, as_claude, as_dollars, require_prices
@@ -124,6 +126,30 @@ class Repl:
         """`ask`, or with `act=True` `act`, with events on the way: `async with repl.stream(...) as stream`."""
         return Stream(lambda emit: self._call(act, prompt, output, on, attach, briefs, max_tokens, check, emit))
 
+    def as_tool(
+        self,
+        *,
+        description: str,
+        name: str = "repl",
+        act: bool = False,
+        output: Output[T] = str,  # type: ignore[assignment]
+        check: Check[T] | None = None,
+        approval: Approval = False,
+    ) -> Tool:
+        """This repl as an agent's tool, whose result is its answer. It only reads, unless `act` is true."""
+        Answer(output, check)
+        self._offered(self._toolbox, one_of("act", act, (True, False)))
+
+        async def work(parent: RunContext, tool: str, journal: Journal, prompt: str) -> Result[T]:
+            async with parent.child(tool, journal, self.budget, self._approver) as run:
+                run.deps = run.deps if self._deps is None else self._deps
+                content = None if journal.log else await read_content(prompt, None, run.notice)
+                result = await self._answer(run, journal, act, Answer(output, check), content, None, None)
+                await journal.finish(result.output, output is not str)
+                return result
+
+        return ChildTool(name, description, work, owner=self, approval=approval, read_only=not act)
+
     ask_sync = blocking(ask)
     act_sync = blocking(act)
     stream_sync = blocking_stream(stream)
@@ -140,29 +166,45 @@ class Repl:
         check: Check[T] | None,
         emit: Emit | None = None,
     ) -> Result[T]:
+        goal, journal = Answer(output, check), Journal(log_of(on))
+        ledger = Ledger(None if self.budget is None else Budget(self.budget))
+        async with RunContext(ledger, name="repl", deps=self._deps, emit=emit, approver=self._approver) as run:
+            content = await read_content(prompt, attach, run.notice)
+            return await self._answer(run, journal, acts, goal, content, briefs, max_tokens)
+
+    async def _answer(
+        self,
+        run: RunContext,
+        journal: Journal,
+        acts: bool,
+        goal: Answer[T],
+        content: list[Json] | None,
+        briefs: Briefs | None,
+        max_tokens: int | None,
+    ) -> Result[T]:
+        """With no `content`, the journal holds a turn that was interrupted."""
         if not self.cwd.is_dir():
             raise ConfigError(f"cwd must be a folder, and {self.cwd} is not")
-        goal, log, content = Answer(output, check), log_of(on), user_content(prompt, attach)
+        log = journal.log
         kept = current_setup(log) if briefs is None else None
         system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
         built_in = (*READING, *WRITING, *[SHELL] * self.shell) if acts else READING
         account = account_for(self.claude, self.billing, self._setup_token)
-        ledger = Ledger(None if self.budget is None else Budget(self.budget))
-        run = RunContext(ledger, deps=self._deps, emit=emit, approver=self._approver)
         approver = functools.partial(self._ask_approver, run) if self.approval else None
         cap = self.claude.cap(max_tokens)
         launch = Launch(find_binary(), self.claude, account, self.cwd.resolve(), built_in, cap, approver)
-        async with run, self._toolbox.open() as opened:
+        async with self._toolbox.open() as opened:
             for notice in opened.notices:
                 run.notice(notice)
             toolbox = self._offered(opened, acts)
-            journal = Journal((*log, *opening(log, setup_for(log, system, toolbox.definitions), content)))
+            if content is not None:
+                journal.stage(*opening(log, setup_for(log, system, toolbox.definitions), content))
             return await ClaudeCodeLoop(run, launch, journal, goal, toolbox, self.max_turns, self.timeout).answer()
 
     async def _ask_approver(self, run: RunContext, question: ToolCall) -> Any:
-        assert self._approver
+        assert run.approver
         with run.user_code():
-            return await self._approver(question)
+            return await run.approver(question)
 
     def _offered(self, toolbox: Toolbox, acts: bool) -> Toolbox:
         if not acts:
