@@ -1,7 +1,7 @@
 """One server for all the tests that leave it running. Each names its own sessions and items."""
 
 import pytest
-from support.serving import serving, shop
+from support.serving import front_desk, serving, shop
 
 from lobes.testing import Simulator
 
@@ -33,3 +33,30 @@ def model(_shop):
     simulator.requests.clear()
     yield simulator
     simulator._api.script.steps.clear()
+
+
+@pytest.fixture(scope="session")
+def _desk(tmp_path_factory):
+    folder = front_desk(tmp_path_factory.mktemp("desk"))
+    with Simulator(api_key=KEY) as simulator:
+        env = {"ANTHROPIC_BASE_URL": simulator.url, "ANTHROPIC_API_KEY": KEY, "LOBES_HOME": str(folder / "home")}
+        with serving(folder, None, "--allow-origin", "HTTPS://Shop.test:443/", env=env) as server:
+            server.folder, server.model = folder, simulator
+            yield server
+
+
+@pytest.fixture
+def desk(_desk):
+    """A server with the agent `front`. Its simulator is `desk.model`."""
+    _desk.model.requests.clear()
+    yield _desk
+    _desk.model._api.script.steps.clear()
+    assert "Traceback" not in _desk.stderr
+
+
+@pytest.fixture
+def customer(desk, request):
+    """In a scope of this test's own, which is `customer.scope`."""
+    caller = desk.holding(agent="front", scope=request.node.name)
+    caller.scope = request.node.name
+    return caller

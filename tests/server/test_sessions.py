@@ -118,14 +118,14 @@ def test_a_turn_outlives_its_client_which_can_attach_again(api, model, path, go)
     assert (text_in(stored), result["output"]) == ("Looking.Shipped.", "Shipped.")
 
 
-def test_a_reader_that_is_too_far_behind_is_told_the_turn_anew(api, model, path, go):
+def test_a_reader_that_is_too_far_behind_is_told_the_turn_from_the_store(api, model, path, go):
     long = "x" * 40_000
     model.reply([long, Call("look_up", order_id="held")], chunk=2)
     model.reply("Shipped.")
     api.post(path + "/messages?wait=false", prompt="Write")
     until(lambda: api.get(path).json()["history"][0]["steps"])
     events = events_in(api.stream(path + "/events"))
-    assert [next(events)["type"], next(events)["type"]] == ["start", "start"]
+    assert next(events)["type"] == "start"
     go()
     assert text_in(events) == long + "Shipped."
 

@@ -11,7 +11,10 @@ from support.serving import session_path, until
 import lobes.server
 from lobes import ConfigError
 
-CUSTOMERS = {"get_me"}
+CUSTOMERS = {
+    *("get_me", "send_message", "give_results", "resume_turn", "cancel_turn", "follow_turn"),
+    *("get_session", "list_sessions", "get_file", "chat", "resume_chat", "cancel_chat", "get_chat"),
+}
 """A route that is opened to customers has to be named here too."""
 BACKENDS = {"make_token", "revoke_tokens"}
 READING_POSTS = {"render_markdown"}

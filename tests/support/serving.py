@@ -146,3 +146,55 @@ def serving(folder=None, store=None, *flags, demo=False, env=None):
             yield Server(process, errors)
         finally:
             process.kill()
+
+
+FRONT = """\
+---
+name: front
+model: claude/sonnet
+max_tokens: 2000
+tools: ["shop:refund", "shop:look_up", "desk:locate", "desk:note",
+  {type: code_execution_20250825, name: code_execution}]
+agents: [blair.md]
+deps: desk:customer
+---
+You answer in the shop's chat.
+"""
+DESK = '''\
+import lobes
+
+
+@lobes.tool(external=True, read_only=True)
+def locate(precise: bool) -> str:
+    """Ask the browser where the customer is."""
+
+
+def note(ctx: lobes.Context, text: str) -> str:
+    """Write to the customer's file."""
+    ctx.progress("Writing")
+    return f"noted for {ctx.deps}"
+
+
+def customer(scope, session):
+    return f"customer {scope}"
+'''
+
+
+def front_desk(folder):
+    """The shop, with the agent `front`: it has a browser's tool, a writing tool, `deps`, and `blair` as a child."""
+    (shop(folder) / "front.md").write_text(FRONT)
+    (folder / "desk.py").write_text(DESK)
+    return folder
+
+
+def sent(text, id="m1", chat="c", **more):
+    """What `useChat` posts for a message."""
+    return {"id": chat, "messages": [{"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}], **more}
+
+
+def chunks_in(response):
+    """Of a UI message stream."""
+    assert response.status_code == 200, response.text
+    for line in response.iter_lines(chunk_size=None):
+        if line.startswith(b"data: {"):
+            yield json.loads(line[6:])

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 import click
@@ -22,6 +25,13 @@ PORT = 8420
 MAX_RUNNING = 1000
 DRAIN_SECONDS = 25
 TOOL_TIMEOUT_SECONDS = 600
+
+
+class Webhook(NamedTuple):
+    url: str
+    console: str | None
+    with_content: bool
+
 
 drain_option = click.option(
     "--drain",
@@ -47,6 +57,12 @@ tool_timeout_option = click.option(
 @click.option("--expose", is_flag=True, help="Allow a --host that other machines can reach. Needs --allow-host.")
 @click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that clients use. Repeatable.")
 @click.option(
+    "--allow-origin", "origins", multiple=True, metavar="ORIGIN", help="A site whose pages may call it. Repeatable."
+)
+@click.option("--notify", metavar="URL", help="A webhook to tell of what waits or fails. Default: LOBES_NOTIFY.")
+@click.option("--notify-content", is_flag=True, help="Put calls' arguments, errors and items in notifications.")
+@click.option("--public-url", metavar="URL", help="Where their links lead. Default: https:// and the --allow-host.")
+@click.option(
     "--max-running",
     type=click.IntRange(min=1),
     default=MAX_RUNNING,
@@ -63,6 +79,10 @@ def serve(
     host: str,
     expose: bool,
     hosts: Sequence[str],
+    origins: Sequence[str],
+    notify: str | None,
+    notify_content: bool,
+    public_url: str | None,
     max_running: int,
     tool_timeout: int,
     drain: int,
@@ -71,18 +91,32 @@ def serve(
 ) -> None:
     """Serve the agents (.md) and panels (.toml) in DIR over HTTP, with a console for people.
 
-    Requests need the token in LOBES_TOKEN or, without that, the one that is made and kept under LOBES_HOME.
+    A back end's requests need the token in LOBES_TOKEN or, without that, the one that is kept under LOBES_HOME.
+    `lobes token` makes those of people and customers.
     """
     if expose and not hosts:
         raise ConfigError("--expose needs --allow-host, with each name that clients will use")
     for name in hosts:
         if not name or set(name) & set("*/ ,"):
             raise ConfigError(f"--allow-host takes one name, such as lobes.example.com, not {name!r}")
+    origins = [*map(_origin, origins)]
+    notify = notify or os.environ.get("LOBES_NOTIFY", "").strip() or None
+    if notify is None and (notify_content or public_url):
+        raise ConfigError("--notify-content and --public-url are for --notify, which is missing")
+    webhook = Webhook(notify, public_url, notify_content) if notify else None
     with listener_on(host, port, expose) as listener:
         if temporal is None:
             claude_for().route.transport()  # A missing or unusable credential is reported now, not to the first client.
         roster = roster_of(folder, Store(store_for(store) if temporal is None else shared_store(store)), tool_timeout)
-        run(roster, listener, hosts, max_running, drain, temporal)
+        run(roster, listener, hosts, max_running, drain, temporal, origins=origins, webhook=webhook)
+
+
+def _origin(given: str) -> str:
+    """As a browser sends it."""
+    if not (found := re.fullmatch(r"(https?)://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]+)?/?", given.strip().lower())):
+        raise ConfigError(f"--allow-origin takes one site, such as https://shop.example.com, not {given!r}")
+    scheme, name, port = found.groups("")
+    return f"{scheme}://{name}{'' if (scheme, port) in (('http', ':80'), ('https', ':443')) else port}"
 
 
 def roster_of(folder: Path, store: Store, tool_timeout: float) -> Roster:
@@ -110,15 +144,22 @@ def run(
     drain: int = DRAIN_SECONDS,
     temporal: str | None = None,
     browse: Callable[[str], None] | None = None,
+    origins: Sequence[str] = (),
+    webhook: Webhook | None = None,
 ) -> None:
     """The address goes to stdout once requests are taken. The token is shown only on a terminal."""
     from ..server.dispatch import Dispatcher
     from ..server.hosting import host, token_from
+    from ..server.notify import Notifier, check_url
 
     token, source = token_from(home() / "token")
     address, port = listener.getsockname()[:2]
     name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address, f"[{address}]" if ":" in address else address)
     url = f"http://{name}:{port}"
+    notifier = None
+    if webhook:
+        console = check_url(webhook.console or (f"https://{hosts[0]}" if hosts else url), "--public-url")
+        notifier = Notifier(roster, check_url(webhook.url, "--notify"), console, webhook.with_content)
 
     def ready() -> None:
         for kind, names in (("Agents", roster.agents), ("Panels", roster.panels)):
@@ -140,6 +181,6 @@ def run(
             from ..workers.temporal import Temporal
 
             dispatcher = TemporalDispatcher(roster, max_running, await Temporal.connect(temporal))
-        await host(roster, dispatcher, listener, token, [name, *hosts], drain, ready)
+        await host(roster, dispatcher, listener, token, [name, *hosts], origins, notifier, drain, ready)
 
     asyncio.run(main())

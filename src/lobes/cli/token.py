@@ -1,9 +1,12 @@
 """`lobes token`."""
 
+import asyncio
+
 import click
 
 from ..errors import ConfigError
 from ..server import revoke_sync, token_sync
+from ..store import Store
 from .common import remark, say, store_option
 from .settings import store_for
 
@@ -17,6 +20,7 @@ from .settings import store_for
 @click.option("--expires", type=int, metavar="SECONDS", help="Default: 30 days, or an hour for a customer.")
 @click.option("--revoke", is_flag=True, help="End TOKEN, or all the tokens of the person or customer.")
 @click.option("--everyone", is_flag=True, help="With --revoke: end all tokens but LOBES_TOKEN.")
+@click.option("--notify-secret", is_flag=True, help="Print the secret that notifications are signed with.")
 @click.argument("given", metavar="[TOKEN]", required=False)
 @store_option
 def token(
@@ -28,6 +32,7 @@ def token(
     expires: int | None,
     revoke: bool,
     everyone: bool,
+    notify_secret: bool,
     given: str | None,
     store: str | None,
 ) -> None:
@@ -36,7 +41,13 @@ def token(
     It holds on every server that uses the same store.
     """
     where = store_for(store)
-    if revoke:
+    if notify_secret:
+        if revoke or any(it is not None for it in (name, agent, scope, given)):
+            raise ConfigError("--notify-secret takes only --store")
+        from ..server.notify import signing_secret
+
+        say(asyncio.run(signing_secret(Store(where))))
+    elif revoke:
         if read_only or budget is not None or expires is not None:
             raise ConfigError("--revoke takes no --read-only, --budget or --expires")
         revoke_sync(given, store=where, name=name, agent=agent, scope=scope, everyone=everyone)

@@ -1,6 +1,5 @@
 """The routes of agents and their sessions."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
@@ -9,42 +8,32 @@ from fastapi.responses import StreamingResponse
 
 from .._util.jsonio import Json
 from ..agent import Agent, Session
-from ..errors import NotFoundError, SessionBusyError
+from ..documents import Document
+from ..errors import ConfigError, NotFoundError, ToolError
+from ..ui import customers
+from ..ui.requests import from_base64
+from ..wire.files import File
 from ..workers.roster import Roster
 from . import approvals, models
+from .answers import REPLIES, STREAM, answer, as_json, stream
 from .dispatch import Dispatcher
-from .follow import UNDER_WAY, TurnFollower
-from .identity import Caller, Scope
+from .identity import Caller, Scope, for_customers, forbidden
 from .retries import Key, first_seen
 from .routing import PAGE, Cursor, Limit, counted_page, page
+from .tokens import Identity
+from .turns import Turns
 
 SESSION = "/agents/{name:quoted}/sessions/{id:quoted}"
-EVENTS = "text/event-stream"
 
 Wait = Annotated[bool, Query(description="If false, answer 202 as soon as the request is stored.")]
 
-_STREAM: Json = {"content": {EVENTS: {}}}
-_REPLIES: dict[str, Any] = {
-    "response_model": models.Reply,
-    "responses": {
-        200: {"description": f"The answer or, with `Accept: {EVENTS}`, the turn's events.", **_STREAM},
-        202: {"description": "The turn waits for approval, or was not waited for.", "model": models.Reply},
-    },
-}
-
 
 def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
-    async def start(agent: Agent, session: Session, retry: bool = False, new: bool = False) -> Session:
-        if retry and session.status in ("failed", "stopped"):
-            with contextlib.suppress(SessionBusyError):  # Another retry came first.
-                session = await agent.requeue(session.id, scope=session.scope)
-        status: str = session.status
-        if status == "running":  # Or it is only held for a moment, by a request that is being refused.
-            status, *_ = await agent.progress(session.id, scope=session.scope)
-        if status in ("queued", "interrupted"):
-            await dispatcher.start(agent, session, new)
-        return session
+    _acting(api, roster, dispatcher)
+    _reading(api, roster, dispatcher)
 
+
+def _acting(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
     async def original_turn(
         request: Request, key: str | None, session: Session, body: models.Body | None = None
     ) -> tuple[int, str]:
@@ -56,92 +45,134 @@ def agent_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
             raise NotFoundError("the session that this idempotency key was used on has been erased")
         return int(turn), cursor
 
-    @api.post(SESSION + "/messages", **_REPLIES)
+    @api.post(SESSION + "/messages", **REPLIES)
+    @for_customers
     async def send_message(
         request: Request,
         name: str,
         id: str,
         message: models.Message,
-        scope: Scope = None,
+        caller: Caller,
+        scope: Scope,
         wait: Wait = True,
         idempotency_key: Key = None,
     ) -> Response:
         """Begin a turn, and the session if it is new. The turn goes on if the client leaves."""
-        agent = roster.agent(name)
-        with dispatcher.reserve():
-            known = idempotency_key is not None and await agent.turn_of(id, idempotency_key, scope=scope)
-            session = await agent.submit(message.prompt, session=id, scope=scope, idempotency_key=idempotency_key)
-            if (turn := known or session.turns) == session.turns:
-                session = await start(agent, session, retry=True, new=not known)
-        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
+        turns = Turns(dispatcher, caller, roster.agent(name), scope)
+        follower = await turns.send(id, message.prompt, idempotency_key, **_extras(caller, message))
+        return await answer(request, caller, follower, wait)
 
-    @api.post(SESSION + "/approvals", **_REPLIES)
+    @api.post(SESSION + "/approvals", **REPLIES)
     async def decide_calls(
         request: Request,
         name: str,
         id: str,
         decided: models.Approvals,
         caller: Caller,
-        scope: Scope = None,
+        scope: Scope,
         wait: Wait = True,
         idempotency_key: Key = None,
     ) -> Response:
         """Approve or deny waiting calls. The turn goes on once none waits."""
-        agent = roster.agent(name)
+        turns, by = Turns(dispatcher, caller, agent := roster.agent(name), scope), caller.by(decided.by)
         with dispatcher.reserve():
             async with approvals.one_at_a_time(agent, id, scope):
-                session, by = await agent.session(id, scope=scope), caller.by(decided.by)
+                session = await agent.session(id, scope=scope)
                 turn, cursor = await original_turn(request, idempotency_key, session, decided)
                 if decided.if_cursor in (None, session.cursor):
-                    session = await agent.decide(id, scope=scope, approve=decided.approve, deny=decided.deny, by=by)
+                    session = await agent.decide(
+                        id, scope=scope, approve=decided.approve, deny=decided.deny, results=decided.results, by=by
+                    )
                 else:
                     _, stored = await agent.records.turn(id, turn, scope=scope)
                     if cursor != decided.if_cursor or not approvals.stands(stored, decided, by):  # Or it is a retry.
                         raise approvals.stale(stored, [*decided.approve, *decided.deny])
-            await start(agent, session)
-        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
+            await turns.start(session)
+        return await answer(request, caller, turns.follower(session, turn), wait)
 
-    @api.post(SESSION + "/resume", **_REPLIES)
+    @api.post(SESSION + "/results", **REPLIES)
+    @for_customers
+    async def give_results(
+        request: Request, name: str, id: str, given: models.Results, caller: Caller, scope: Scope, wait: Wait = True
+    ) -> Response:
+        """Give the results of waiting external calls. The turn goes on once no call waits."""
+        if both := given.results.keys() & given.errors.keys():
+            raise ConfigError(f"call {min(both)} cannot have both a result and an error")
+        results = given.results | {call: ToolError(text) for call, text in given.errors.items()}
+        follower = await Turns(dispatcher, caller, roster.agent(name), scope).give_results(id, results, given.by)
+        return await answer(request, caller, follower, wait)
+
+    @api.post(SESSION + "/resume", **REPLIES)
+    @for_customers
     async def resume_turn(
-        request: Request, name: str, id: str, scope: Scope = None, wait: Wait = True, idempotency_key: Key = None
+        request: Request,
+        name: str,
+        id: str,
+        caller: Caller,
+        scope: Scope,
+        wait: Wait = True,
+        idempotency_key: Key = None,
     ) -> Response:
         """Go on with a turn that failed, from where it stopped."""
-        agent = roster.agent(name)
+        turns = Turns(dispatcher, caller, roster.agent(name), scope)
         with dispatcher.reserve():
-            turn, cursor = await original_turn(
-                request, idempotency_key, session := await agent.session(id, scope=scope)
-            )
-            session = await start(agent, session, retry=cursor == session.cursor)
-        return await _answer(request, TurnFollower(dispatcher, agent, session, turn), wait)
+            session = await turns.agent.session(id, scope=scope)
+            turn, cursor = await original_turn(request, idempotency_key, session)
+            session = await turns.start(session, retry=cursor == session.cursor)
+        return await answer(request, caller, turns.follower(session, turn), wait)
 
     @api.post(SESSION + "/cancel")
+    @for_customers
     async def cancel_turn(
-        request: Request, name: str, id: str, scope: Scope = None, idempotency_key: Key = None
+        request: Request, name: str, id: str, caller: Caller, scope: Scope, idempotency_key: Key = None
     ) -> models.Cancelled:
         """End the last turn for good, wherever it runs."""
-        agent = roster.agent(name)
-        session = await agent.session(id, scope=scope)
+        turns = Turns(dispatcher, caller, roster.agent(name), scope)
+        session = await turns.agent.session(id, scope=scope)
         turn, _ = await original_turn(request, idempotency_key, session)
-        if cancelled := turn == session.turns and await agent.cancel(id, scope=scope):
-            dispatcher.abandon(session)
-        return models.Cancelled(cancelled=cancelled)
+        return models.Cancelled(cancelled=turn == session.turns and await turns.cancel(session))
 
-    @api.get(SESSION + "/events", response_class=StreamingResponse, responses={200: _STREAM})
-    async def follow_turn(name: str, id: str, scope: Scope = None) -> Response:
+    @api.post(SESSION + "/forks", response_model=models.Session, status_code=201)
+    async def fork_session(name: str, id: str, fork: models.Fork, scope: Scope) -> Json:
+        """Begin a new session with this one's turns before `before_turn`. No call runs again."""
+        return (await roster.agent(name).fork(id, before_turn=fork.before_turn, to=fork.to, scope=scope)).to_json()
+
+
+def _reading(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
+    @api.get(SESSION + "/events", response_class=StreamingResponse, responses={200: STREAM})
+    @for_customers
+    async def follow_turn(name: str, id: str, caller: Caller, scope: Scope) -> Response:
         """The last turn's events, from its beginning to its end."""
-        agent = roster.agent(name)
-        session = await agent.session(id, scope=scope)
-        return _stream(TurnFollower(dispatcher, agent, session, session.turns))
+        turns = Turns(dispatcher, caller, roster.agent(name), scope)
+        return stream(caller, turns.follower(await turns.agent.session(id, scope=scope)))
 
     @api.get(SESSION, response_model=models.Transcript)
-    async def get_session(name: str, id: str, scope: Scope = None) -> Json:
-        """Each turn with its calls and its cost, and no thinking."""
-        return await roster.agent(name).show(id, scope=scope)
+    @for_customers
+    async def get_session(name: str, id: str, caller: Caller, scope: Scope) -> Json | Response:
+        """Each turn with its calls and its cost, and no thinking. A customer gets fewer fields."""
+        shown = await roster.agent(name).show(id, scope=scope)
+        return as_json(customers.session(shown)) if caller.kind == "customer" else shown
+
+    @api.get(SESSION + "/files/{file:quoted}", response_class=Response)
+    @for_customers
+    async def get_file(name: str, id: str, file: str, scope: Scope) -> Response:
+        """The bytes of a file that code execution made in this session."""
+        agent = roster.agent(name)
+        history = (await agent.show(id, scope=scope))["history"]
+        if not any(made["id"] == file for turn in history for made in turn["files"]):
+            raise NotFoundError(f"session {id!r} has made no such file")
+        return Response(await File(file, "", agent.claude).read(), media_type="application/octet-stream")
 
     @api.get("/agents/{name:quoted}/sessions", response_model=models.Page[models.Session])
-    async def list_sessions(name: str, scope: Scope = None, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
-        """One scope's sessions, the latest to change first."""
-        return _page(await roster.agent(name).sessions(scope=scope, limit=limit + 1, before=cursor), limit)
+    @for_customers
+    async def list_sessions(
+        name: str, caller: Caller, scope: Scope, limit: Limit = PAGE, cursor: Cursor = None
+    ) -> Json | Response:
+        """One scope's sessions, the latest to change first. A customer gets fewer fields."""
+        found = _page(await roster.agent(name).sessions(scope=scope, limit=limit + 1, before=cursor), limit)
+        return (
+            as_json(found | {"data": [*map(customers.session, found["data"])]}) if caller.kind == "customer" else found
+        )
 
     @api.get("/sessions", response_model=models.Page[models.Session])
     async def list_all_sessions(agent: str | None = None, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
@@ -172,16 +203,15 @@ def _page(sessions: list[Session], limit: int) -> Json:
     return page(sessions, limit, Session.to_json, lambda it: it.cursor)
 
 
-async def _answer(request: Request, follower: TurnFollower, wait: bool) -> Response:
-    if wait and EVENTS in request.headers.get("accept", ""):
-        return _stream(follower)
-    session = follower.session
-    if wait or session.status not in UNDER_WAY or follower.turn < session.turns:
-        reply = await follower.reply()
-    else:
-        reply = models.Reply(status="running", session=session.id, turn=follower.turn)
-    return Response(reply.model_dump_json(), 200 if reply.status == "done" else 202, media_type="application/json")
-
-
-def _stream(follower: TurnFollower) -> Response:
-    return StreamingResponse(follower.frames(), media_type=EVENTS, headers={"x-accel-buffering": "no"})
+def _extras(caller: Identity, message: models.Message) -> dict[str, Any]:
+    """What a message has beside its prompt, as arguments of `submit`."""
+    if caller.kind == "customer":
+        if any(it.url is not None or it.file_id is not None for it in message.attachments):
+            raise forbidden("a customer sends a file only as its bytes, in `data`")
+        if message.output is not None:
+            raise forbidden("a customer cannot give a schema")
+    attach = [
+        Document(None if it.data is None else from_base64(it.data), **it.model_dump(exclude={"data"}))
+        for it in message.attachments
+    ]
+    return {"attach": attach} | ({} if message.output is None else {"output": message.output})

@@ -1,7 +1,7 @@
 """The application: the routes, the console's files and the guard around them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -19,12 +20,13 @@ from ..store.report import costs
 from ..workers.roster import Roster
 from . import models
 from .agents import agent_routes
+from .chat import chat_routes
 from .dispatch import Dispatcher
 from .guard import DATA, HEALTH, Guard
-from .identity import authorize, identity_routes
+from .identity import authorize, identity_routes, refusal
 from .inbox import inbox_routes
 from .panels import panel_routes
-from .problems import Problem, problem_of
+from .problems import Problem
 from .routing import MAX_PAGE, Cursor, Limit, check_query, counted_page
 
 CONSOLE = Path(__file__).with_name("console")
@@ -33,7 +35,9 @@ HEALTH_SECONDS = 3
 Group = Literal["day", "model", "agent", "scope", "panel", "job"]
 
 
-def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Iterable[str] = ()) -> ASGIApp:
+def application(
+    roster: Roster, dispatcher: Dispatcher, token: str, hosts: Iterable[str] = (), origins: Sequence[str] = ()
+) -> ASGIApp:
     app = FastAPI(
         title="lobes",
         version=version("lobes"),
@@ -48,6 +52,7 @@ def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Itera
     api = APIRouter(prefix=DATA, dependencies=[Depends(_admit)])
     identity_routes(api, roster.store)
     agent_routes(api, roster, dispatcher)
+    chat_routes(api, roster, dispatcher)
     panel_routes(api, roster, dispatcher)
     inbox_routes(api, roster)
 
@@ -78,7 +83,10 @@ def application(roster: Roster, dispatcher: Dispatcher, token: str, hosts: Itera
     app.exception_handler(Exception)(_leave_to_the_guard)
     app.router.default = _console
     _describe_token(app.openapi())
-    return Guard(app, roster.store, token, hosts)
+    guard = Guard(app, roster.store, token, hosts, origins)
+    if not origins:
+        return guard
+    return CORSMiddleware(guard, origins, ("GET", "POST"), ["*"], expose_headers=["retry-after"])
 
 
 async def _admit(request: Request) -> None:
@@ -96,7 +104,7 @@ async def _console(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return problem_of(error).response()
+    return refusal(request.scope, error)
 
 
 async def _leave_to_the_guard(request: Request, error: Exception) -> Response:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 
 from ..agent import Agent
-from ..core.turns import CallDecision, CallStep, Turn
+from ..core.turns import CallDecision, Turn
 from ..errors import ConflictError, SessionBusyError
 from ..store import Claim
 from .models import Approvals
@@ -14,24 +14,24 @@ PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 @contextlib.asynccontextmanager
-async def one_at_a_time(agent: Agent, session: str, scope: str | None) -> AsyncIterator[None]:
-    """Keep out other requests that decide in this session, on any server."""
+async def one_at_a_time(agent: Agent, session: str, scope: str | None, doing: str = "decisions") -> AsyncIterator[None]:
+    """Keep out other requests that are doing the same in this session, on any server."""
     store, key = agent.records.store, agent.records.key(session, scope)
-    async with Claim(store, "decisions", *key, what=f"session {session!r}") as claim:
+    async with Claim(store, doing, *key, what=f"session {session!r}") as claim:
         for pause in PAUSES:
             with contextlib.suppress(SessionBusyError):
                 await store.write(claim.take)
                 break
             await asyncio.sleep(pause)
         else:
-            raise SessionBusyError("someone else is deciding in this session: try again")
+            raise SessionBusyError("another request is changing this session: try again")
         yield
 
 
 def stands(turn: Turn, decided: Approvals, by: str | None) -> bool:
     """Whether the log holds these very decisions."""
     found = _decisions(turn)
-    wanted = dict.fromkeys(decided.approve, (True, by)) | dict.fromkeys(decided.deny, (False, by))
+    wanted = dict.fromkeys([*decided.approve, *decided.results], (True, by)) | dict.fromkeys(decided.deny, (False, by))
     return all(id in found and (found[id].approved, found[id].by) == it for id, it in wanted.items())
 
 
@@ -46,4 +46,11 @@ def stale(turn: Turn, ids: Iterable[str]) -> ConflictError:
 
 
 def _decisions(turn: Turn) -> dict[str, CallDecision]:
-    return {step.id: step.decision for step in turn.steps if isinstance(step, CallStep) and step.decision}
+    """From the log, which holds those about a child's calls too."""
+    found = {}
+    for entry in turn.entries:
+        if entry.kind == "decision":
+            found[entry.data["id"]] = CallDecision(entry.data["approved"], entry.data.get("by"), None)
+        elif entry.kind == "waiting":
+            found.pop(entry.data["id"], None)
+    return found

@@ -10,11 +10,12 @@ from .._util.jsonio import Json
 from ..agent import Agent, CannotResumeError, Session
 from ..errors import ApprovalRequired, NotFoundError, SessionBusyError, StoreError
 from ..panel import Decision, Panel
+from ..workers.feed import Feed
+from ..workers.relay import Relay
 from ..workers.roster import Roster
 from ..workers.runner import QueuedTurn, TurnRunner
-from .feed import Feed
 from .models import Reply
-from .problems import Problem, failure_of, logger
+from .problems import Problem, failure_of, logger, problem_of
 
 T = TypeVar("T")
 
@@ -29,10 +30,23 @@ def shutting_down() -> Problem:
     return Problem(503, "shutting_down", "the server is stopping: what it accepted is stored, so ask again")
 
 
+class LocalFeed(Feed):
+    """The feed of a turn that runs in this process, with what its clients are told at the end."""
+
+    outcome: Reply | Problem | None = None
+    """`None` after the end means that only the store knows."""
+    declined: Problem | None = None
+    """Why this process left the turn in the queue."""
+
+    def fail(self, error: Exception) -> None:
+        self.outcome = problem_of(error)
+        self.end()
+
+
 @dataclass
 class _RunningTurn:
     session: Session
-    feed: Feed
+    feed: LocalFeed
     task: asyncio.Task[None]
 
 
@@ -48,7 +62,8 @@ class Dispatcher:
         """Nothing more will end in this process, so nobody should go on waiting here."""
         self._roster = roster
         self._max_running = max_running
-        self._runner = TurnRunner()
+        self.relay = Relay(roster.store)
+        self._runner = TurnRunner(self.relay)
         self._running: dict[tuple[str, str | None, str], _RunningTurn] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._reserved = 0
@@ -72,7 +87,7 @@ class Dispatcher:
         known = self._running.get(_key(session))
         if self.closed or (known and (known.session.turns, known.session.cursor) == (session.turns, session.cursor)):
             return
-        feed = Feed()
+        feed = LocalFeed()
         task = self._spawn(self._run(QueuedTurn(agent, session.scope, session.id, session.turns), feed, new))
         running = self._running[_key(session)] = _RunningTurn(session, feed, task)
         task.add_done_callback(lambda _: self._forget(running))
@@ -87,7 +102,7 @@ class Dispatcher:
             await feed.ended.wait()
         return feed.declined if feed else None
 
-    def feed(self, session: Session, turn: int) -> Feed | None:
+    def feed(self, session: Session, turn: int) -> LocalFeed | None:
         """That turn's live events, if it runs in this process."""
         running = self._running.get(_key(session))
         return running.feed if running and running.session.turns == turn else None
@@ -124,6 +139,7 @@ class Dispatcher:
                 while self._tasks or self._reserved:
                     await asyncio.sleep(0.02)
         self.closed = True
+        self.relay.end_mirrors()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -162,7 +178,7 @@ class Dispatcher:
                 idle[session.cursor] = sweeps
         return idle
 
-    async def _run(self, turn: QueuedTurn, feed: Feed, new: bool) -> None:
+    async def _run(self, turn: QueuedTurn, feed: LocalFeed, new: bool) -> None:
         """Run the turn, and leave in the feed what its clients are to be told."""
         known: Json = {"session": turn.session, "turn": turn.number}
         try:

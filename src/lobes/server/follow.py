@@ -1,31 +1,35 @@
 """Following one turn to its end, wherever it runs."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from .._util.jsonio import Json
 from ..agent import Agent, Session
 from ..core.turns import Turn
-from .dispatch import SWEEP_SECONDS, Dispatcher, shutting_down
-from .feed import Feed, frame
+from ..workers.feed import Feed
+from ..workers.runner import QueuedTurn
+from .dispatch import SWEEP_SECONDS, Dispatcher, LocalFeed, shutting_down
 from .models import Reply
 from .problems import Problem, problem_of
+from .told import Told
 
 POLL_SECONDS = 0.2
+SLOW_POLL_SECONDS = 2
+"""Where servers and workers say when they begin and end a turn, the store is read only for other programs' sake."""
 PING_SECONDS = 15
-PING = b": ping\n\n"
-"""Keeps a proxy from closing a quiet stream."""
 
-STOPPED_POLLS = 10
+STOPPED_SECONDS = 2
 """A server that shuts down stops a turn, and only then queues it again."""
-IDLE_POLLS = round(2.5 * SWEEP_SECONDS / POLL_SECONDS)
+IDLE_SECONDS = 2.5 * SWEEP_SECONDS
 """By then every server's sweep has seen a queued turn, so it is time to ask why nobody runs it."""
 UNDER_WAY = ("queued", "running", "interrupted")
 
 
 @dataclass
 class TurnFollower:
-    """Gives one client a turn's events and its ending: live if this process runs it, and else from the store."""
+    """Gives one client a turn's events and its ending: live from whichever process runs it, or else from the store."""
 
     dispatcher: Dispatcher
     agent: Agent
@@ -33,36 +37,31 @@ class TurnFollower:
     turn: int
 
     def __post_init__(self) -> None:
-        self._feed = self.dispatcher.feed(self.session, self.turn)
+        self.told = Told()
+        self._feed: Feed | None = self.dispatcher.feed(self.session, self.turn)
         self._outcome: Reply | Problem | None = None
 
     async def reply(self) -> Reply:
-        """Wait until the turn is done or needs approval. Raises a `Problem` for any other ending."""
-        if self._feed:
+        """Wait until the turn is done or waits. Raises a `Problem` for any other ending."""
+        if isinstance(self._feed, LocalFeed):
             await self._feed.ended.wait()
-            self._outcome = self._feed.outcome
-        if self._outcome is None:
-            async for _ in self._stored():
-                pass
+            self._outcome, self._feed = self._feed.outcome, None
+        async for _ in self._tellings():
+            pass
         return self._ending()
 
-    async def frames(self) -> AsyncIterator[bytes]:
-        """`start`, the turn's events from its beginning, then `result` or `error`. A later `start` begins anew."""
-        start = frame({"type": "start", "session": self.session.id, "turn": self.turn})
+    async def events(self) -> AsyncIterator[list[Json]]:
+        """`start`, the turn's events from its beginning, then `result` or `error`. An empty list is a sign of life."""
+        yield [{"type": "start", "session": self.session.id, "turn": self.turn}]
         try:
-            if self._feed:
-                yield start
-                async for frames in self._live(self._feed):
-                    yield frames
-            if self._outcome is None:
-                yield start
-                async for frames in self._stored():
-                    yield frames
+            async for events in self._tellings():
+                if (fresh := self.told.news(events)) or not events:
+                    yield fresh
             reply = self._ending().model_dump()
-            waiting = frame({"type": "waiting", "calls": reply["pending"]}) if reply["pending"] else b""
-            yield waiting + frame({"type": "result", **reply})
+            waiting = [{"type": "waiting", "calls": reply["pending"]}] if reply["pending"] else []
+            yield [*self.told.rest(), *waiting, {"type": "result", **reply}]
         except Exception as error:
-            yield frame({"type": "error", **problem_of(error).to_json()})
+            yield [{"type": "error", **problem_of(error).to_json()}]
 
     def _ending(self) -> Reply:
         assert self._outcome is not None
@@ -70,37 +69,49 @@ class TurnFollower:
             raise self._outcome
         return self._outcome
 
-    async def _live(self, feed: Feed) -> AsyncIterator[bytes]:
-        position = 0
+    async def _tellings(self) -> AsyncIterator[list[Json]]:
+        while self._outcome is None:
+            self.told.again()
+            feed, self._feed = self._feed, None
+            async for events in self._live(feed) if feed else self._stored():
+                yield events
+
+    async def _live(self, feed: Feed) -> AsyncIterator[list[Json]]:
+        position, spoke = 0, time.monotonic()
         while position < feed.count or not feed.ended.is_set():
             if position == feed.count:
                 await feed.wait(PING_SECONDS)
-            frames, position = feed.since(position), feed.count
-            if frames is None:
+            events, position = feed.since(position), feed.count
+            if events is None:
                 return
-            if frames or not feed.ended.is_set():
-                yield frames or PING
-        self._outcome = feed.outcome
+            if events or time.monotonic() - spoke >= PING_SECONDS:
+                spoke = time.monotonic()
+                yield events
+        self._outcome = feed.outcome if isinstance(feed, LocalFeed) else None
 
-    async def _stored(self) -> AsyncIterator[bytes]:
-        """Poll the store until the turn has an outcome, and yield the frames that are new each time."""
+    async def _stored(self) -> AsyncIterator[list[Json]]:
+        """Yield what the store gains, until the turn has an outcome or there is a feed to follow."""
         told: set[object] = set()
         id, scope = self.session.id, self.session.scope
-        seen, polls, unchanged = None, 0, 0
+        name = QueuedTurn(self.agent, scope, id, self.turn).name
+        seen, pause = None, POLL_SECONDS
+        changed = spoke = asked = time.monotonic()
         inquiry: asyncio.Task[Problem | None] | None = None
         try:
             while True:
-                unchanged += 1
+                local = self.dispatcher.feed(self.session, self.turn)
+                mirror = None if local else self.dispatcher.relay.mirror(name)
+                changes = mirror.changes if mirror else 0
                 if (progress := await self.agent.progress(id, scope=scope)) != seen:
-                    seen, unchanged = progress, 0
+                    seen, changed, pause = progress, time.monotonic(), POLL_SECONDS
                     session, turn = await self.agent.records.turn(id, self.turn, scope=scope)
                     if session.status == "running" and not progress[-1]:  # Claimed between the two reads.
                         seen = None
-                    for key, event in turn.events():
-                        if key not in told:
-                            told.add(key)
-                            yield frame(event.to_json())
-                if session.status != "stopped" or unchanged >= STOPPED_POLLS:
+                    if fresh := {key: event.to_json() for key, event in turn.events() if key not in told}:
+                        told |= fresh.keys()
+                        spoke = time.monotonic()
+                        yield [*fresh.values()]
+                if session.status != "stopped" or time.monotonic() - changed >= STOPPED_SECONDS:
                     self._outcome = _outcome(session, turn)
                 idle = session.status in ("queued", "interrupted")
                 if inquiry and inquiry.done():
@@ -110,10 +121,22 @@ class TurnFollower:
                     return
                 if self.dispatcher.closed:
                     raise shutting_down()
-                await asyncio.sleep(POLL_SECONDS)
-                if (polls := polls + 1) % round(PING_SECONDS / POLL_SECONDS) == 0:
-                    yield PING
-                if idle and not inquiry and polls % IDLE_POLLS == 0:
+                if mirror is None:
+                    await asyncio.sleep(POLL_SECONDS)
+                elif mirror.runner is None and mirror.changes == changes:
+                    await mirror.wait(pause)
+                    pause = POLL_SECONDS if inquiry else min(2 * pause, SLOW_POLL_SECONDS)
+                feed = local or (mirror if mirror and mirror.runner else None)
+                if feed and feed.since(0) is not None and not (local and (idle or local.ended.is_set())):
+                    self._feed = feed
+                    return
+                if mirror and mirror.runner:  # Its beginning is gone.
+                    await asyncio.sleep(POLL_SECONDS)
+                if time.monotonic() - spoke >= PING_SECONDS:
+                    spoke = time.monotonic()
+                    yield []
+                if idle and not inquiry and time.monotonic() - asked >= IDLE_SECONDS:
+                    asked = time.monotonic()
                     inquiry = asyncio.create_task(self.dispatcher.why_not_started(self.agent, session))
         finally:
             if inquiry:
@@ -128,7 +151,8 @@ def _outcome(session: Session, turn: Turn) -> Reply | Problem | None:
     bill = {"usage": turn.usage.to_json(), "cost": turn.cost.to_json()}
     known = {"session": session.id, "turn": turn.number, **bill}
     if turn.answer is not None:
-        return Reply.model_validate(known | {"status": "done", "output": turn.output})
+        sources = {"citations": [it.to_json() for it in turn.citations], "files": [*map(asdict, turn.files)]}
+        return Reply.model_validate(known | sources | {"status": "done", "output": turn.output})
     status = session.status if is_last else "replaced"
     if status == "waiting":
         return Reply.model_validate(known | {"status": "waiting", "pending": [it.to_json() for it in session.pending]})

@@ -9,10 +9,12 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..store import Store
-from .identity import CALLER, authenticate
-from .problems import Problem, problem_of
+from .identity import CALLER, authenticate, refusal
+from .problems import Problem
 
 MAX_BODY_BYTES = 4 * 2**20
+MAX_CHAT_BYTES = 32 * 2**20
+"""`useChat` sends the whole history, files included, with each message."""
 MAX_REQUESTS = 2000
 """Open at once, streams included."""
 BODY_SECONDS = 30
@@ -40,10 +42,13 @@ def host_name(host: str) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, store: Store, token: str, hosts: Iterable[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, store: Store, token: str, hosts: Iterable[str], origins: Iterable[str] = ()
+    ) -> None:
         self._app, self._store = app, store
         self._token = token.encode()
         self._hosts = {*LOOPBACK_NAMES, *map(host_name, hosts)}
+        self._origins = set(origins)
         self._open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,12 +67,13 @@ class Guard:
             self._check(scope, headers := Headers(scope=scope))
             if scope["path"].startswith(DATA):
                 scope[CALLER] = await authenticate(self._store, self._token, headers.get("authorization", ""))
-                receive = await _with_body(headers, receive)
+                limit = MAX_CHAT_BYTES if scope["path"].endswith("/chat") else MAX_BODY_BYTES
+                receive = await _with_body(headers, receive, limit)
             await self._app(scope, receive, send_guarded)
         except Exception as error:
-            problem = problem_of(error)
+            response = refusal(scope, error)
             if not started:
-                await problem.response()(scope, receive, send_guarded)
+                await response(scope, receive, send_guarded)
         finally:
             self._open -= 1
 
@@ -76,8 +82,8 @@ class Guard:
         # A load balancer's probe names no host of ours.
         if host_name(host) not in self._hosts and scope["path"] != HEALTH:
             raise Problem(403, "forbidden", "this server does not go by that name: see --allow-host")
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            raise Problem(403, "forbidden", "requests from other sites are refused")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}", *self._origins):
+            raise Problem(403, "forbidden", "requests from other sites are refused: see --allow-origin")
         if self._open > MAX_REQUESTS:
             raise Problem(429, "overloaded", f"{MAX_REQUESTS:,} requests are open: try again shortly")
         try:  # Mending a name could merge it with another.
@@ -86,13 +92,13 @@ class Guard:
             raise Problem(400, "invalid_request", "the address must be percent-encoded UTF-8") from None
 
 
-async def _with_body(headers: Headers, receive: Receive) -> Receive:
+async def _with_body(headers: Headers, receive: Receive, limit: int) -> Receive:
     """Read the whole body within the limits, and give it again."""
     body, more = bytearray(), True
     declared = int(headers.get("content-length", 0))
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            while more and max(declared, len(body)) <= MAX_BODY_BYTES:
+            while more and max(declared, len(body)) <= limit:
                 message = await receive()
                 if message["type"] != "http.request":
                     raise Problem(400, "invalid_request", "the body was cut short")
@@ -100,8 +106,8 @@ async def _with_body(headers: Headers, receive: Receive) -> Receive:
                 more = message.get("more_body", False)
     except TimeoutError:
         raise Problem(408, "timeout", f"the body did not arrive within {BODY_SECONDS} seconds") from None
-    if max(declared, len(body)) > MAX_BODY_BYTES:
-        raise Problem(413, "too_large", f"a body holds at most {MAX_BODY_BYTES:,} bytes")
+    if max(declared, len(body)) > limit:
+        raise Problem(413, "too_large", f"a body holds at most {limit:,} bytes")
     if body and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Problem(415, "invalid_request", "send the body with `Content-Type: application/json`")
     unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]

@@ -8,7 +8,7 @@ import secrets
 import signal
 import socket
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import uvicorn
@@ -18,6 +18,7 @@ from ..errors import ConfigError
 from ..workers.roster import Roster
 from .app import application
 from .dispatch import Dispatcher
+from .notify import Notifier
 
 MIN_TOKEN_CHARS = 16
 BACKLOG = 2048
@@ -100,6 +101,8 @@ async def host(
     listener: socket.socket,
     token: str,
     hosts: Iterable[str],
+    origins: Sequence[str],
+    notifier: Notifier | None,
     drain: float,
     ready: Callable[[], None],
 ) -> None:
@@ -107,7 +110,7 @@ async def host(
     await roster.store.read(lambda tx: None)  # A store that cannot be opened is reported now.
     _allow_many_files()
     config = uvicorn.Config(
-        application(roster, dispatcher, token, hosts),
+        application(roster, dispatcher, token, hosts, origins),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -117,7 +120,15 @@ async def host(
         backlog=BACKLOG,
         timeout_graceful_shutdown=FAREWELL_SECONDS,
     )
-    await _Server(config, dispatcher, drain, ready).serve([listener])
+    if notifier:
+        await notifier.watch()
+    notifying = asyncio.create_task(notifier.keep_sending()) if notifier else None
+    try:
+        async with dispatcher.relay.running():
+            await _Server(config, dispatcher, drain, ready).serve([listener])
+    finally:
+        if notifying:
+            notifying.cancel()
 
 
 def _allow_many_files() -> None:

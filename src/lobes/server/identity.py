@@ -4,14 +4,14 @@ A route is closed to customers, and one that is not a GET is closed to read-only
 """
 
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from ..store import Store
 from . import models, tokens
-from .problems import Problem
+from .problems import Problem, problem_of
 from .tokens import Identity, InvalidTokenError
 
 Route = TypeVar("Route", bound=Callable[..., Any])
@@ -22,7 +22,7 @@ BACKEND = Identity("backend")
 
 
 def for_customers(route: Route) -> Route:
-    """Open a route to customers. It must take its scope as `Scope`, and answer through `customers.py`."""
+    """Open a route to customers. It must take its scope as `Scope`, and answer through `ui.customers`."""
     vars(route)["for_customers"] = True
     return route
 
@@ -67,6 +67,12 @@ def authorize(request: Request) -> None:
             raise forbidden("only a back end can do this")
         if caller.read_only and request.method != "GET" and "changes_nothing" not in marks:
             raise forbidden("you can read here, and cannot change anything")
+
+
+def refusal(scope: Mapping[str, Any], error: Exception) -> Response:
+    """The response to an error, with no more of its cause than the caller may know."""
+    problem = problem_of(error)
+    return (problem.for_customers() if scope.get(CALLER, BACKEND).kind == "customer" else problem).response()
 
 
 def forbidden(message: str) -> Problem:

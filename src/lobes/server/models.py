@@ -12,6 +12,8 @@ from .problems import without_paths
 
 T = TypeVar("T")
 
+MAX_ATTACHMENTS = 100
+
 Error = Annotated[Annotated[str, AfterValidator(without_paths)] | None, Field(description="Why the turn failed.")]
 
 
@@ -19,12 +21,43 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class Attachment(Body):
+    """One of `data`, `url` and `file_id`. A customer can send only `data`."""
+
+    data: str | None = Field(None, description="The file's bytes, in base64.")
+    url: str | None = Field(None, description="For Anthropic to fetch.")
+    file_id: str | None = None
+    title: str | None = None
+    cite: bool = False
+
+
 class Message(Body):
     prompt: str
+    attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
+    output: dict[str, Any] | None = Field(None, alias="schema", description="A JSON Schema for the answer.")
+
+
+class Results(Body):
+    results: dict[str, Any] = Field({}, description="Ids of waiting external calls, each with its result.")
+    errors: dict[str, str] = Field({}, description="Ids of those that failed, each with what the model is told.")
+    by: str | None = None
+
+
+class Fork(Body):
+    before_turn: int
+    to: str | None = Field(None, description="The new session's id. By default one is made up.")
+
+
+class Chat(BaseModel):
+    session: str | None = Field(description="The session that the chat is in now.")
+    messages: list[dict[str, Any]]
 
 
 class Approvals(Body):
-    approve: list[str] = Field([], description="Ids of waiting calls.")
+    approve: list[str] | dict[str, dict[str, Any] | None] = Field(
+        [], description="Ids of waiting calls, or for each id the arguments to change."
+    )
+    results: dict[str, Any] = Field({}, description="Ids of waiting external calls, each with its result.")
     deny: dict[str, str | None] = Field({}, description="Ids of waiting calls, each with a reason for the model.")
     by: str | None = Field(None, description="A person's token gives their own name instead.")
     if_cursor: str | None = Field(

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from .. import errors
 from .._util.jsonio import Json, encode
+from ..ui import customers
 
 logger = logging.getLogger("lobes")
 
@@ -43,6 +44,9 @@ class Problem(Exception):
 
     def to_json(self) -> Json:
         return {"error": {"type": self.type, "message": self.message}}
+
+    def for_customers(self) -> "Problem":
+        return Problem(self.status, self.type, customers.error_message(self.type, self.message), self.headers)
 
     def response(self) -> Response:
         return Response(encode(self.to_json()), self.status, self.headers, "application/json")

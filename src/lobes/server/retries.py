@@ -18,11 +18,19 @@ async def first_seen(store: Store, request: Request, key: str | None, state: str
     if key is None:
         return state
     address = request.scope["path"].rpartition("/")[2], request.path_params, request.query_params.get("scope")
-    name, said = _digest(address, check_key(key, "idempotency key")), _digest(key, body and body.model_dump())
+    name, said = (
+        _digest(address, check_key(key, "idempotency key")),
+        _digest(key, body and body.model_dump(exclude=_unused(body))),
+    )
     first_said, first_state = await store.write(lambda tx: retries.first(tx, name, said, state))
     if first_said != said:
         raise ConfigError(f"the idempotency key {key!r} was used for another request")
     return str(first_state)
+
+
+def _unused(body: Body) -> set[str]:
+    """Fields that stored digests may be older than."""
+    return {"results", "if_cursor"} - body.model_fields_set
 
 
 def _digest(*parts: object) -> str:

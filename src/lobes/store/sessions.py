@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import memory, spend
+from . import memory, outbox, spend
 from .checksum import checksummed, verified
 from .claims import Claim, is_held, revoke
 from .engine import Store
@@ -83,6 +83,11 @@ def add_turns(tx: Tx, session: int, turns: Sequence[tuple[int, int, str]]) -> No
     tx.many("INSERT INTO turns VALUES (?, ?, ?, ?)", [(session, *turn) for turn in turns])
 
 
+def count_turns(tx: Tx, key: Key) -> int:
+    query = f"SELECT max(number) FROM turns WHERE session = (SELECT id FROM sessions WHERE {_NAMED})"
+    return int(tx.value(query, *key) or 0)
+
+
 def turn_span(tx: Tx, session: int, number: int) -> tuple[int, int] | None:
     """Where a turn begins in the log, and where the next one does."""
     query = "SELECT number, seq FROM turns WHERE session = ? AND number IN (?, ?)"
@@ -103,6 +108,8 @@ def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
 
 def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
     """Create or update the session's row. Returns its id."""
+    if key.agent and status in ("waiting", "failed"):
+        outbox.add_session(tx, *key, status)
     upsert = (
         "INSERT INTO sessions (agent, scope, name, status, created, updated, about) VALUES (?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (agent, scope, name) DO UPDATE "
@@ -145,8 +152,13 @@ def agents(tx: Tx) -> list[str]:
 
 
 def erase_session(tx: Tx, key: Key) -> int:
+    """The forks that took a chat over go with it."""
     tx.lock("session", *key)
     erased = _erase(tx, _NAMED, *key)
+    tx.run("DELETE FROM caps WHERE agent = ? AND scope = ? AND session = ?", *key)
+    tx.run("DELETE FROM outbox WHERE event != 'item' AND owner = ? AND scope = ? AND name = ?", *key)
+    forks = tx.all("DELETE FROM branches WHERE agent = ? AND scope = ? AND chat = ? RETURNING session", *key)
+    erased += sum(erase_session(tx, key._replace(name=name)) for (name,) in forks)
     spend.forget_session(tx, *key)
     memory.forget_session(tx, *key)
     return erased
@@ -154,6 +166,8 @@ def erase_session(tx: Tx, key: Key) -> int:
 
 def erase_scope(tx: Tx, agent: str, scope: str) -> int:
     erased = _erase(tx, "agent = ? AND scope = ?", agent, scope)
+    for table, owned in (("caps", "agent"), ("branches", "agent"), ("outbox", "event != 'item' AND owner")):
+        tx.run(f"DELETE FROM {table} WHERE {owned} = ? AND scope = ?", agent, scope)
     spend.forget_scope(tx, agent, scope)
     memory.erase_scope(tx, agent, scope)
     return erased

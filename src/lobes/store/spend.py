@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from decimal import Decimal
 from functools import reduce
 from operator import itemgetter
@@ -76,6 +76,12 @@ def _by_model(rows: Iterable[Row]) -> list[Charge]:
 def spent(tx: Tx, account: Account) -> Decimal:
     """What a budget counts against the account."""
     return reduce(EXACT.add, (charge.at_most for charge in charges(tx, account)), ZERO)
+
+
+def scope_charges(tx: Tx, agent: str, scope: str, without: Container[tuple[str, int]] = ()) -> list[Charge]:
+    """A scope's, by model, `without` some pairs of a session and a turn. Erased sessions count."""
+    query = "SELECT session, turn, model, figures FROM spend WHERE job = '' AND panel = '' AND agent = ? AND scope = ?"
+    return _by_model(row[2:] for row in tx.all(query, agent, scope) if row[:2] not in without)
 
 
 def session_charges(tx: Tx, agent: str, scope: str, session: str, since: int = 0) -> dict[int, list[Charge]]:

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ..agent import Agent, CannotResumeError
 from ..agent.journal import error_text
 from ..agent.queue import MAX_DEATHS
 from ..core.result import Result
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
-from ..events import Event
 from ..store import ClaimLostError
+from ..store.spend import Account
+from .caps import capped
+from .feed import Feed
 from .isolation import Isolation
+from .relay import Relay
 
 OUTAGE_PAUSE_SECONDS = 1
 
@@ -25,18 +28,10 @@ class QueuedTurn:
     session: str
     number: int
 
-
-class Listener(Protocol):
-    """Hears what happens in a turn while it runs."""
-
-    async def catch_up(self, turn: QueuedTurn) -> None:
-        """Called before the turn goes on, so that what it already holds can be read from the store."""
-
-    def hear(self, event: Event) -> None:
-        """Called with each event of the turn."""
-
-    def fail(self, error: Exception) -> None:
-        """Called as soon as the store fails, since `run` then ends only when the store is back."""
+    @property
+    def name(self) -> str:
+        """The same in every process."""
+        return repr((self.agent.name, self.scope, self.session, self.number))
 
 
 class TurnRunner:
@@ -52,12 +47,11 @@ class TurnRunner:
     | any other error                     | failed      | that error                        |
     """
 
-    def __init__(self) -> None:
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
         self._isolation = Isolation()
 
-    async def run(
-        self, turn: QueuedTurn, pauses: Iterable[float], listener: Listener | None = None, new: bool = False
-    ) -> Result[Any] | None:
+    async def run(self, turn: QueuedTurn, pauses: Iterable[float], feed: Feed, new: bool = False) -> Result[Any] | None:
         """Finish the turn and return its result, or `None` if it was no longer to be run.
 
         While another writer has the session, it tries again after each of `pauses`. A turn is `new` if this process
@@ -66,9 +60,9 @@ class TurnRunner:
         try:
             for pause in pauses:
                 try:
-                    return await self._attempt(turn, listener, new)
+                    return await self._attempt(turn, feed, new)
                 except SessionBusyError as error:
-                    if listener and isinstance(error, ClaimLostError):  # It would hear a part of the turn twice.
+                    if isinstance(error, ClaimLostError):  # The feed would hear a part of the turn twice.
                         raise
                 new = False
                 await asyncio.sleep(pause)
@@ -76,8 +70,7 @@ class TurnRunner:
         except (ApprovalRequired, SessionBusyError, CannotResumeError, NotFoundError):
             raise
         except StoreError as error:
-            if listener:
-                listener.fail(error)
+            feed.fail(error)
             if error.retryable:
                 await _hand_back_after_outage(turn)
             raise
@@ -88,7 +81,7 @@ class TurnRunner:
                 )
             raise
 
-    async def _attempt(self, turn: QueuedTurn, listener: Listener | None, new: bool) -> Result[Any] | None:
+    async def _attempt(self, turn: QueuedTurn, feed: Feed, new: bool) -> Result[Any] | None:
         if (deaths := 0 if new else await _take(turn)) is None:
             return None
         # A death counts against every turn that was running. So the one that would fail a turn must be its own.
@@ -97,10 +90,11 @@ class TurnRunner:
         async with self._isolation.alone() if alone else self._isolation.together():
             if waits and await _take(turn) != deaths:  # Another process has had it meanwhile.
                 raise SessionBusyError(f"session {turn.session!r} was taken by another writer")
-            if listener and not new:
-                await listener.catch_up(turn)
+            if not new:
+                feed.catch_up((await turn.agent.records.turn(turn.session, turn.number, scope=turn.scope))[1])
             try:
-                return await _resume(turn, listener)
+                with self._relay.offering(turn.name, feed):
+                    return await _resume(turn, feed)
             except asyncio.CancelledError:
                 with contextlib.suppress(LobesError):
                     await asyncio.shield(_hand_back(turn))
@@ -111,12 +105,11 @@ async def _take(turn: QueuedTurn) -> int | None:
     return await turn.agent.queue.take(turn.session, scope=turn.scope, turn=turn.number)
 
 
-async def _resume(turn: QueuedTurn, listener: Listener | None) -> Result[Any]:
-    if listener is None:
-        return await turn.agent.resume(turn.session, scope=turn.scope)
-    async with turn.agent.resume_stream(turn.session, scope=turn.scope) as stream:
+async def _resume(turn: QueuedTurn, feed: Feed) -> Result[Any]:
+    agent, account = turn.agent, Account("", "", *turn.agent.records.key(turn.session, turn.scope), turn.number)
+    async with capped(agent.records.store, account), agent.resume_stream(turn.session, scope=turn.scope) as stream:
         async for event in stream:
-            listener.hear(event)
+            feed.hear(event)
         return await stream.result()
 
 

@@ -14,6 +14,8 @@ from ..bulk.shard import Shard
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
 from ..store import shards
 from ..wire import Claude
+from .feed import Feed
+from .relay import Relay
 from .roster import Roster
 from .runner import OUTAGE_PAUSE_SECONDS, QueuedTurn, TurnRunner
 from .temporal import AGAIN, DECLINED, DONE, QUEUES, Kind, Temporal, Work
@@ -34,14 +36,18 @@ class Worker:
     def __init__(self, roster: Roster, claude_for: Callable[[str, int], Claude]) -> None:
         """`claude_for` takes a job's model and `max_tokens`, and adds this process's credential."""
         self._roster, self._claude_for = roster, claude_for
-        self._runner = TurnRunner()
+        self._relay = Relay(roster.store)
+        self._runner = TurnRunner(self._relay)
         self._tasks: set[asyncio.Task[str]] = set()
         self._stopping = self._closed = False
 
     async def run(self, address: str, max_running: int, drain: float, ready: Callable[[], None]) -> None:
         """Work until SIGTERM or Ctrl-C. What has not ended in `drain` seconds, or by a second one, is handed back."""
         await self._roster.store.read(lambda tx: None)  # A store that cannot be opened is reported now.
-        pollers = self._pollers(await Temporal.connect(address), max_running)
+        async with self._relay.running():
+            await self._poll(self._pollers(await Temporal.connect(address), max_running), drain, ready)
+
+    async def _poll(self, pollers: list[worker.Worker], drain: float, ready: Callable[[], None]) -> None:
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
@@ -126,7 +132,7 @@ class Worker:
         if not _is_at_or_after((await agent.session(id, scope=scope)).cursor, cursor):
             raise NotFoundError(f"session {id!r} is another session of that name, or an old copy")
         try:
-            await self._runner.run(QueuedTurn(agent, scope, id, number), self._busy_pauses())
+            await self._runner.run(QueuedTurn(agent, scope, id, number), self._busy_pauses(), Feed())
         except ApprovalRequired:
             pass
         except SessionBusyError:

@@ -1,0 +1,95 @@
+"""`Turns`: the ways in which a request sets a turn going or ends it, whichever route it came by."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from ..agent import Agent, Session
+from ..errors import SessionBusyError
+from ..store import Tx, caps, sessions, spend
+from ..store.spend import Account
+from ..workers.caps import SPENT
+from . import approvals
+from .dispatch import Dispatcher
+from .follow import TurnFollower
+from .identity import forbidden
+from .problems import Problem
+from .tokens import Identity
+
+
+class Turns:
+    def __init__(self, dispatcher: Dispatcher, caller: Identity, agent: Agent, scope: str | None) -> None:
+        self.dispatcher, self.caller, self.agent, self.scope = dispatcher, caller, agent, scope
+
+    def follower(self, session: Session, turn: int | None = None) -> TurnFollower:
+        return TurnFollower(self.dispatcher, self.agent, session, turn or session.turns)
+
+    async def send(self, id: str, prompt: str, key: str | None, **more: Any) -> TurnFollower:
+        """Store a message and start its turn. With a known `key`, it is that turn."""
+        with self.dispatcher.reserve():
+            known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
+            expected = None if known or self.caller.budget is None else await self._cap(id)
+            session = await self.agent.submit(prompt, session=id, scope=self.scope, idempotency_key=key, **more)
+            if expected not in (None, session.turns):  # Another message came in between.
+                await self._cap(id, session.turns)
+            if (turn := known or session.turns) == session.turns:
+                session = await self.start(session, retry=True, new=not known)
+        return self.follower(session, turn)
+
+    async def start(self, session: Session, retry: bool = False, new: bool = False) -> Session:
+        """Have the last turn run if it is queued or, with `retry`, if it failed."""
+        if retry and session.status in ("failed", "stopped"):
+            if self.caller.kind == "customer":
+                await self._cap(session.id, session.turns)
+            with contextlib.suppress(SessionBusyError):  # Another retry came first.
+                session = await self.agent.requeue(session.id, scope=self.scope)
+        status: str = session.status
+        if status == "running":  # Or it is only held for a moment, by a request that is being refused.
+            status, *_ = await self.agent.progress(session.id, scope=self.scope)
+        if status in ("queued", "interrupted"):
+            await self.dispatcher.start(self.agent, session, new)
+        return session
+
+    async def give_results(self, id: str, results: Mapping[str, Any], by: str | None = None) -> TurnFollower:
+        """Answer external calls. No call that waits for approval can be settled this way."""
+        with self.dispatcher.reserve():
+            async with approvals.one_at_a_time(self.agent, id, self.scope):
+                before = await self.agent.session(id, scope=self.scope)
+                if any(call.id in results and not call.external for call in before.pending):
+                    raise forbidden("that call waits for approval, and takes no result")
+                if self.caller.budget is not None:
+                    await self._cap(id, before.turns, must_have_room=False)
+                session = await self.agent.decide(id, scope=self.scope, results=results, by=self.caller.by(by))
+            await self.start(session)
+        return self.follower(session, before.turns)
+
+    async def cancel(self, session: Session) -> bool:
+        if self.caller.kind == "customer" and any(not call.external for call in session.pending):
+            raise forbidden("a call waits for approval, and only the person who decides it can end that")
+        if cancelled := await self.agent.cancel(session.id, scope=self.scope):
+            self.dispatcher.abandon(session)
+        return cancelled
+
+    async def require_room(self) -> None:
+        """Refuse a customer whose scope has spent its cap."""
+        if self.caller.budget is not None:
+            await self.agent.records.store.read(self._require_room)
+
+    def _require_room(self, tx: Tx) -> None:
+        if (cap := self.caller.budget) is not None:
+            charges = spend.scope_charges(tx, self.agent.name, self.scope or "")
+            if sum(charge.cost.known for charge in charges) >= cap:
+                raise Problem(402, "limit", SPENT)
+
+    async def _cap(self, id: str, turn: int | None = None, must_have_room: bool = True) -> int:
+        """Put the caller's cap on a turn, by default the next, where any process that runs it will find it."""
+        key = self.agent.records.key(id, self.scope)
+
+        def work(tx: Tx) -> int:
+            if must_have_room:
+                self._require_room(tx)
+            number = turn or sessions.count_turns(tx, key) + 1
+            caps.put(tx, Account("", "", *key, number), self.caller.budget)
+            return number
+
+        return await self.agent.records.store.write(work)

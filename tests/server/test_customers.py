@@ -1,0 +1,174 @@
+"""What a customer's token reaches and sees, its spending cap, and what messages and decisions can hold."""
+
+import base64
+import json
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from support.serving import chunks_in, events_in, sent, serving, session_path
+
+import lobes
+from lobes.testing import Call, Reply
+
+PATH, CHAT = session_path("s", "front"), "/v1/agents/front/chat"
+NOTES = base64.b64encode(b"The parcel was wet.").decode()
+
+
+def staff(desk, customer, route="", path=PATH):
+    return f"{path}{route}?scope={customer.scope}"
+
+
+def test_a_customer_sees_no_cost_and_nothing_inside_a_tool_or_a_child(desk, customer):
+    desk.model.reply([Call("look_up", order_id="HIDDEN-1"), Call("blair", prompt="HIDDEN-2")])
+    desk.model.reply(["HIDDEN-3", Call("refund", order_id="HIDDEN-4", cents=5)])
+    seen = [*events_in(customer.stream(PATH + "/messages", prompt="Refund me"))]
+    (waits,) = seen[-1]["pending"]
+    assert waits["name"] == "refund" and seen[-1]["status"] == "waiting"
+    refused = [
+        customer.post(PATH + "/messages", prompt="Well?"),
+        customer.post(PATH + "/approvals", approve=[waits["id"]]),
+        customer.post(PATH + "/results", results={waits["id"]: "paid"}),
+        customer.post(PATH + "/cancel"),
+    ]
+    assert [it.status_code for it in refused] == [409, 403, 403, 403]
+    seen += [it.json() for it in (*refused, customer.get(PATH), customer.get("/v1/agents/front/sessions"))]
+    assert desk.get(staff(desk, customer)).json()["pending"][0]["source"] == ["blair"]
+
+    desk.model.reply("HIDDEN-5")
+    desk.model.reply("I cannot.")
+    desk.post(staff(desk, customer, "/approvals"), deny={waits["id"]: "HIDDEN-6"}, by="HIDDEN-7")
+    desk.model.fail(403, "HIDDEN-8")
+    seen += [*events_in(customer.stream(PATH + "/events")), customer.post(PATH + "/messages", prompt="Why?").json()]
+    seen += [*chunks_in(customer.get(CHAT + "/s/stream")), customer.get(CHAT + "/s").json(), customer.get(PATH).json()]
+    assert seen[-1]["history"][0]["answer"] == "I cannot." and seen[-1]["status"] == "failed"
+    assert [word for word in ("HIDDEN", '"cost"', "usage", "claude-", "has shipped") if word in json.dumps(seen)] == []
+    whole = desk.get(staff(desk, customer)).text
+    assert [number for number in range(1, 9) if f"HIDDEN-{number}" not in whole] == []
+
+
+def test_a_customer_stays_in_their_scope(desk, customer):
+    desk.model.reply("Yours.")
+    assert desk.post(session_path("other", "front") + "/messages?scope=someone", prompt="Hi").status_code == 200
+    assert customer.get(session_path("other", "front")).status_code == 404
+    assert customer.get(session_path("other", "front"), scope="").status_code == 403
+    assert customer.get("/v1/agents/front/sessions").json()["data"] == []
+
+
+def test_a_customer_gives_the_result_of_an_external_call(desk, customer):
+    desk.model.call("locate", precise=True)
+    desk.model.call("note", text="Paris")
+    desk.model.reply("Noted.")
+    (call,) = customer.post(PATH + "/messages", prompt="Where am I?").json()["pending"]
+    assert (call["external"], call["args"]) == (True, {"precise": True})
+    assert customer.post(PATH + "/results", results={"another": 1}).status_code == 404
+    for _ in range(2):
+        assert customer.post(PATH + "/results", results={call["id"]: {"city": "Paris"}}).json()["output"] == "Noted."
+    located, noted = desk.get(staff(desk, customer)).json()["history"][0]["steps"]
+    assert (json.loads(located["result"]), noted["result"]) == (
+        {"city": "Paris"},
+        f"noted for customer {customer.scope}",
+    )
+
+
+def test_a_customer_sends_files_only_as_bytes(desk, customer):
+    for extra in ({"attachments": [{"file_id": "file_1"}]}, {"attachments": [{"url": "https://a.test/a.pdf"}]}):
+        assert customer.post(PATH + "/messages", prompt="Read", **extra).status_code == 403
+    assert customer.post(PATH + "/messages", prompt="Read", schema={"type": "object"}).status_code == 403
+    for wrong in ({"data": "/etc/hosts!"}, {"path": "shop.py"}, {}):
+        assert customer.post(PATH + "/messages", prompt="Read", attachments=[wrong]).status_code == 400
+    linked = sent("Read")
+    linked["messages"][0]["parts"].append({"type": "file", "mediaType": "application/pdf", "url": "https://a.test/a"})
+    assert customer.post(CHAT, **linked).status_code == 400
+    desk.model.reply("Wet.")
+    assert customer.post(PATH + "/messages", prompt="Read", attachments=[{"data": NOTES, "title": "a.txt"}]).ok
+    assert desk.model.requests[0]["messages"][0]["content"][0]["source"]["data"] == "The parcel was wet."
+    assert customer.get(PATH).json()["history"][0]["attachments"] == ["a.txt"]
+
+
+def test_a_made_file_is_given_only_through_its_own_session(desk, customer):
+    desk.model.reply(Reply("Done.", files={"sums.csv": "1,2"}))
+    (made,) = customer.post(PATH + "/messages", prompt="Sum").json()["files"]
+    assert customer.get(f"{PATH}/files/{made['id']}").content == b"1,2"
+    assert customer.get(f"{PATH}/files/{desk.model.upload('theirs.csv', '3')}").status_code == 404
+
+
+def test_a_back_end_gives_a_schema_edits_arguments_and_forks(desk):
+    path, schema = session_path("b", "front"), {"type": "object", "properties": {"paid": {"type": "integer"}}}
+    desk.model.call("refund", order_id="7", cents=900)
+    desk.model.reply({"paid": 400})
+    assert desk.post(path + "/messages", prompt="Refund", schema={"type": "nothing"}).status_code == 400
+    (call,) = desk.post(path + "/messages", prompt="Refund", schema=schema).json()["pending"]
+    assert desk.post(path + "/approvals", approve={call["id"]: {"cents": "many"}}).status_code == 400
+    assert desk.post(path + "/approvals", approve={call["id"]: {"cents": 400}}).json()["output"] == {"paid": 400}
+    (step,) = desk.get(path).json()["history"][0]["steps"]
+    assert (step["args"]["cents"], step["decision"]["args"]["cents"], step["result"][-12:]) == (
+        900,
+        400,
+        "refunded 400",
+    )
+    forked = desk.post(path + "/forks", before_turn=2, to="b2")
+    assert (forked.status_code, forked.json()["id"], forked.json()["turns"]) == (201, "b2", 1)
+    assert desk.post(path + "/forks", before_turn=2, to="b2").status_code == 409
+
+
+def test_only_a_named_origin_may_call(customer):
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    for origin, allowed in (("https://shop.test", True), ("https://shop.test.evil.test", False), ("null", False)):
+        answers = [customer.request("OPTIONS", CHAT, {"Origin": origin, **asking})]
+        answers += [customer.request("GET", "/v1/me", {"Origin": origin})]
+        assert [(it.ok, "access-control-allow-origin" in it.headers) for it in answers] == [(allowed, allowed)] * 2
+    expired = customer.request("GET", "/v1/me", {"Origin": "https://shop.test", "Authorization": "Bearer x"})
+    assert (expired.status_code, expired.headers["access-control-allow-origin"]) == (401, "https://shop.test")
+
+
+def spend_all(servers, claude, store):
+    """Six sessions at a time, until each is refused. A request costs nearly its worst case."""
+    cap = Decimal("0.15")
+    claude.reply("Yes.", times=None, usage={"output_tokens": 1900}, delay=0.05)
+    customers = [it.holding(agent="front", scope="capped", budget=float(cap)) for it in servers]
+
+    def talk(number):
+        path = session_path(f"s{number}", "front") + "/messages"
+        while (answer := customers[number % len(customers)].post(path, prompt="More")).ok:
+            pass
+        return answer.json()["error"]["message"]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(talk, range(6))) == {"the spending limit has been reached"}
+    rows = servers[0].get("/v1/costs", by="scope").json()["data"]
+    (spent,) = (Decimal(it["cost"]["total"]) for it in rows if it["key"]["scope"] == "capped")
+    assert cap / 2 < spent <= cap
+    assert sum(lobes.Agent(name="front", store=store).erase_sync(f"s{it}", scope="capped") for it in range(6)) > 0
+    count = claude.count
+    assert talk(7) == "the spending limit has been reached" and claude.count == count
+    assert servers[0].post(session_path("s7", "front") + "/messages?scope=capped", prompt="From the back end").ok
+    assert servers[0].holding(agent="front", scope="fresh", budget=0.15).post(PATH + "/messages", prompt="Hi").ok
+
+
+def test_a_cap_holds_across_sessions_and_outlasts_erasing_them(desk):
+    spend_all([desk], desk.model, desk.folder / "store.db")
+
+
+@pytest.mark.cluster
+def test_a_cap_holds_across_servers(desk, postgres):
+    store, env = (
+        postgres.new_database(),
+        {"ANTHROPIC_BASE_URL": desk.model.url, "ANTHROPIC_API_KEY": desk.model.api_key},
+    )
+    with serving(desk.folder, store, env=env) as one, serving(desk.folder, store, env=env) as two:
+        spend_all([one, two], desk.model, store)
+
+
+def test_a_cap_stays_on_a_turn_that_a_person_approves_and_counts_a_childs_cost(desk):
+    capped = desk.holding(agent="front", scope="approved", budget=0.5)
+    desk.model.reply(Call("refund", order_id="7", cents=1), usage={"output_tokens": 60_000})
+    (call,) = capped.post(PATH + "/messages", prompt="Refund").json()["pending"]
+    stopped = desk.post(PATH + "/approvals?scope=approved", approve=[call["id"]])
+    assert (stopped.status_code, stopped.json()["error"]["type"], len(desk.model.requests)) == (502, "limit", 1)
+    assert capped.post(PATH + "/messages", prompt="Again").status_code == 402
+
+    desk.model.call("blair", prompt="Help")
+    desk.model.reply("Helped.", usage={"output_tokens": 600_000})
+    capped = desk.holding(agent="front", scope="delegating", budget=5)
+    assert [capped.post(PATH + "/messages", prompt="Go").status_code for _ in "12"] == [502, 402]
