@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -6,6 +7,8 @@ from decimal import Decimal
 import pytest
 from support.serving import serving, until
 
+import lobes
+from lobes.panel import Verdict
 from lobes.testing import Call
 
 PANEL = "/v1/panels/deals"
@@ -91,6 +94,56 @@ def test_no_item_that_is_accepted_can_break_the_inbox(api, model):
         assert api.get("/v1/inbox", limit=200).status_code == 200, id
 
 
+def test_decided_items_are_found_again_newest_first(api, model):
+    votes(model)
+    for id in ("found-1", "found-2"):
+        api.post(PANEL + "/items", id=id, subject="Quokka Ltd", terms="x" * 50_000)
+    api.post(PANEL + "/items/found-1/rulings", position="reject", by="dana")
+    one = api.get(PANEL + "/items", search="quokka", limit=1).json()
+    two = api.get(PANEL + "/items", search="quokka", cursor=one["next"]).json()
+    assert [(it["id"], it["title"], it["by"]) for it in one["data"] + two["data"]] == [
+        ("found-2", "Quokka Ltd", None),
+        ("found-1", "Quokka Ltd", "dana"),
+    ]
+    assert api.get(PANEL + "/items", search="quokka", status="resolved").json() == two and len(str(two)) < 500
+
+
+class Auditing:
+    def decide(self, ballot, history):
+        return Verdict("approve", "approve leads, with a risk of 3%", risk=0.03, audit_rate=0.5, draw=0.1)
+
+
+def test_no_route_shows_an_audits_votes_or_estimate_until_it_is_ruled(api):
+    class Voter:
+        id = "risk"
+
+        def review(self, item):
+            return lobes.Vote("approve", 0.87, "It pays.")
+
+    item = {"id": "blind", "title": "Wombat"}
+    lobes.Panel([Voter()], name="deals", store=api.folder / "store.db", strategy=Auditing()).process_sync(item)
+    path = PANEL + "/items/blind"
+    lists = [api.get(PANEL + it, limit=200).json()["data"] for it in ("/queue", "/queue/rows", "/items")]
+    lists += [api.get("/v1/inbox", limit=200).json()["queues"][0]["data"]]
+    seen = [it for some in lists for it in some if it["id"] == "blind"]
+    seen += [api.get(path).json(), api.post(PANEL + "/items", **item).json()]
+    assert len(seen) == 6 and all(it["audit"] for it in seen)
+    for shown in seen:
+        assert not re.search(r"approve|pays|0\.87|0\.03|3%", json.dumps(shown | {"positions": None, "at": None}))
+    assert [len(api.get(PANEL + "/items", search=f"wombat {it}").json()["data"]) for it in ("", "approve")] == [1, 0]
+
+    ruled = api.post(path + "/rulings", position="reject").json()
+    assert (ruled["verdict"]["risk"], ruled["votes"][0]["reasoning"]) == (0.03, "It pays.")
+
+
+def test_a_persons_ruling_carries_their_own_name(api, model):
+    votes(model)
+    api.post(PANEL + "/items", id="signed")
+    dana = {"Authorization": f"Bearer {api.post('/v1/tokens', name='dana').json()['token']}"}
+    ruled = api.post(PANEL + "/items/signed/rulings", dana, position="reject", by="noor").json()
+    assert ruled["rulings"][0]["by"] == "dana"
+
+
 def test_costs_are_the_simulators_bill(api, model):
     votes(model)
     before = Decimal(api.get("/v1/costs").json()["total"]["cost"]["known"])
@@ -107,6 +160,7 @@ def test_the_demo_has_something_for_each_view():
         inbox, report = demo.get("/v1/inbox").json(), demo.get("/v1/panels/discounts/report").json()
         assert inbox["approvals"]["data"] and inbox["queues"][0]["data"]
         assert len(report["days"]) > 14 and report["total"]["automatic"] > 100 and report["total"]["audited"]
+        assert len(demo.get("/v1/costs").json()["data"]) > 14
         assert Decimal(demo.get("/v1/costs").json()["total"]["cache_saved"]) > 0
         reply = demo.post("/v1/agents/support/sessions/new/messages", prompt="Where is 1077?").json()
         assert "desk lamps" in reply["output"] and "simulator" in demo.stderr

@@ -1,10 +1,14 @@
 """What the requests and responses of panels hold."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..panel import decision, figures, votes
 from .derive import derived_from
 from .models import Body, Page, Session
+
+Title = Annotated[str | None, Field(description="The item's `title`, `subject` or `name`, if it has a short one.")]
 
 
 class Item(BaseModel):
@@ -48,6 +52,7 @@ class Trust(Reviewer, Record):
 
 @derived_from(decision.Review, without=["version", "from_text"])
 class Vote(BaseModel):
+    name: str = Field(description="The reviewer's.")
     record: Record | None = Field(description="The reviewer's, as of now. Null if it has left the panel.")
 
 
@@ -65,7 +70,24 @@ class Ruling(BaseModel):
     decision.Decision, plus=["version", "status", "position", "automatic", "audit", "why"], without=["vetoed"]
 )
 class Decision(BaseModel):
+    """Until an audit is ruled, its `votes` are empty and its `verdict` has no position and no risk."""
+
     panel: str
+    title: Title
+
+
+class ItemRow(BaseModel):
+    """What a list shows of a decision."""
+
+    id: str
+    title: Title
+    category: str
+    at: str
+    position: str | None
+    automatic: bool
+    audit: bool
+    by: str | None = Field(description="Who gave the ruling that stands.")
+    split: list[tuple[str | None, int]] = Field(description="Positions and their votes. Empty for an unruled audit.")
 
 
 @derived_from(

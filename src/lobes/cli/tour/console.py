@@ -12,12 +12,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+from unittest import mock
 
 import click
 
 from ..._util.jsonio import Json
 from ...agent import Agent
-from ...errors import ApprovalRequired, ToolError
+from ...errors import APIError, ApprovalRequired, ToolError
+from ...loop import ledger
 from ...panel import Calibrated, Panel, Reviewer
 from ...store import Store, Tx
 from ...testing import Call, Reply, Request, simulated
@@ -38,11 +40,14 @@ ORDERS = {
     "1077": ("two desk lamps", 3800, "with the carrier, due tomorrow"),
     "1103": ("an office chair", 18950, "returned unopened last week"),
 }
+FAILING = "Here is the photo of my receipt."
 CHATS = (
     ("dara", "ticket-201", ("Where is order 1077?", "Please refund order 1077, I no longer need it.")),
     ("imre", "ticket-204", ("What happened to order 1103?",)),
     ("imre", "ticket-205", ("Is order 9999 on its way?",)),
     ("noor", "ticket-207", ("Can you look at order 1042?", "Then I would like a refund for order 1042.")),
+    ("dara", "ticket-209", (FAILING,)),
+    ("imre", "ticket-210", ("List the orders, please.",)),
 )
 CUSTOMERS = ("Globex", "Initech", "Hooli", "Vandelay", "Stark Supplies", "Wayne Interiors", "Umbrella Offices")
 REVIEWERS = {  # The chance of being right, the model, and the reasons to approve and to reject.
@@ -72,6 +77,9 @@ class _Backdated(Store):
 
     days_ago = 0
 
+    def today(self) -> str:
+        return time.strftime("%Y-%m-%d", time.gmtime(time.time() - self.days_ago * 86_400))
+
     async def write(self, work: Callable[[Tx], R], *, shield: bool = False) -> R:
         def earlier(tx: Tx) -> R:
             now, tx.now = tx.now, tx.now - self.days_ago * DAY_MS
@@ -89,9 +97,11 @@ def serve_example(port: int) -> None:
         remark("Making up three weeks of history...")
         store, pace = _Backdated("demo.db"), 0.0  # The simulator keeps every store in a scratch folder.
         claude.reply(_vote, when=lambda request: "respond" in request.tools, times=None)
+        claude.fail(400, "The attached file could not be read.", when=FAILING)
         claude.reply(lambda request: Reply(_chat(request), pace=pace, chunk=6), times=None)
         roster = _roster(store)
-        asyncio.run(_make_history(roster, store))
+        with mock.patch.object(ledger, "today", store.today):  # Spend is dated when it is reserved, not when stored.
+            asyncio.run(_make_history(roster, store))
         pace = 0.03
         with tempfile.TemporaryDirectory(prefix="lobes-demo-") as folder:
             run(roster, listener, drain=1, browse=lambda link: _browse(link, Path(folder, "console.html")))
@@ -127,7 +137,7 @@ async def _make_history(roster: Roster, store: _Backdated) -> None:
         await panel.process(_item(number := number + 1))
     for scope, session, prompts in CHATS:
         for prompt in prompts:
-            with contextlib.suppress(ApprovalRequired):
+            with contextlib.suppress(ApprovalRequired, APIError):
                 await roster.agent("support").run(prompt, session=session, scope=scope)
 
 
@@ -144,7 +154,7 @@ def _item(number: int) -> Json:
         "title": f"{percent}% discount: {luck.choice(CUSTOMERS)}, {category}",
         "order_value": f"${luck.randrange(4, 90) * 500:,}",
         "margin_after": f"{luck.randint(36, 44) - percent}%",
-        "years_as_customer": luck.randint(1, 9) if category == "renewal" else 0,
+        "account": {"years": luck.randint(1, 9) if category == "renewal" else 0, "late_payments": luck.randint(0, 2)},
     }
 
 
@@ -164,7 +174,9 @@ def _chat(request: Request) -> object:
     if request.results:
         return f"{request.prompt} Is there anything else that I can do for you?"
     if not (found := re.search(r"\b\d{4}\b", request.prompt)):
-        return f"My replies are scripted. Ask me where an order is, or for a refund: there are {', '.join(ORDERS)}."
+        rows = "".join(f"| {id} | {goods} | ${cents / 100:.2f} |\n" for id, (goods, cents, _) in ORDERS.items())
+        table = f"| Order | Goods | Price |\n|---|---|--:|\n{rows}"
+        return f"My replies are **scripted**. Ask me where one of these is, or for a refund.\n\n{table}"
     if "refund" in request.prompt.lower() and found[0] in ORDERS:
         asked = Call(refund, order_id=found[0], cents=ORDERS[found[0]][1], reason="The customer asked for it.")
         return ["I will put that refund through.", asked]
