@@ -2,90 +2,30 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.serving import AGENT, PANEL, TOKEN, serving, session_path, shop, until
+from playwright.sync_api import expect
+from support.browser import (
+    MARKUP,
+    PHONE,
+    POLL_MS,
+    ask_refund,
+    enter,
+    escalate,
+    press,
+    rulings,
+    showing,
+    tolerate,
+)
+from support.browser import browser as browser
+from support.browser import page as page
+from support.browser import server as server
+from support.serving import TOKEN, serving, session_path, until
 
 from lobes.testing import Call
-
-QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
-PHONE = {"width": 390, "height": 780}
-MARKUP = '<img src="/planted" onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
-POLL_MS = 4000
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu", "--disable-sync"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if the page logs an error, or if its requests go to more than one origin."""
-    page, requests = browser.new_page(), []
-    page.errors = []
-    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-    page.on("pageerror", lambda error: page.errors.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    page.close()
-    assert page.errors == []
-    assert len({url.split("/")[2] for url in requests}) == 1
-    assert not [url for url in requests if url.endswith("/planted") or "token" in url]
-
-
-@pytest.fixture
-def server(browser, claude, tmp_path):
-    shop(tmp_path)
-    (tmp_path / "deals.toml").write_text('[strategy]\nkind = "unanimous"\n' + PANEL)
-    (tmp_path / "novel.md").write_text(AGENT.replace("blair", "novel").replace("claude/sonnet", "claude-unlisted"))
-    with serving(tmp_path) as server:
-        yield server
-
-
-def escalate(claude, server, id, reason="It pays.", **fields):
-    claude.reply(Call("respond", explanation=reason, position="approve", confidence=0.9), when="You review risk")
-    claude.reply(Call("respond", explanation="Too dear.", position="reject", confidence=0.6), when="You review cost")
-    decision = server.post("/v1/panels/deals/items", **{"id": id, "title": f"Deal {id}"} | fields).json()
-    assert decision["status"] == "escalated"
-
-
-def rulings(server, id):
-    found = server.get(f"/v1/panels/deals/items/{id}").json()["rulings"]
-    return [(it["position"], it["by"], it["note"]) for it in found]
-
-
-def ask_refund(claude, server, session, **args):
-    claude.call("refund", **args)
-    assert server.post(session_path(session) + "/messages", prompt="Refund it").json()["status"] == "waiting"
-
-
-def enter(page, server, still=False):
-    """As Dana. With `still`, the page's time passes only when the test says."""
-    page.add_init_script("if (location.host) localStorage.setItem('lobes.name', 'Dana')")
-    if still:
-        page.clock.install(time=0)
-        page.clock.pause_at(60)
-    page.goto(server.link)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def showing(page, title):
-    expect(page.locator(".entry h2")).to_have_text(title)
 
 
 def test_signing_in_keeps_the_token_out_of_the_address(page, server):
@@ -116,10 +56,7 @@ def test_signing_in_keeps_the_token_out_of_the_address(page, server):
     server.process.wait()
     page.get_by_role("link", name="Panels").click()
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-    page.close()
-    # The browser logs each refused request in its own time, so the two expected kinds are judged together.
-    assert all("401" in error or "net::ERR" in error for error in page.errors)
-    page.errors.clear()
+    tolerate(page, "401", "net::ERR")
 
 
 def test_ruling_on_an_item_by_keyboard_records_the_name_and_the_note(page, claude, server):
@@ -181,11 +118,12 @@ def test_a_refresh_keeps_the_open_entry_and_a_colleagues_ruling_stands(page, cla
     server.post("/v1/panels/deals/items/a/rulings", position="reject", by="Noor")
     page.clock.run_for(POLL_MS)
     expect(page.locator(".row b")).to_have_text(["refund", "Deal b", "Deal c"])
-    expect(page.locator(".decide")).to_contain_text("Already settled: Noor ruled 'reject'")
+    expect(page.locator(".decide")).to_contain_text("Already settled. Noor ruled “reject”")
     press(page, "1", "Enter")
     showing(page, "Deal a")
 
-    page.get_by_role("button", name="Deal b").click()
+    page.get_by_role("link", name="Deal b").click()
+    showing(page, "Deal b")
     server.post("/v1/panels/deals/items/b/rulings", position="reject", by="Noor")
     press(page, "1", "Enter")  # Before any refresh.
     expect(page.locator(".decide")).to_contain_text("Already settled")
@@ -195,9 +133,11 @@ def test_a_refresh_keeps_the_open_entry_and_a_colleagues_ruling_stands(page, cla
         route.continue_()
 
     page.route("**/items/c/rulings", noor_is_quicker)
-    page.get_by_role("button", name="Deal c").click()
+    page.get_by_role("link", name="Deal c").click()
+    showing(page, "Deal c")
+    page.clock.run_for(500)
     press(page, "1", "Enter")
-    expect(page.locator(".decide")).to_contain_text("Already settled: Noor")
+    expect(page.locator(".decide")).to_contain_text("Already settled. Noor")
     assert "409" in page.errors.pop()
     assert rulings(server, "a") == rulings(server, "b") == rulings(server, "c") == [("reject", "Noor", "")]
     assert server.get(session_path("s")).json()["status"] == "waiting"
@@ -213,6 +153,10 @@ def test_on_a_phone_keys_do_not_reach_an_entry_behind_the_list(page, claude, ser
     assert page.locator("input:checked").count() == 0
     page.locator(".row").click()
     assert page.locator(".entry").evaluate("it => it.scrollWidth") <= PHONE["width"]
+    page.go_back()
+    page.locator(".row").click()
+    page.get_by_role("button", name="Back to Inbox").click()
+    page.locator(".row").click()
     page.get_by_role("radio", name="reject").check()
     page.get_by_role("button", name="Confirm").click()
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
@@ -225,7 +169,7 @@ def test_approving_a_call_runs_it_and_denying_one_tells_the_model_why(page, clau
     claude.reply("That is settled.", times=None)
     enter(page, server)
     expect(page.locator(".entry dd").first).to_have_text("8")
-    press(page, "2", "ArrowDown", "Space", "n")  # Scrolling changes nothing.
+    press(page, "2", "ArrowDown", "PageDown", "n")  # Scrolling changes nothing.
     page.keyboard.type("Not our order")
     press(page, "Enter")
     expect(page.locator(".entry dd").first).to_have_text("7")
@@ -235,6 +179,9 @@ def test_approving_a_call_runs_it_and_denying_one_tells_the_model_why(page, clau
     page.get_by_role("link", name="Review").click()
     showing(page, "blair wants to call refund")
     press(page, "1", "Enter")
+    expect(page.locator(".receipts")).to_contain_text(re.compile('order_id: "7".*It ran: refunded 900'))
+    page.get_by_role("link", name="Sessions").click()
+    page.get_by_role("link", name="s/1 é?").last.click()
     expect(page.locator(".said")).to_have_text("That is settled.")
     expect(page.locator(".call")).to_contain_text("Approved by Dana")
     assert (tmp_path / "refunds.txt").read_text() == "7 900\n"
@@ -315,15 +262,22 @@ def test_a_failed_turn_resumes_and_an_unknown_cost_is_never_shown_as_zero(page, 
 
 
 @pytest.mark.slow
-def test_the_inbox_is_paged(page, claude, server):
+def test_j_turns_the_page_and_a_reload_keeps_the_place(page, claude, server):
     for number in range(52):
         escalate(claude, server, str(number))
     enter(page, server)
     expect(page.locator(".row")).to_have_count(50)
     expect(page.locator("nav .badge")).to_have_text("52")
-    page.get_by_role("button", name="Show more").click()
+    page.get_by_role("link", name="Deal 49").click()
+    for title in ("Deal 49", "Deal 50"):
+        showing(page, title)
+        press(page, "j")
+    showing(page, "Deal 51")
+    top = page.locator(".scroll:has(.rows)").evaluate("it => new Promise(r => setTimeout(() => r(it.scrollTop), 50))")
+    page.reload()
     expect(page.locator(".row b")).to_have_text([f"Deal {number}" for number in range(52)])
     expect(page.get_by_role("button", name="Show more")).to_have_count(0)
+    assert page.locator(".scroll:has(.rows)").evaluate("it => it.scrollTop") == top > 0
 
 
 @pytest.mark.slow

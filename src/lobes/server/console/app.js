@@ -1,68 +1,90 @@
 // Signs in, and shows the view that the address names.
 
+import { historyView } from "./inbox/history.js";
 import { inboxView } from "./inbox/view.js";
 import * as api from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
-import { forgetToken, setToken, token } from "./lib/http.js";
-import { here, href } from "./lib/page.js";
+import { forgetAll, keep, kept } from "./lib/kept.js";
+import { explain } from "./lib/messages.js";
+import { decoded, here, href } from "./lib/page.js";
 import { failure, load } from "./lib/parts.js";
+import { setCaller } from "./lib/person.js";
 import { panelsView } from "./reports/panels.js";
 import { spendView } from "./reports/spend.js";
 import { sessionsView } from "./sessions/view.js";
 import { applyTheme, frame, signIn } from "./shell.js";
 
-const VIEWS = { inbox: inboxView, sessions: sessionsView, panels: panelsView, spend: spendView };
+const VIEWS = { inbox: inboxView, history: historyView, sessions: sessionsView, panels: panelsView, spend: spendView };
 
 const root = document.getElementById("app");
-let shell = null;
+let signedIn = new AbortController();
 let leaving = new AbortController();
+let shell = null;
+let shown = null;
 
 function takeToken() {
   const given = /^#token=([^&]+)/.exec(location.hash);
   if (!given) return false;
   history.replaceState(null, "", href("inbox"));
-  setToken(new URLSearchParams(`token=${given[1].replaceAll("+", "%2B")}`).get("token"));
+  forgetPerson();
+  keep("token", decoded(given[1]));
   return true;
 }
 
 async function start() {
-  if (!token()) return signOut();
+  if (!kept("token")) return signOut();
+  const { signal } = signedIn;
   try {
     const served = await api.served();
-    shell = { served, ...frame(Object.keys(VIEWS), () => signOut()) };
+    if (signal.aborted) return;
+    setCaller(served.me);
+    shell = { served, ...frame(Object.keys(VIEWS), () => signOut(), signal) };
   } catch (error) {
-    if (error.status !== 401) fill(root, failure(error, start));
+    if (error.status === 403) signOut("That token does not open the console.");
+    else if (!signal.aborted) fill(root, failure(error, start));
     return;
   }
   fill(root, shell.element);
   route();
 }
 
-function signOut(complaint) {
+/** Nothing of one person's may reach the next: no name, no draft and no late answer. */
+function forgetPerson() {
   leaving.abort();
-  shell = null;
-  forgetToken();
+  signedIn.abort();
+  [signedIn, shell, shown] = [new AbortController(), null, null];
+  document.querySelector("dialog")?.close();
+  fill(root);
+  forgetAll();
+}
+
+function signOut(complaint) {
+  forgetPerson();
   const enter = (typed) => {
-    setToken(typed);
+    forgetPerson();
+    keep("token", typed);
     start();
   };
   fill(root, signIn(enter, complaint)).querySelector("input").focus();
 }
 
+/** A view that has called `onMove` follows the address by itself, for as long as the address is its own. */
 function route() {
   if (!shell) return;
-  leaving.abort();
-  leaving = new AbortController();
   const { view, params } = here();
   const name = Object.hasOwn(VIEWS, view) ? view : "inbox";
-  const context = { params, signal: leaving.signal, served: shell.served };
+  if (shown?.name === name && shown.move) return shown.move();
+  leaving.abort();
+  leaving = new AbortController();
+  const mine = (shown = { name });
+  const context = { params, signal: leaving.signal, served: shell.served, onMove: (move) => (mine.move = move) };
   const element = h("div.view");
-  shell.show(name, element, leaving.signal);
-  load(element, () => VIEWS[name](context));
+  shell.show(name, element);
+  load(element, async () => VIEWS[name](context));
 }
 
 addEventListener("hashchange", () => (takeToken() ? start() : route()));
-addEventListener("unauthorized", () => signOut("The server does not accept that token."));
+addEventListener("unauthorized", () => signOut(explain({ type: "unauthorized" })));
 takeToken();
 applyTheme();
 start();

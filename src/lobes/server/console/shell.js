@@ -1,12 +1,13 @@
 // The frame around every view, and the sign-in form.
 
+import { receipts } from "./inbox/receipts.js";
 import * as api from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
-import { count, sentence } from "./lib/format.js";
+import { count, sentence, updateTimes } from "./lib/format.js";
 import { icon } from "./lib/icons.js";
 import { href, poll } from "./lib/page.js";
 import { badge, notice } from "./lib/parts.js";
-import { askName, name } from "./lib/person.js";
+import { askName, isNamedByToken, name } from "./lib/person.js";
 
 const THEME_KEY = "lobes.theme";
 const THEMES = ["system", "light", "dark"];
@@ -18,18 +19,25 @@ export function applyTheme() {
   document.documentElement.dataset.theme = theme();
 }
 
-export function frame(views, signOut) {
+export function frame(views, signOut, signal) {
   const waiting = badge("", "accent");
   const links = views.map((view) =>
     h("a", { href: href(view) }, icon(view), sentence(view), view === "inbox" && waiting),
   );
-  const person = h("button", { onclick: askName });
+  const person = h("button", { onclick: askName, disabled: isNamedByToken() });
   const themer = h("button", { onclick: nextTheme });
   const tools = h("div.tools", person, themer, labelled(h("button", { onclick: signOut }), "leave", "Sign out"));
   const lost = notice("warn", h("b", "The server does not answer. "), "What you see may be out of date.");
   const main = h("main", { tabindex: -1 });
   lost.hidden = true;
   relabel();
+  addEventListener("renamed", relabel, { signal });
+  addEventListener("decided", () => recount().catch(() => {}), { signal });
+  addEventListener("reachable", () => (lost.hidden = true), { signal });
+  addEventListener("unreachable", () => (lost.hidden = false), { signal });
+  recount().catch(() => {});
+  poll(signal, recount);
+  poll(signal, async () => updateTimes());
 
   function relabel() {
     labelled(person, "person", name() ?? "Set your name");
@@ -42,25 +50,22 @@ export function frame(views, signOut) {
     relabel();
   }
 
+  /** This is all that an idle inbox asks for. Views listen for "counted", and read again if the version is new. */
   async function recount() {
-    const counted = await api.waiting().catch(() => null);
-    if (counted) fill(waiting, counted.number > 0 && `${count(counted.number)}${counted.more ? "+" : ""}`);
+    const counts = await api.counts();
+    const number = Object.values(counts.items).reduce((sum, some) => sum + some, counts.calls + counts.failures);
+    fill(waiting, number > 0 && `${count(number)}${counts.more.length ? "+" : ""}`);
+    dispatchEvent(new CustomEvent("counted", { detail: counts }));
   }
 
-  function show(view, element, signal) {
+  function show(view, element) {
     links.forEach((link, at) => (link.ariaCurrent = views[at] === view ? "page" : null));
     document.title = `${sentence(view)} · lobes`;
     fill(main, element).focus();
-    addEventListener("renamed", relabel, { signal });
-    addEventListener("decided", recount, { signal });
-    addEventListener("reachable", () => (lost.hidden = true), { signal });
-    addEventListener("unreachable", () => (lost.hidden = false), { signal });
-    recount();
-    poll(signal, recount);
   }
 
   const side = h("header.side", brand(), h("nav", { "aria-label": "Views" }, links), tools);
-  return { element: h("div.shell", side, h("div.stage", lost, main)), show };
+  return { element: h("div.shell", side, h("div.stage", lost, receipts(signal), main)), show };
 }
 
 function labelled(control, picture, label) {
@@ -74,11 +79,7 @@ export function signIn(enter, complaint) {
     event.preventDefault();
     enter(input.value.trim());
   };
-  const help = [
-    "Open the link that ",
-    h("code", "lobes serve"),
-    " printed, or paste its token. This tab alone keeps it.",
-  ];
+  const help = "Paste the token that you were given, or open its link. This tab alone keeps it.";
   return h(
     "main",
     h(

@@ -1,58 +1,104 @@
-// A tool call that waits for approval.
+// A tool call that waits for approval or for its result, or that did.
 
 import * as api from "../lib/api.js";
 import { exact, h } from "../lib/dom.js";
-import { ago } from "../lib/format.js";
-import { href } from "../lib/page.js";
-import { args, facts, load } from "../lib/parts.js";
-import { asked, step } from "../sessions/turn.js";
+import { clipped } from "../lib/format.js";
+import { args } from "../lib/values.js";
+import { findCall, verdict } from "../sessions/turn.js";
+import { ledTo, origin, whose } from "./context.js";
+import { argumentEditor } from "./edit.js";
 
-export function callEntry(session, call) {
-  const { agent, scope, id } = session;
+const [VALUE_CHARS, RESULT_CHARS] = [60, 200];
+const ANSWER = "give result";
+
+export function callEntry(session, turn, id) {
+  const waiting = turn.number === session.turns ? session.pending.find((one) => one.id === id) : undefined;
+  const step = findCall(turn, id);
+  const call = waiting ?? step;
+  if (!call) return null;
+  const { agent, scope } = session;
+  const ref = { kind: "call", agent, scope, id: session.id, turn: turn.number, call: id };
+  const caller = [agent, ...(call.source ?? [])].join(" › ");
+  const state = JSON.stringify([session.created, call.name, call.args, Boolean(waiting)]);
+  const editor = waiting && !call.external && argumentEditor(call.args, JSON.stringify([ref, state]));
+  const ended = waiting ? null : ending(step, turn);
+  const standing = ended && { ...ended, text: [verdict(step.decision), ended.text].filter(Boolean).join(". ") };
+
   const detail = () => [
     h(
       "header",
-      h("h2", `${agent} wants to call `, h("code", exact(call.name))),
-      facts(`Session ${id}`, scope && `Scope ${scope}`, ago(session.updated)),
+      h("h2", `${caller} ${waiting ? "wants" : "asked"} to call `, h("code", exact(call.name))),
+      origin(session),
     ),
-    h("section", h("h3", "Arguments"), h("div.card", args(call.args))),
-    h(
-      "section",
-      h("h3", "What led to it"),
-      lastTurn(session),
-      h("p", h("a", { href: href("sessions", { agent, scope, id }) }, "Read the whole session")),
-    ),
+    editor
+      ? editor.element
+      : h("section", h("h3", "Arguments"), h("div.card", args(step?.decision?.args ?? call.args))),
+    ledTo(session, turn),
   ];
 
+  function subject(choice) {
+    const pairs = Object.entries({ ...call.args, ...(choice === "approve" && editor.edited()) });
+    const listed = pairs.map(([name, value]) => `${name}: ${clipped(JSON.stringify(value), VALUE_CHARS)}`);
+    return `${call.name}(${listed.join(", ")}) ${whose(session)}`;
+  }
+
+  function send(choice, text, by, now) {
+    const args = choice === "approve" ? editor.edited() : null;
+    return api.decide(session, id, {
+      choice: choice === ANSWER ? "answer" : choice,
+      text,
+      args,
+      by,
+      if_cursor: now.cursor,
+    });
+  }
+
+  function outcome({ choice, by, note, heard }) {
+    if (waiting?.external && choice === "approve")
+      return { tone: "good", text: "It waits for its result.", final: true };
+    if (waiting && !heard) return { tone: "warn", text: "It is not recorded so far, and the call still waits." };
+    if (waiting) {
+      const text = "The approval no longer holds, because the tool has changed. The call has not run, and waits again.";
+      return { tone: "warn", text, final: true };
+    }
+    if (!step.decision && !ended.final) return { tone: "plain", text: "It no longer waits, and has not run yet." };
+    const { approved, by: decider, reason } = step.decision ?? {};
+    const same = heard || choice === ANSWER || (reason ?? "") === note;
+    const ours = decider === by && approved === (choice !== "deny") && same;
+    if (!ours) return { tone: "warn", text: `Your decision does not stand. ${standing.text}`, final: true };
+    return { ...ended, text: `${{ approve: "Approved", deny: "Denied" }[choice] ?? "Answered"}. ${ended.text}` };
+  }
+
   return {
-    key: JSON.stringify(["call", agent, scope, id, call.id]),
-    icon: "tool",
+    ref,
     title: call.name,
-    at: session.updated,
-    about: [agent, session.title],
-    heading: ["Call to approve", `Agent ${agent}`],
+    heading: [waiting ? (call.external ? "Call to answer" : "Call to approve") : "Settled call", `Agent ${agent}`],
     detail,
-    choices: ["approve", "deny"],
-    noteLabel: "Reason, if you deny",
-    noteFor: "deny",
-    async settled() {
-      const { pending } = await api.session(session);
-      return !pending.some((waiting) => waiting.id === call.id) && "This call no longer waits for a decision.";
-    },
-    send: (choice, reason, by) =>
-      api.decide(
-        session,
-        choice === "approve" ? { approve: [call.id], by } : { deny: { [call.id]: reason || null }, by },
-      ),
-    done: (choice) => `${choice === "approve" ? "Approved" : "Denied"} ${call.name} for ${agent}`,
+    state,
+    standing,
+    choices: waiting ? [call.external ? ANSWER : "approve", "deny"] : [],
+    noteLabel: call.external ? "The result, or why you deny" : "Note, or why you deny",
+    needsNote: ANSWER,
+    subject,
+    cursor: session.cursor,
+    send,
+    sent: () => editor && editor.forget(),
+    outcome,
   };
 }
 
-function lastTurn(session) {
-  const element = h("div.steps.context");
-  load(element, async () => {
-    const turn = (await api.session(session)).history[session.turns - 1];
-    return [asked(turn), turn.steps.filter(({ status }) => !["waiting", "requested"].includes(status)).map(step)];
-  });
-  return element;
+/** How a call that no longer waits has ended, or how far it is. */
+function ending({ status, result, decision }, turn) {
+  const own = decision?.args ? result?.replace(/^.*\n+/, "") : result; // Its first line tells the model of the change.
+  const said = clipped(own ?? "", RESULT_CHARS);
+  const unknown = "Whether it took effect is not known: check before it is repeated.";
+  if (status === "done") return { tone: "good", text: `It ran: ${said}`, final: true };
+  if (status === "denied") return { tone: "good", text: "It did not run.", final: true };
+  if (status === "error") return { tone: "bad", text: `It failed: ${said}`, final: true };
+  if (status === "unknown") return { tone: "warn", text: unknown, final: true };
+  const halted = !["queued", "running", "waiting"].includes(turn.status);
+  if (status === "started") return halted ? { tone: "warn", text: unknown } : { tone: "plain", text: "It is running." };
+  if (halted) return { tone: "warn", text: `It has not run: its turn is marked ${turn.status}.` };
+  const until = turn.status === "waiting" ? "It runs once the turn's other calls are decided." : "It has not run yet.";
+  return { tone: "plain", text: until };
 }

@@ -1,81 +1,105 @@
-// An item that a panel escalated.
+// An item that a panel has decided or escalated. One that is settled can be ruled on again.
 
 import * as api from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ago, cost, count, percent } from "../lib/format.js";
-import { badge, facts, fields, notice } from "../lib/parts.js";
+import { ago, cost, count, percent, sentence } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { badge, cause, facts, notice } from "../lib/parts.js";
+import { fields } from "../lib/values.js";
 
-const TITLE_FIELDS = ["title", "subject", "name"];
-const TITLE_LENGTH = 200;
+const BLIND =
+  "It was drawn at random for an audit. So that you judge it alone, the votes are shown once you have ruled.";
+
+export const titleOf = ({ title, id }) => title ?? `Item ${id}`;
 
 export function itemEntry(decision) {
-  const { panel, id, item, category, votes, positions } = decision;
-  const heading = TITLE_FIELDS.find((name) => typeof item[name] === "string" && fitsTitle(item[name]));
-  const title = heading ? item[heading] : `Item ${id}`;
-  const rest = Object.fromEntries(Object.entries(item).filter(([name]) => !["id", "category", heading].includes(name)));
+  const { panel, id, item, category, votes, positions, rulings, status } = decision;
+  const [title, waits] = [titleOf(decision), status === "escalated"];
+  const shown = ([name, value]) => !["id", "category"].includes(name) && (value === null || value !== decision.title);
+  const rest = Object.fromEntries(Object.entries(item).filter(shown));
+  const last = rulings.at(-1);
+  const settled = last ? ruled(last) : `The panel decided “${decision.position}” by itself`;
+  const section = (heading, content) => h("section", h("h3", heading), content);
 
   function detail() {
+    const label = waits ? "Why you are asked: " : "The panel: ";
+    const cards = votes.map((one) => vote(one, positions));
     return [
       h("header", h("h2", { dir: "auto" }, title), facts(id, category, ago(decision.at), cost(decision.cost))),
-      notice("accent", h("b", "Why you are asked: "), decision.why),
-      Object.keys(rest).length > 0 && h("section", h("h3", "Item"), h("div.card", fields(rest))),
-      h(
-        "section",
-        h("h3", "Reviewers"),
-        h(
-          "div.votes",
-          votes.map((one) => vote(one, positions)),
-        ),
-      ),
+      notice("accent", h("b", label), waits && decision.audit ? BLIND : why(decision)),
+      Object.keys(rest).length > 0 && section("Item", h("div.card", fields(rest))),
+      last && section("Rulings", h("ol.rulings.card", rulings.map(ruling))),
+      votes.length > 0 && section("Reviewers", h("div.votes", cards)),
     ];
   }
 
+  function outcome({ choice, by, state, heard }) {
+    if (state === decision.version && !heard) return { tone: "warn", text: "It is not recorded so far." };
+    const [number, before] = state.split(".").map(Number);
+    const next = number === decision.number ? (rulings[before] ?? last) : null;
+    if (next?.position !== choice || next.by !== by) {
+      return {
+        tone: "warn",
+        text: `Your ruling was not recorded. ${waits ? "The item has changed" : settled}.`,
+        final: true,
+      };
+    }
+    const audited = decision.audit ? ` The panel would have decided “${decision.verdict.position}”.` : "";
+    return { tone: "good", text: `Ruled “${choice}”.${audited}`, final: true };
+  }
+
   return {
-    key: JSON.stringify(["item", panel, id, decision.number]),
-    icon: "panels",
+    ref: { kind: "item", panel, id },
     title,
-    at: decision.at,
-    about: [decision.audit && "Audit", category, split(votes)],
-    heading: ["Escalated item", `Panel ${panel}`],
+    heading: [waits ? (decision.audit ? "Audit" : "Escalated item") : "Settled item", `Panel ${panel}`],
     detail,
+    state: decision.version,
+    standing: waits ? null : { tone: "plain", text: `${settled}.`, final: true },
     choices: positions,
     noteLabel: "Note (optional)",
-    async settled() {
-      const now = await api.item(panel, id);
-      if (now.number !== decision.number) return "This item has been replaced.";
-      return now.status === "resolved" && `Already settled: ${now.why}`;
-    },
+    subject: () => (decision.title ? `${title} (${id})` : title),
     send: (position, note, by) => api.rule(panel, id, { position, note, by, if_version: decision.version }),
-    done: (position) => `Ruled “${position}” on ${title}`,
+    outcome,
   };
 }
 
-function fitsTitle(text) {
-  return text.trim() && text.length <= TITLE_LENGTH;
+const ruled = ({ by, position }) => `${by ?? "A person"} ruled “${position}”`;
+
+function ruling(one) {
+  return h(
+    "li",
+    h("p.line", h("span", icon("person"), ruled(one)), facts(ago(one.at))),
+    one.note && h("p.prose", one.note),
+  );
+}
+
+/** What the panel made of the votes. An objection begins with its reviewer's id. */
+function why({ verdict, votes, audit }) {
+  const objector = votes.find(({ reviewer }) => verdict.why.startsWith(`${reviewer} `));
+  const text = objector ? objector.name + verdict.why.slice(objector.reviewer.length) : verdict.why;
+  return audit ? `Drawn at random for an audit. ${sentence(text)}` : text;
 }
 
 /** "2 approve, 1 reject" */
-function split(votes) {
-  const groups = Map.groupBy(votes, (review) => review.position ?? "abstained");
-  return [...groups]
-    .sort(([, a], [, b]) => b.length - a.length)
-    .map(([position, group]) => `${group.length} ${position}`)
-    .join(", ");
+export function tally(split) {
+  return split.map(([position, votes]) => `${votes} ${position ?? "abstained"}`).join(", ");
 }
 
 function vote(review, positions) {
   const { position, record } = review;
   const tone = ["accent", "warn"][positions.indexOf(position)];
-  const stance = position === null ? badge(`no vote: ${review.abstained}`) : badge(position, tone);
+  const absent = review.abstained === "not_asked" ? "not asked" : `no vote: ${review.abstained}`;
+  const stance = position === null ? badge(absent) : badge(position, tone);
+  const reasoning = review.abstained === "failed" ? cause(review.reasoning) : review.reasoning;
   const figures = {
     Confidence: percent(review.confidence),
     "Matched rulings": record?.ruled ? `${count(record.agreed)} of ${count(record.ruled)}` : "no record",
   };
   return h(
     "article.vote.card",
-    h("header", h("b", { title: review.model }, review.reviewer), stance),
+    h("header", h("b", { title: review.model }, review.name), stance),
     review.escalate && h("p", badge("Asked for a person", "bad")),
-    h("p.prose", { dir: "auto" }, review.reasoning || h("span.muted", "No reason given.")),
+    h("div.prose", { dir: "auto" }, reasoning || h("span.muted", "No reason given.")),
     h(
       "dl",
       Object.entries(figures).map(([label, value]) => [h("dt", label), h("dd", value)]),

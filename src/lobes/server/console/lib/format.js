@@ -12,17 +12,20 @@ export const count = (number) => number.toLocaleString("en-US");
 export const compact = (number) => number.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const clipped = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
 
 export function percent(share, places = 0) {
   return share == null ? "–" : share.toLocaleString("en-US", { style: "percent", maximumFractionDigits: places });
 }
 
-/** Cents where they suffice, and more places for small sums, so that no cost rounds to zero. */
+/** Cents where they suffice, and more places for small sums. An exact decimal rounds as `lobes costs` rounds it. */
 export function dollars(amount, trimmed = false) {
   const size = Math.abs(amount);
-  const places = size >= 1 || !size ? 2 : Math.min(20, Math.max(4, 1 - Math.floor(Math.log10(size))));
+  const exponent = Number(size.toExponential().split("e")[1]);
+  const places = size >= 1 || !size ? 2 : Math.min(20, Math.max(4, 1 - exponent));
   const digits = { minimumFractionDigits: trimmed ? 2 : places, maximumFractionDigits: places };
-  return Number(amount).toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
+  const style = { style: "currency", currency: "USD", roundingMode: "halfEven" };
+  return new Intl.NumberFormat("en-US", { ...style, ...digits }).format(amount);
 }
 
 export function cost({ total, known }) {
@@ -47,8 +50,19 @@ export function lastDays(length) {
 
 export function ago(moment) {
   const date = new Date(moment);
+  return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, since(date));
+}
+
+/** Keeps each `ago` true in a page that is not drawn again. */
+export function updateTimes() {
+  for (const time of document.querySelectorAll("time")) {
+    const text = since(new Date(time.dateTime));
+    if (time.textContent !== text) time.textContent = text;
+  }
+}
+
+function since(date) {
   const seconds = (Date.now() - date) / 1000;
   const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? [];
-  const text = unit ? `${Math.floor(seconds / size)}${unit} ago` : "just now";
-  return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, text);
+  return unit ? `${Math.floor(seconds / size)}${unit} ago` : "just now";
 }

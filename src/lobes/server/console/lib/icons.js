@@ -2,6 +2,9 @@ import { svg } from "./dom.js";
 
 const PATHS = {
   inbox: "M2 9l1.8-5.5h8.4L14 9v4H2zM2 9h3.5l1 1.7h3l1-1.7H14",
+  history: "M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11zM8 5v3.2l2.2 1.3",
+  file: "M4 2.5h5l3 3v8H4zM9 2.5v3h3",
+  close: "M4 4l8 8M12 4l-8 8",
   sessions: "M2.5 3h11v8H7.5l-3 2.5V11h-2z",
   panels: "M8 2.5v11M5 13.5h6M3.5 4.5h9M3.5 4.5l-2 5a2.2 2.2 0 004 0zM12.5 4.5l-2 5a2.2 2.2 0 004 0z",
   spend: "M3 13.5v-5M6.3 13.5v-8M9.7 13.5V7M13 13.5v-11",

@@ -1,10 +1,12 @@
-// Addresses, keys and timers. What a view starts here ends with its `signal`.
+// Addresses and timers. What a view starts here ends with its `signal`.
 
 const POLL_MS = 4000;
+const NONE = "-";
 
-/** Names go in the fragment's query, where any character is safe and the server never sees them. */
-export function href(view, params = {}) {
-  return `#/${view}${queryOf(params)}`;
+/** Names go in the fragment, which the server never sees. A part of the path may be null, as a scope can. */
+export function href(view, params = {}, path = []) {
+  const parts = path.map((part) => (part === NONE ? "%2D" : encodeURIComponent(part ?? NONE)));
+  return `#/${[view, ...parts].join("/")}${queryOf(params)}`;
 }
 
 export function queryOf(params) {
@@ -13,24 +15,35 @@ export function queryOf(params) {
   return query && `?${query}`;
 }
 
+/** The address, as `href` takes it. */
 export function here() {
-  const [path, query] = location.hash.split("?");
-  return { view: path.slice("#/".length), params: Object.fromEntries(new URLSearchParams(query)) };
+  const [, route, query] = /^#?\/?([^?]*)(.*)/s.exec(location.hash);
+  const [view, ...path] = route.split("/");
+  const params = Object.fromEntries(new URLSearchParams(query));
+  return { view, params, path: path.map((part) => (part === NONE ? null : decoded(part))) };
 }
 
-/** Calls `handle` for plain keys that are pressed outside a text field or a dialog. */
-export function onKey(signal, handle) {
-  const listen = (event) => {
-    const modified = event.ctrlKey || event.metaKey || event.altKey || event.isComposing;
-    if (!modified && !event.target.closest("dialog, textarea, select, input:not([type=radio])")) handle(event);
-  };
-  document.addEventListener("keydown", listen, { signal });
+export const decoded = (part) => new URLSearchParams(`=${part.replace(/[+&]/g, encodeURIComponent)}`).get("");
+
+/** Follows the address at once, so that no key can reach what the last one showed. */
+export function go(address, { replace = false } = {}) {
+  history[replace || address === location.hash ? "replaceState" : "pushState"](null, "", address);
+  dispatchEvent(new Event("hashchange"));
 }
+
+/** Changes some of the address's parameters, and leaves out the empty ones. */
+export function adjust(changes) {
+  const { view, params, path } = here();
+  const filled = Object.entries({ ...params, ...changes }).filter(([, value]) => value);
+  go(href(view, Object.fromEntries(filled), path), { replace: true });
+}
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Repeats `work` while the tab is in view. A failure waits for the next round, as the shell shows a lost server. */
-export async function poll(signal, work) {
+export async function poll(signal, work, ms = POLL_MS) {
   while (!signal.aborted) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await sleep(ms);
     if (!signal.aborted && !document.hidden) await work().catch(() => {});
   }
 }

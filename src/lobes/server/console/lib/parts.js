@@ -1,7 +1,8 @@
 // The small pieces that every view uses.
 
-import { exact, fill, h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
+import { hasCode, withoutCode } from "./messages.js";
 
 const TOAST_MS = 5000;
 let toastTimer;
@@ -20,9 +21,11 @@ export function button(label, onclick, kind = "") {
   return h(`button.button${kind}`, { type: "button", onclick }, label);
 }
 
-/** On a phone, from the detail to its list. */
-export function backButton(list, onclick) {
-  return h("button.button.back", { "aria-label": `Back to ${list}`, onclick }, icon("back"));
+/** Why a turn failed. Advice for a programmer is kept, out of the way. */
+export function cause(message) {
+  if (!message) return null;
+  const whole = hasCode(message) && h("details", h("summary.muted", "Details for a developer"), h("pre", message));
+  return [withoutCode(message), whole];
 }
 
 export function empty(picture, title, ...help) {
@@ -90,32 +93,4 @@ export function table(headings, rows) {
     ),
   );
   return h("div.table", { tabindex: 0 }, h("table", head, body));
-}
-
-/** An item's fields, for reading. */
-export function fields(data) {
-  return pairs(data, (value) =>
-    h("dd", { dir: "auto" }, typeof value === "object" ? h("pre", json(value)) : String(value)),
-  );
-}
-
-/** A call's arguments, whole. Quotes tell "5" from 5, and show where a text really ends. */
-export function args(data) {
-  if (!Object.keys(data).length) return h("p.muted", "No arguments");
-  return pairs(data, (value) => {
-    if (typeof value !== "string") return h("dd", h("pre", exact(json(value))));
-    const lines = value.split("\n").length;
-    return h("dd", lines > 1 && h("small.muted", `${lines} lines`), h("pre.quoted", exact(value)));
-  });
-}
-
-function pairs(data, show) {
-  return h(
-    "dl.pairs",
-    Object.entries(data).map(([name, value]) => h("div", h("dt", exact(name)), show(value))),
-  );
-}
-
-function json(value) {
-  return JSON.stringify(value, null, 2);
 }

@@ -1,17 +1,22 @@
-// The name that is recorded with each ruling and approval.
+// Who is at the console. A person's token names them; with the server's own token, they type a name.
 
 import { h } from "./dom.js";
+import { keep, kept } from "./kept.js";
 import { button } from "./parts.js";
 
-const KEY = "lobes.name";
+let caller = {};
 
-export const name = () => localStorage.getItem(KEY);
+/** `me` is what the server says of the token. */
+export const setCaller = (me) => (caller = me);
+export const isNamedByToken = () => Boolean(caller.name);
+export const isReadOnly = () => caller.read_only;
+export const name = () => caller.name ?? kept("name");
 
 /** Resolves to the name, or to null if the person declines. */
 export function askName() {
-  const input = h("input", { required: true, pattern: ".*\\S.*", maxlength: 100, autocomplete: "name", value: name() });
+  const input = h("input", { required: true, pattern: ".*\\S.*", maxlength: 100, autocomplete: "off", value: name() });
   const save = () => {
-    localStorage.setItem(KEY, input.value.trim());
+    keep("name", input.value.trim());
     dispatchEvent(new Event("renamed"));
   };
   const dialog = h(

@@ -3,47 +3,44 @@
 import * as api from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, day, percent, plural } from "../lib/format.js";
-import { href } from "../lib/page.js";
+import { adjust, here, href } from "../lib/page.js";
 import { empty, select } from "../lib/parts.js";
 import { byDay, shares } from "./charts.js";
-import { asTable, figure, page, period, stats } from "./layout.js";
+import { asTable, figure, live, page, period, stats } from "./layout.js";
+
+const WEIGHTED =
+  "Each audit counts for the automatic decisions that it stands for: one drawn at 1 in 10 counts for 9, and one drawn " +
+  "at 1 in 2 for 1. So the figure can differ from the plain share of audits that were wrong.";
 
 const precise = (share) => percent(share, 1);
 
-export async function panelsView({ params, served }) {
+export async function panelsView({ params, served, signal }) {
   const names = served.panels.map((panel) => panel.name);
   if (!names.length) {
-    const help = "Put a panel file (.toml) in the folder that you serve, and start the server again.";
+    const help = "Whoever runs this server can add one.";
     return page("Panels", null, empty("panels", "No panels are served", help));
   }
   const name = params.panel ?? names[0];
-  const [report, trust] = await Promise.all([api.report(name), api.trust(name)]);
-  const { days, control } = period("panels", params);
-  const choose = (panel) => location.assign(href("panels", { ...params, panel }));
-  const controls = [
-    select(
-      "Panel",
-      names.map((one) => [one, one]),
-      name,
-      choose,
-    ),
-    control,
-  ];
+  const { days, control } = period(params);
+  const options = names.map((one) => [one, one]);
+  const controls = [select("Panel", options, name, (panel) => adjust({ panel, category: null })), control];
+  const read = () => Promise.all([api.report(name), api.trust(name), days()]);
+  return page("Panels", controls, await live(signal, read, (data) => charts(name, ...data)));
+}
+
+function charts(name, report, trust, days) {
   if (!report.total.decided) {
-    const help = "Send it an item. Its charts fill in as it decides and people rule.";
-    return page(
-      "Panels",
-      controls,
-      empty("panels", `${name} has decided nothing yet`, help, h("pre", api.itemsRoute(name))),
-    );
+    return empty("panels", `${name} has decided nothing yet`, "Its charts fill in as it decides and people rule.");
   }
   const tallies = new Map(report.days.map((tally) => [tally.day, tally]));
   const figures = [automatic(days, tallies), error(days, tallies, report.max_error), trusted(trust)];
-  return page("Panels", controls, h("div.report", totals(report), figures));
+  return h("div.report", totals(report), figures);
 }
 
 function totals({ total, max_error }) {
-  const audits = total.audited ? `weighted over ${plural(total.audited, "audit")}` : "no audit yet";
+  const audits = total.audited
+    ? `${count(total.audited_wrong)} of ${plural(total.audited, "audit")} wrong, weighted`
+    : "no audit yet";
   return stats(
     ["Decided", count(total.decided), "since the panel began"],
     [
@@ -94,13 +91,13 @@ function error(days, tallies, most) {
     label: "Measured error against the limit",
     days,
     series: [{ name: "Measured error", kind: "line", values }],
-    limit: most !== null && { name: `Limit (max_error) ${precise(most)}`, kind: "limit", value: most },
+    limit: most !== null && { name: `Limit ${precise(most)}`, kind: "limit", value: most },
     format: precise,
     describe: (at) => (values[at] === null ? "no figure" : precise(values[at])),
   });
   const listed = days.flatMap((iso) => tallies.get(iso) ?? []);
   const rows = listed.map((it) => [day(it.day), count(it.audited), count(it.audited_wrong), precise(it.error_to_date)]);
-  return figure(heading, chart, asTable(["Day", "Audits", "Wrong", "Error to date"], rows));
+  return figure(heading, chart, h("p.aside", WEIGHTED), asTable(["Day", "Audits", "Wrong", "Error to date"], rows));
 }
 
 function trusted(trust) {
@@ -108,7 +105,7 @@ function trusted(trust) {
   const categories = [...new Set(trust.flatMap((record) => Object.keys(record.categories)))].sort();
 
   function draw(category) {
-    const rows = trust.map(({ id: name, ...whole }) => {
+    const rows = trust.map(({ name, ...whole }) => {
       const record = category === undefined ? whole : whole.categories[category];
       if (!record?.ruled) return { name, value: null, detail: "no rulings yet" };
       return { name, value: record.trust, detail: `matched ${count(record.agreed)} of ${count(record.ruled)}` };
@@ -117,9 +114,16 @@ function trusted(trust) {
     fill(body, shares("Trust in each reviewer", rows), asTable(["Reviewer", "Record", "Trust"], cells));
   }
 
-  draw();
-  const options = [["all", "All categories"], ...categories.map((name, at) => [at, name || "No category"])];
-  const control = categories.length > 1 && select("Category", options, "all", (at) => draw(categories[at]));
+  function choose(at) {
+    const { params } = here();
+    history.replaceState(null, "", href("panels", { ...params, category: categories[at] }));
+    draw(categories[at]);
+  }
+
+  const chosen = categories.indexOf(here().params.category);
+  draw(categories[chosen]);
+  const options = [[-1, "All categories"], ...categories.map((name, at) => [at, name || "No category"])];
+  const control = categories.length > 1 && select("Category", options, chosen, choose);
   const about = "The chance that a reviewer's vote matches the next ruling";
   return figure({ title: "Trust", about, control, full: true }, body);
 }

@@ -6,37 +6,38 @@ import { compact, cost, count, day, dollars, percent, promptTokens } from "../li
 import { href } from "../lib/page.js";
 import { empty, notice, table } from "../lib/parts.js";
 import { byDay } from "./charts.js";
-import { asTable, figure, page, period, stats } from "./layout.js";
+import { asTable, figure, live, page, period, stats } from "./layout.js";
 
 const USERS = ["agent", "panel", "job"];
 const LARGEST = 12;
 
-export async function spendView({ params }) {
-  const { days, control } = period("spend", params);
-  const [daily, models, users] = await Promise.all([["day"], ["model"], USERS].map((by) => api.costs(by, days[0])));
+export async function spendView({ params, signal }) {
+  const { days, control } = period(params);
+  const read = () => Promise.all([days(), ...[["day"], ["model"], USERS].map((by) => api.costs(by, days()[0]))]);
+  return page("Spend", control, await live(signal, read, (data) => report(...data)));
+}
+
+function report(days, daily, models, users) {
   if (!daily.rows.length) {
     const help = "What agents, panels and jobs spend in this store appears here, with what caching saved.";
     const start = h("a.button", { href: href("sessions") }, "Start a session");
-    return page("Spend", control, empty("spend", `Nothing spent in the last ${days.length} days`, help, start));
+    return empty("spend", `Nothing spent in the last ${days.length} days`, help, start);
   }
   const unknown = "A price or a token count is missing for some requests, so the true spend may be higher than shown.";
-  return page(
-    "Spend",
-    control,
-    h(
-      "div.report",
-      daily.total.cost.total === null && notice("warn", h("b", "Some cost is unknown. "), unknown),
-      totals(daily.total),
-      overTime(days, daily.rows),
-      breakdown("Model", models.rows, (row) => row.model),
-      breakdown("Agent, panel or job", users.rows, user),
-    ),
+  return h(
+    "div.report",
+    daily.total.cost.total === null && notice("warn", h("b", "Some cost is unknown. "), unknown),
+    totals(daily.total),
+    overTime(days, daily.rows),
+    breakdown("Model", models.rows, (row) => row.model),
+    breakdown("Agent, panel or job", users.rows, user),
   );
 }
 
 /** Savings cover only what could be priced, so none beside an unknown cost is unknown too. */
 function saved(row) {
-  return row.cost.total === null && !Number(row.cache_saved) ? "unknown" : dollars(row.cache_saved);
+  if (row.cost.total !== null) return dollars(row.cache_saved);
+  return Number(row.cache_saved) ? `${dollars(row.cache_saved)} known` : "unknown";
 }
 
 function totals(total) {
@@ -81,10 +82,11 @@ function overTime(days, rows) {
 }
 
 function breakdown(what, rows, label) {
-  // An unknown cost may be the largest, so it is never the one left off.
-  const rank = (row) => (row.cost.total === null ? Number.MAX_VALUE : Number(row.cost.total));
-  const largest = rows.toSorted((a, b) => rank(b) - rank(a)).slice(0, LARGEST);
-  const about = rows.length > LARGEST && `The ${LARGEST} largest of ${count(rows.length)}`;
+  // Rows rank by what is known. A cost that is partly unknown may be larger, so it is listed wherever it ranks.
+  const ranked = rows.toSorted((a, b) => b.cost.known - a.cost.known);
+  const largest = ranked.filter((row, at) => at < LARGEST || row.cost.total === null);
+  const unknown = largest.length > LARGEST ? ", and those whose cost is not fully known" : "";
+  const about = rows.length > largest.length && `The ${LARGEST} largest of ${count(rows.length)}${unknown}`;
   const cells = largest.map((row) => [label(row) ?? h("span.muted", "unnamed"), ...columns(row)]);
   return figure({ title: `By ${what.toLowerCase()}`, about }, table(["Name", "Requests", "Saved", "Spent"], cells));
 }

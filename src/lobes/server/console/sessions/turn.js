@@ -3,13 +3,15 @@
 import { exact, h } from "../lib/dom.js";
 import { ago, compact, cost, percent, promptTokens } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { args, badge, facts } from "../lib/parts.js";
+import { link, markdown } from "../lib/markdown.js";
+import { badge, cause, facts, notice } from "../lib/parts.js";
+import { args, readable } from "../lib/values.js";
 
 const STATES = {
   queued: ["Queued", "accent"],
   running: ["Running", "accent"],
   started: ["Running", "accent"],
-  waiting: ["Needs approval", "warn"],
+  waiting: ["Waiting", "warn"],
   interrupted: ["Interrupted", "warn"],
   unknown: ["Outcome unknown", "warn"],
   failed: ["Failed", "bad"],
@@ -23,41 +25,93 @@ const STATES = {
   cancelled: ["Cancelled"],
 };
 
+const UNANSWERED = {
+  failed: "This turn failed.",
+  stopped: "This turn was stopped.",
+  cancelled: "This turn was cancelled.",
+  interrupted: "This turn was interrupted.",
+};
+
 /** The status of a session or of a call. */
 export const status = (name) => badge(...(STATES[name] ?? [name]));
-export const said = (text) => h("p.said.prose", { dir: "auto" }, text);
+export const said = (...content) => h("div.said", content);
+
+export function verdict(decision) {
+  return decision && `${decision.approved ? "Approved" : "Denied"}${decision.by ? ` by ${decision.by}` : ""}`;
+}
+
+/** A call of the turn or of one of its children. Where a child's id is not unique, a waiting call's has a prefix. */
+export function findCall(data, id) {
+  const within = ({ steps }) => steps.flatMap((one) => [one, ...(one.child ? within(one.child) : [])]);
+  const calls = within(data).filter(({ type }) => type === "tool_call");
+  return calls.findLast((one) => one.id === id) ?? calls.findLast((one) => id.endsWith(`.${one.id}`));
+}
 
 export function asked({ prompt, attachments }) {
-  return h(
-    "div.asked",
-    h("p.prose", { dir: "auto" }, prompt),
-    attachments.length > 0 && facts("Attached", ...attachments),
-  );
+  return h("div.asked", h("p.prose", { dir: "auto" }, prompt), files("Attached", attachments));
 }
 
-export function turn({ steps, answer, ...rest }) {
-  return h(
-    "li.turn",
-    asked(rest),
-    h("div.steps", steps.map(step), answer !== null && said(answer)),
-    rest.cost && billed(rest),
-  );
+/** With `resumable`, the page says elsewhere why it has no answer. */
+export function turn(data, resumable = false) {
+  return h("li.turn", asked(data), work(data), !resumable && unanswered(data), data.cost && billed(data));
 }
 
-export function call({ name, args: given, status: state, decision, result }) {
-  const verdict = decision && `${decision.approved ? "Approved" : "Denied"}${decision.by ? ` by ${decision.by}` : ""}`;
+function work({ steps, answer, output, citations, files: made }) {
+  const typed = output !== null && typeof output === "object";
+  const reply = answer !== null && said(typed ? h("div.card", readable(output)) : markdown(answer).element);
+  const names = made.map(({ name }) => name);
+  return h("div.steps", steps.map(step), reply, sources(citations, answer), files("Made", names));
+}
+
+function unanswered({ status: state, error }) {
+  if (!Object.hasOwn(UNANSWERED, state)) return null;
+  return notice(state === "failed" ? "bad" : "plain", h("b", UNANSWERED[state]), " ", cause(error));
+}
+
+function files(label, names) {
+  const each = names.map((name) => h("li", icon("file"), name));
+  return names.length > 0 && h("ul.files", { "aria-label": label }, each);
+}
+
+function sources(citations, answer) {
+  if (!citations.length) return null;
+  const letters = [...answer]; // Spans count code points.
+  const source = ({ title, url, pages, quote, span }) =>
+    h(
+      "li",
+      h(
+        "p",
+        link(url, title ?? url ?? "A document"),
+        pages.length > 0 && h("span.muted", ` · page ${pages.join(", ")}`),
+      ),
+      quote && h("q", { dir: "auto" }, quote),
+      span && h("p.muted.clip", `Cited for: ${letters.slice(...span).join("")}`),
+    );
+  return h("ol.sources", { "aria-label": "Sources" }, citations.map(source));
+}
+
+export function call({ name, args: given, status: state, decision, result, child, source = [] }) {
+  const title = h("code.clip", exact([...source, name].join(" › ")));
   return h(
     "details.call.card",
     { open: state === "waiting" },
-    h("summary", icon("tool"), h("code.clip", exact(name)), h("span.muted.clip", verdict), status(state)),
-    args(given),
-    decision?.reason && h("p.prose", h("span.muted", "Reason: "), decision.reason),
-    result != null && h("pre", { tabindex: 0, role: "group", "aria-label": "Result" }, result),
+    h(
+      "summary",
+      icon("tool"),
+      title,
+      h("span.muted.clip", verdict(decision), decision?.args && ", changed"),
+      status(state),
+    ),
+    decision?.args && [h("p.muted", "As it was approved"), args(decision.args), h("p.muted", "As the model asked")],
+    given && args(given),
+    decision?.reason && h("p.prose", h("span.muted", decision.approved ? "Note: " : "Reason: "), decision.reason),
+    child && h("div.child", { role: "group", "aria-label": `What ${name} did` }, work(child), unanswered(child)),
+    result != null && child?.answer == null && h("pre", { tabindex: 0, role: "group", "aria-label": "Result" }, result),
   );
 }
 
 export function step(data) {
-  if (data.type === "text") return said(data.text);
+  if (data.type === "text") return said(markdown(data.text).element);
   return data.type === "compaction" ? facts("The history so far was summarised to make room.") : call(data);
 }
 
