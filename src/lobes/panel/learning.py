@@ -11,7 +11,7 @@ from .._util.ordered import NOT_PROMPTS, each
 from ..core.cost import NO_COST, Cost
 from ..errors import ConfigError, NotFoundError
 from ..loop import Budget, Ledger, RunContext
-from ..store import Store, Tx, panels, spend
+from ..store import Claim, Store, Tx, panels, spend
 from ..store.book import Book
 from . import records
 from .backtest import Outlook
@@ -83,12 +83,11 @@ class Learner:
                 async with round.salvaging():
                     async with claim.interrupting():
                         await round.ask(round.seats)
-                    facts = (item.id, item.data(), item.category, item.positions, round.objection() is not None)
+                    vetoed = round.objection(reviews := round.reviews()) is not None
+                    facts = (item.id, item.data(), item.category, item.positions, vetoed)
                     verdict, now = Verdict(None, "learnt from a past ruling"), datetime.now(UTC)
                     rulings = (Ruling(position, None, "", now),)
-                    decision = Decision(
-                        *facts, round.reviews(), verdict, found.usage, found.cost, now, 0, rulings, kind
-                    )
+                    decision = Decision(*facts, reviews, verdict, found.usage, found.cost, now, 0, rulings, kind)
                     await round.commit(lambda tx: records.decide(tx, self.panel, decision, claim, owed=False))
                 self.counts["new"] += 1
                 self.cost += run.ledger.totals()[1]
@@ -114,8 +113,7 @@ class Learner:
             async with round.salvaging():
                 async with claim.interrupting():
                     await round.ask(round.seats)
-                store = round.storing(round.progress)
-                await round.commit(lambda tx: (store(tx), claim.release(tx)))  # type: ignore[func-returns-value]
+                await round.commit(round.storing(round.progress, claim))
             self.cost += run.ledger.totals()[1]
 
     async def missing(self, id: str) -> tuple[Item, list[Seat]] | None:
@@ -138,12 +136,17 @@ class Learner:
         return (item, missing) if missing and decision.rulings else None
 
     def _run(self) -> RunContext:
-        return RunContext(Ledger(self.budget, Book(self.store, spend.Account(panel=self.panel))))
+        return RunContext(Ledger(self.budget, Book(self.store, spend.Account(panel=self.panel))), name=self.panel)
 
 
 class _LaterRound(ReviewRound):
     """Its reviews go beside those on which the item was decided."""
 
-    def storing(self, progress: Progress) -> Callable[[Tx], object]:
+    def storing(self, progress: Progress, claim: Claim) -> Callable[[Tx], None]:
         reviews = tuple(progress.reviews.values())
-        return lambda tx: records.add_votes(tx, self.panel, self.item.id, reviews)
+
+        def work(tx: Tx) -> None:
+            records.add_votes(tx, self.panel, self.item.id, reviews)
+            claim.check(tx)  # The panel's lock comes before the claim's, as in `erase`.
+
+        return work

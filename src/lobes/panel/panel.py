@@ -261,10 +261,10 @@ class Panel(PanelRecord):
     async def _process(self, item: Item, budget: Budget | None, record: bool = True) -> Decision:
         store, seats = await self._open(), self._seats(item)
         if not record:
-            async with RunContext(Ledger(budget)) as run:
+            async with RunContext(Ledger(budget), name=self.name) as run:
                 return await self._review(ReviewRound(run, self.name, item, seats, Progress(), None, self.timeout))
-        book = Book(store, spend.Account(panel=self.name))
-        async with claim_on(store, self.name, item.id) as claim, RunContext(Ledger(budget, book)) as run:
+        book, claim = Book(store, spend.Account(panel=self.name)), claim_on(store, self.name, item.id)
+        async with claim, RunContext(Ledger(budget, book), name=self.name) as run:
             found, owed = await self._begin(item, claim, book)
             if isinstance(found, Decision):
                 decision = found
@@ -307,22 +307,24 @@ class Panel(PanelRecord):
             else:
                 await round.ask([seat for seat in round.seats if seat.can_veto], save_first=True)
             await preparing
-        finally:
+        except BaseException:
             preparing.cancel()
             await asyncio.gather(preparing, return_exceptions=True)
+            raise
         while isinstance(step := progress.audit or await self._next_step(round), list):
             await round.ask([seat for seat in round.seats if seat.id in step], save_first=True)
         if (verdict := step).audit and verdict.unasked:
             progress.audit = verdict  # It is stored with the votes, so that a stop cannot undo the draw.
             await round.ask(round.seats, save_first=True)
-        if objection := round.objection():
+        if objection := round.objection(reviews := round.reviews()):
             verdict = Verdict(None, objection, risk=verdict.risk, since=verdict.since, unasked=verdict.unasked)
         facts = (item.id, item.data(), item.category, item.positions, objection is not None)
-        return Decision(*facts, round.reviews(), verdict, progress.usage, progress.cost, datetime.now(UTC))
+        return Decision(*facts, reviews, verdict, progress.usage, progress.cost, datetime.now(UTC))
 
     async def _next_step(self, round: ReviewRound) -> list[str] | Verdict:
         """The reviewers to ask next, or else the verdict on the votes so far."""
-        item, reviews, vetoed = round.item, round.reviews(), round.objection() is not None
+        item, reviews = round.item, round.reviews()
+        vetoed = round.objection(reviews) is not None
         left = tuple(it.reviewer for it in reviews if it.abstained == "not_asked")
         votes = {it.reviewer: it.vote for it in reviews if it.abstained != "not_asked"}
         auto = self._recall.auto(item.positions, vetoed)

@@ -89,11 +89,12 @@ class Reviewer:
         """One vote, on the positions of the panel that is asking, if one is. A failure is raised."""
         sitting = current.get()
         checked = Item.of(item, sitting.item.positions if sitting else DEFAULT_POSITIONS)
-        return await self._vote(checked, sitting or Sitting("panel", checked))
+        return await self._vote(checked, sitting or Sitting("panel", checked), None if sitting else self.name)
 
     review_sync = blocking(review)
 
-    async def _vote(self, item: Item, sitting: Sitting) -> Vote:
+    async def _vote(self, item: Item, sitting: Sitting, span: str | None = None) -> Vote:
+        """`span` names the review in a trace, where no panel does."""
         content = self._content(item, sitting.panel)
         respond = _respond(item.positions, strict=all(claude.model.strict for claude in self.claude.chain))
 
@@ -111,7 +112,7 @@ class Reviewer:
             try:
                 self.claude.route.transport()
                 toolbox = _checked(await stack.enter_async_context(self._toolbox.open()))
-                run = await stack.enter_async_context(RunContext())
+                run = await stack.enter_async_context(RunContext(name=span))
                 if run.ledger.outer_budgets():
                     require_prices(self.claude)
             except LobesError as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -37,8 +37,11 @@ async def when_free(store: Store, work: Callable[[Tx], R]) -> R:
 
 
 def unasked(seats: Sequence[Seat], progress: Progress) -> list[Seat]:
-    have = progress.reviews
-    return [seat for seat in seats if seat.id not in have or have[seat.id].version != seat.version]
+    return [seat for seat in seats if not _has_answered(seat, progress.reviews)]
+
+
+def _has_answered(seat: Seat, reviews: Mapping[str, Review]) -> bool:
+    return seat.id in reviews and reviews[seat.id].version == seat.version
 
 
 def in_flight(progress: Progress) -> Progress:
@@ -65,14 +68,12 @@ class ReviewRound:
 
     def reviews(self) -> tuple[Review, ...]:
         """One for each seat, in their order."""
-        missing = unasked(self.seats, self.progress)
-        return tuple(
-            seat.abstention("not_asked") if seat in missing else self.progress.reviews[seat.id] for seat in self.seats
-        )
+        have = self.progress.reviews
+        return tuple(have[it.id] if _has_answered(it, have) else it.abstention("not_asked") for it in self.seats)
 
-    def objection(self) -> str | None:
+    def objection(self, reviews: Sequence[Review]) -> str | None:
         """Why no strategy may decide."""
-        for seat, review in zip(self.seats, self.reviews(), strict=True):
+        for seat, review in zip(self.seats, reviews, strict=True):
             if review.escalate:
                 return f"{seat.id} asked for a person" + (f": {review.reasoning}" if review.reasoning else "")
             if seat.can_veto and review.abstained not in (None, "declined"):
@@ -128,10 +129,15 @@ class ReviewRound:
                 await self._save(at_rest=True)
             raise
 
-    def storing(self, progress: Progress) -> Callable[[Tx], object]:
+    def storing(self, progress: Progress, claim: Claim) -> Callable[[Tx], None]:
         """The work that stores the progress as it is now."""
         trail = encode(progress.to_json())
-        return lambda tx: panels.save_trail(tx, self.panel, self.item.id, trail)
+
+        def work(tx: Tx) -> None:
+            claim.check(tx)
+            panels.save_trail(tx, self.panel, self.item.id, trail)
+
+        return work
 
     async def _ask(self, seat: Seat) -> None:
         progress = self.progress
@@ -142,7 +148,7 @@ class ReviewRound:
             progress.logs[seat.id] = seat.version, logs
         may_write, save = self._may_write and not is_heir, self._save if self._claim else None
         sitting = Sitting(self.panel, self.item, may_write, {} if is_heir else logs, save)
-        async with RunContext(parent=self.run) as run:
+        async with RunContext(parent=self.run, name=seat.name) as run:
             try:
                 progress.reviews[seat.id] = await seat.ask(sitting, run, self._timeout)
             finally:
@@ -153,5 +159,4 @@ class ReviewRound:
     async def _save(self, at_rest: bool = False) -> None:
         if claim := self._claim:
             async with self._saving:  # An older state must not overtake a newer one.
-                store = self.storing(self.progress if at_rest else in_flight(self.progress))
-                await self.commit(lambda tx: (claim.check(tx), store(tx)))  # type: ignore[func-returns-value]
+                await self.commit(self.storing(self.progress if at_rest else in_flight(self.progress), claim))

@@ -1,6 +1,5 @@
 """`Sitting`: what a panel tells a `Reviewer` about the review in hand, also through a subclass or a wrapper."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -29,12 +28,13 @@ class Sitting:
     from_text: bool = False
     fault: LobesError | None = None
     """What keeps the reviewer from working at present, if anything, whatever the item."""
-    _conversations: Counter[str] = field(default_factory=Counter)
+    _begun: list[str] = field(default_factory=list)
+    """Whose each conversation so far was."""
 
     def journal(self, reviewer: str, opening: Iterable[Entry]) -> Journal:
         """For that reviewer's next conversation. A subclass may hold several."""
-        self._conversations[reviewer] += 1
-        key = f"{self._conversations[reviewer]} {reviewer}"
+        self._begun.append(reviewer)
+        key = f"{self._begun.count(reviewer)} {reviewer}"
         earlier = self.logs.get(key)
         return _StoredJournal(map(Entry.from_json, earlier) if earlier else opening, self, key)
 
