@@ -5,7 +5,6 @@ import contextlib
 import math
 import os
 import time
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -35,8 +34,8 @@ from .learning import Learner, Learnt, Rulings
 from .reading import PanelRecord
 from .recall import Recall
 from .round import ReviewRound, claim_on, in_flight, unasked, when_free
-from .seats import Seat, Voter
-from .votes import MAX_REVIEWERS, Ballot, History, Strategy, Verdict, judge
+from .seats import Seat, Voter, seated
+from .votes import Ballot, History, Strategy, Verdict, judge
 
 INDEX_EVERY = 127
 """Decisions. It is prime, since rulings take numbers too, and often in a fixed rhythm."""
@@ -68,7 +67,7 @@ class Panel(PanelRecord):
         call of `process`, `map` or `learn` as a whole.
         """
         self.name = check_key(name, "panel's name")
-        self.reviewers = _seated(reviewers)
+        self.reviewers = seated(reviewers)
         self.store = need_store(open_store(store), "a panel")
         self.strategy = Calibrated() if strategy is None else strategy
         if isinstance(strategy, type) or not callable(getattr(self.strategy, "decide", None)):
@@ -356,15 +355,3 @@ class Panel(PanelRecord):
 
     def __repr__(self) -> str:
         return f"Panel({self.name!r}, {[seat.id for seat in self.reviewers]}, {self.strategy!r})"
-
-
-def _seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
-    if not isinstance(reviewers, Iterable):
-        raise ConfigError(f"reviewers must be a list, not {type(reviewers).__name__}")
-    seats = tuple(Seat(reviewer) for reviewer in reviewers)
-    if not 1 <= len(seats) <= MAX_REVIEWERS:
-        raise ConfigError(f"a panel needs from 1 to {MAX_REVIEWERS} reviewers, not {len(seats)}")
-    id, count = Counter(seat.id for seat in seats).most_common(1)[0]
-    if count > 1:
-        raise ConfigError(f"two reviewers have the id {id!r}")
-    return seats

@@ -1,7 +1,8 @@
 """Asking one reviewer, whoever wrote it. An outage is raised, and any other failure is an abstention."""
 
 import logging
-from collections.abc import Awaitable
+from collections import Counter
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Protocol
@@ -17,7 +18,7 @@ from .decision import Review
 from .items import StoredDocument, names, spelled
 from .reviewer import Reviewer, is_passing
 from .sitting import Sitting, current
-from .votes import Vote
+from .votes import MAX_REVIEWERS, Vote
 
 logger = logging.getLogger("lobes")
 
@@ -131,3 +132,15 @@ class Seat:
             return replace(invalid, escalate=bool(vote.escalate))
         cast = (position, float(vote.confidence), clean(vote.reasoning), bool(vote.escalate))
         return Review(self.id, self.version, *cast, from_text=sitting.from_text, model=sitting.model)
+
+
+def seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
+    if not isinstance(reviewers, Iterable):
+        raise ConfigError(f"reviewers must be a list, not {type(reviewers).__name__}")
+    seats = tuple(Seat(reviewer) for reviewer in reviewers)
+    if not 1 <= len(seats) <= MAX_REVIEWERS:
+        raise ConfigError(f"a panel needs from 1 to {MAX_REVIEWERS} reviewers, not {len(seats)}")
+    id, count = Counter(seat.id for seat in seats).most_common(1)[0]
+    if count > 1:
+        raise ConfigError(f"two reviewers have the id {id!r}")
+    return seats

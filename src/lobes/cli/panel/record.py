@@ -150,7 +150,7 @@ def _cells(decision: Decision) -> Json:
     return decision.to_json() | {
         "by": last and last.by,
         "note": last and last.note,
-        "cost": decision.cost.total,
+        "cost": float(decision.cost.known) if decision.cost.complete else None,
         "votes": "; ".join(f"{it.reviewer}: {_vote(it)}" for it in decision.votes if not it.later),
     }
 
