@@ -19,6 +19,7 @@ SECTIONS = (
     "bulk",
     "bulk_memory",
     "documents",
+    "deferred",
     "panel",
     "repl",
     "serve",

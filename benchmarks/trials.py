@@ -82,6 +82,12 @@ def loop(figures, url, cached=False):
         assert runner.run(run()) == work.DONE
 
 
+def team(figures, url, helper_url, runs, calls):
+    run = prepared("team", url, helper_url)
+    with clock(figures, runs * calls):
+        assert [runner.run(run()) for _ in range(runs)] == [work.DONE] * runs
+
+
 def full_history_loop(figures, url, cached):
     """How the API caches a thread is not known, so for the bill the SDK sends its history as the others do."""
     run = prepared("full_history_loop" if hasattr(contestant, "full_history_loop") else "loop", url, cached)

@@ -54,6 +54,22 @@ def test_a_large_refund_waits_and_memory_outlives_the_ticket(claude, run):
     assert "Prefers e-mail." in str(claude.requests[-1]["messages"])
 
 
+def test_a_team_refunds_once_approved_and_stores_no_card_number(claude, run, tmp_path):
+    claude.call("analyst", prompt="Check order 7")
+    claude.call("charges", order_id="7")
+    claude.reply({"order_id": "7", "overcharged_cents": 8000})
+    claude.call("cashier", prompt="Refund 8000 cents on order 7")
+    claude.call("refund", order_id="7", cents=8000)
+    parked = run("team.py", "t1", "Order 7 went twice to 4242 4242 4242 4242")
+    assert parked.stdout.startswith("Waiting for approval: cashier > refund") and not parked.stderr
+    claude.reply("Refunded.")
+    claude.reply("Your $80 is on its way.")
+    assert run("team.py", "t1", "--approve").stdout == "Your $80 is on its way.\n"
+    kept = b"".join(path.read_bytes() for path in tmp_path.glob("team.db*") if path.is_file())
+    assert b"[card]" in kept and b"4242 4242" not in kept and "4242 4242" not in str(claude.requests)
+    assert '"tool": "refund"' in (tmp_path / "audit.jsonl").read_text()
+
+
 def test_a_code_review_reads_the_repository_and_blocks(claude, run, tmp_path):
     (tmp_path / "shop").mkdir()
     (prices := tmp_path / "shop/prices.py").write_text("total = price + discount\n")

@@ -51,6 +51,16 @@ async def loop_on_disk(url, path):
     return (await agent.run(PROMPT, session="one")).output
 
 
+def team(url, helper_url):
+    helper = lobes.Agent(lobes.Claude(MODEL, base_url=helper_url), name="helper", tools=[read_page])
+    lead = lobes.Agent(lobes.Claude(MODEL, base_url=url), tools=[helper.as_tool(description="Reads.")])
+
+    async def run():
+        return (await lead.run(PROMPT)).output
+
+    return run
+
+
 def deltas(url):
     atom = lobes.Atom(lobes.Claude(MODEL, base_url=url))
 

@@ -1,4 +1,4 @@
-from pydantic_ai import Agent, NativeOutput, UsageLimits
+from pydantic_ai import Agent, NativeOutput, RunContext, UsageLimits
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
@@ -30,6 +30,21 @@ def loop(url, cached):
 
     async def run():
         return (await agent.run(PROMPT, usage_limits=UsageLimits(request_limit=None))).output
+
+    return run
+
+
+def team(url, helper_url):
+    child = agent_at(helper_url, tools=[read_page])
+
+    async def helper(ctx: RunContext, prompt: str) -> str:
+        """Reads."""
+        return (await child.run(prompt, usage=ctx.usage)).output
+
+    lead = agent_at(url, tools=[helper])
+
+    async def run():
+        return (await lead.run(PROMPT)).output
 
     return run
 

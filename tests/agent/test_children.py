@@ -132,7 +132,7 @@ async def test_a_childs_refusal_is_told_to_the_parents_model(claude, shop, store
 async def test_the_roots_budget_covers_the_tree(claude, shop, store):
     go_down(claude, "look", item="x")
     claude.reply(Call("look", item="x"), usage={"output_tokens": 1000}, times=None)
-    with pytest.raises(lobes.BudgetError) as stopped:
+    with pytest.raises(lobes.LimitError) as stopped:
         await tree(shop, store, budget=2).run("Go", session="s")
     assert 0 < stopped.value.cost.total == claude.bill <= 2
 

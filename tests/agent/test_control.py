@@ -69,7 +69,7 @@ async def test_a_childs_external_call_is_answered_at_the_root(claude, store):
 
 async def test_a_fork_keeps_thinking_and_the_cache_and_runs_no_call_again(claude, shop, store):
     agent = shop.agent(store=store, persona="Be careful. " * 3000)
-    claude.call("pay", cents=5, thinking=True)
+    claude.reply(Call("pay", cents=5), thinking=True)
     claude.reply("Fine", thinking=True, times=None)
     for prompt in ("Pay", "Second"):
         await agent.run(prompt, session="s")

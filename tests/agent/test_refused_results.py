@@ -97,3 +97,43 @@ async def test_a_bad_attachment_is_the_callers_error_and_costs_no_result(claude,
         await agent.run("And this", session="s", attach=[tmp_path / "locked.pdf"])
     await agent.run("Never mind", session="s")
     assert refusals(claude) and shown(claude.requests[-1]) == [["document"]]
+
+
+def holds(text):
+    return lambda request: any(text in str(it) for it in blocks(request, "tool_result"))
+
+
+async def test_a_result_that_is_refused_in_words_never_seen_gives_way_to_a_mark(claude, store):
+    agent = fetching(store, {"good": "wholesome", "bad": "poison"})
+    claude.fail(400, "Ungültige Anfrage (Code 77)", when=holds("poison"), times=None)
+    claude.call("fetch", name="good")
+    claude.call("fetch", name="bad")
+    claude.reply("Done", times=2)
+    assert "Code 77" in (await agent.run("Look", session="s")).notices[0]
+    sent = claude.count
+    await agent.run("Thanks", session="s")
+    assert claude.count == sent + 1 and holds("wholesome")(claude.requests[-1])
+
+
+async def test_a_history_that_comes_to_be_refused_gives_way_to_a_summary(claude, store):
+    agent = fetching(store, {"a": "once fine"})
+    claude.call("fetch", name="a")
+    claude.reply("Done")
+    await agent.run("Look", session="s")
+    claude.fail(400, "Unheard of", when=holds("once fine"), times=None)
+    claude.reply("They looked at a.")
+    claude.reply("Hello")
+    assert (await agent.run("Hi again", session="s")).output == "Hello"
+    assert "They looked at a." in claude.requests[-1].prompt and "Hi again" in claude.requests[-1].prompt
+    assert (await agent.show("s"))["history"][0]["steps"][0]["result"] == "once fine"
+
+
+async def test_an_endpoint_that_refuses_everything_for_a_while_costs_the_session_nothing(claude, store):
+    agent, is_down = fetching(store, {"a": "precious"}), [True]
+    claude.fail(400, "Unheard of", when=lambda request: bool(is_down) and claude.count > 1, times=None)
+    claude.call("fetch", name="a")
+    claude.reply("Done")
+    with pytest.raises(lobes.APIError, match="Unheard of"):
+        await agent.run("Look", session="s")
+    is_down.clear()
+    assert (await agent.resume("s")).notices == () and claude.requests[-1].prompt == "precious"

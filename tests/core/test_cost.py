@@ -161,3 +161,38 @@ def test_each_request_has_one_span_without_content(api, spans):
     assert answered.attributes["gen_ai.usage.input_tokens"] == 110
     assert answered.attributes["lobes.cost.usd"] == float(api.bill)
     assert "private" not in failed.to_json() + answered.to_json()
+
+
+@pytest.mark.parametrize("with_content", [False, True])
+def test_a_run_is_one_trace_through_its_children(api, spans, monkeypatch, tmp_path, with_content):
+    def look(item: str) -> str:
+        return "private result"
+
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", str(with_content))
+    claude = api.atom().claude
+    child = lobes.Agent(claude, name="finder", tools=[look])
+    lead = lobes.Agent(claude, name="lead", tools=[child.as_tool(description="Finds.")], store=tmp_path / "s.db")
+    api.call("finder", prompt="private task")
+    api.call("look", item="private item")
+    api.reply("private answer", times=2)
+    lead.run_sync("private question", session="s")
+    names = {it.context.span_id: it.name for it in spans()}
+    assert {(it.name.split(" claude")[0], it.parent and names[it.parent.span_id]) for it in spans()} == {
+        ("invoke_agent lead", None),
+        ("chat", "invoke_agent lead"),
+        ("execute_tool finder", "invoke_agent lead"),
+        ("invoke_agent finder", "execute_tool finder"),
+        ("chat", "invoke_agent finder"),
+        ("execute_tool look", "invoke_agent finder"),
+    }
+    assert {it.attributes["gen_ai.conversation.id"] for it in spans()} == {"s"}
+    assert any("private" in it.to_json() for it in spans()) == with_content
+
+
+def test_whoever_resumes_a_queued_turn_continues_its_trace(api, spans, tmp_path):
+    agent = lobes.Agent(api.atom().claude, store=tmp_path / "s.db")
+    api.reply("Hello")
+    with trace.get_tracer("app").start_as_current_span("request"):
+        agent.submit_sync("Hi", session="s")
+    agent.resume_sync("s")
+    assert len(spans()) == 3 and len({it.context.trace_id for it in spans()}) == 1

@@ -4,6 +4,8 @@ import json
 
 from lobes.testing import Reply
 
+from .plans import AGENTS
+
 
 def blocks_in(request, role):
     for message in request["messages"]:
@@ -18,10 +20,10 @@ def respond(plan, run, request):
     results = [it for it in blocks_in(request, "user") if it["type"] == "tool_result"]
     tries = {use.n: [] for use in plan.uses}
     for block in said:
-        if block["type"] == "tool_use" and block["input"]["n"] in tries:
+        if block["type"] == "tool_use" and _number(block["input"]) in tries:
             result = next(it for it in results if it["tool_use_id"] == block["id"])
             results.remove(result)
-            tries[block["input"]["n"]].append(result)
+            tries[_number(block["input"])].append(result)
 
     def is_due(use):
         return not tries[use.n] or (plan.insists and len(tries[use.n]) == 1 and tries[use.n][0].get("is_error"))
@@ -40,7 +42,8 @@ def respond(plan, run, request):
     if step.kind == "calls":
         content.append(_text("One moment."))
         for index, use in enumerate(filter(is_due, step.uses)):
-            call = {"type": "tool_use", "name": use.tool, "input": {"run": run, "n": use.n}}
+            args = {"prompt": f"Task {run}/{use.n}."} if use.tool in AGENTS else {"run": run, "n": use.n}
+            call = {"type": "tool_use", "name": use.tool, "input": args}
             content.append(call | {"id": f"call_{index}"} if plan.reuses_ids else call)
     elif step.kind == "pause":
         search = {"type": "server_tool_use", "id": f"srvtoolu_{step.n}", "name": "web_search", "input": {"query": "q"}}
@@ -53,6 +56,10 @@ def respond(plan, run, request):
         content.append(_said(plan, plan.conclusion(heard), count=1))
         stop_reason = {"refused": "refusal", "cut": "max_tokens"}.get(plan.ending)
     return step, Reply(content=content, stop_reason=stop_reason)
+
+
+def _number(args):
+    return args["n"] if "n" in args else int(args["prompt"].split("/")[1].rstrip("."))
 
 
 def _said(plan, text, count):

@@ -1,6 +1,6 @@
 """What a turn holds, drawn from a seed, and how it must end. Nothing here knows lobes.
 
-A plan is a tree: a call of a tool that asks Claude in its turn has a plan of its own, as a child agent's will.
+A plan is a tree: a call of a tool that asks Claude in its turn has a plan of its own, and so has a child agent.
 """
 
 import itertools
@@ -11,6 +11,8 @@ WRITING = ("pay", "refund", "publish", "charge")
 FAILING = ("decline", "charge")
 NESTING = ("research", "publish")
 TOOLS = ("look", "research", "pay", "refund", "refund", "publish", "decline", "charge")
+AGENTS = ("helper", "junior")
+"""Each is a child of the one before."""
 
 PASSING = ("overloaded", "limited", "dropped", "broken")
 """Faults that a retry gets past."""
@@ -67,11 +69,17 @@ class Plan:
     def __str__(self):
         steps = (" ".join([f"{it.kind} {it.n}", *(f"{use.tool}({use.n})" for use in it.uses)]) for it in self.steps)
         incidents = (f"{it.kind} at {it.site}" for it in self.incidents)
-        return "; ".join([self.form, *steps, self.ending, *incidents])
+        children = (f"({replace(use.child, incidents=())})" for use in self.uses if use.tool in AGENTS)
+        return "; ".join([self.form, *steps, self.ending, *incidents, *children])
 
     @property
     def uses(self):
         return [use for step in self.steps for use in step.uses]
+
+    @property
+    def team_uses(self):
+        """Its own, and its child agents'."""
+        return [it for use in self.uses for it in (use, *(use.child.team_uses if use.tool in AGENTS else ()))]
 
     def tree(self):
         yield self
@@ -94,14 +102,14 @@ class Plan:
 
     @property
     def writes(self):
-        return sorted(use.n for use in self.uses if use.tool in WRITING and use.approved)
+        return sorted(use.n for use in self.team_uses if use.tool in WRITING and use.approved)
 
     @property
     def answer(self):
         """The words of the pauses that lead into the last reply, and then what the model heard from each call."""
         paused = itertools.takewhile(lambda step: step.kind == "pause", reversed(self.steps[:-1]))
         heard = [
-            f"ok {use.n} {use.child.answer if use.child else ''}".strip()
+            use.child.answer if use.tool in AGENTS else f"ok {use.n} {use.child.answer if use.child else ''}".strip()
             for use in self.uses
             if use.approved and use.tool not in FAILING and not self.cuts_off(use)
         ]
@@ -147,6 +155,28 @@ def draw(seed, forms=("text", "text", "typed", "checked")):
     own_replies = [Incident("kill", f"reply {it.n}") for it in plan.steps if dice.random() < 0.4]
     gentler = (replace(it, kind=CTRL_C) if it in own_replies else it for it in plan.incidents)
     return replace(plan, incidents=tuple(gentler))
+
+
+def draw_team(seed, **choices):
+    """A plan whose calls are in part handed down, through one child agent or two, with what befalls them."""
+    dice, numbers = random.Random(-seed), itertools.count(500)
+    plan = next(it for it in (draw(1000 * seed + n, **choices) for n in itertools.count()) if it.uses)
+    if not plan.has("cancel"):  # Step 500 is the first child's answer, and step 502 the second's.
+        ends = [Incident(dice.choice(("kill", *LASTING)), f"reply {n}") for n in (500, 502) if dice.random() < 0.4]
+        plan = replace(plan, incidents=(*plan.incidents, *ends))
+
+    def hand_down(plan, agents):
+        if not agents:
+            return plan
+        start = dice.choice([at for at, step in enumerate(plan.steps) if step.uses])
+        stop = start + dice.randint(1, len(list(itertools.takewhile(lambda it: it.uses, plan.steps[start:]))))
+        n, asking = next(numbers), next(numbers)
+        steps = (*plan.steps[start:stop], Step("end", n))
+        child = hand_down(replace(plan, n=n, steps=steps, form="text", ending="answer", check=None), agents[1:])
+        handing = Step("calls", asking, (Use(agents[0], n, child=child),))
+        return replace(plan, steps=(*plan.steps[:start], handing, *plan.steps[stop:]))
+
+    return hand_down(plan, AGENTS[: 2 if any(it.site == "reply 502" for it in plan.incidents) else dice.randint(1, 2)])
 
 
 def _incidents(plan, dice):

@@ -103,7 +103,7 @@ class Play:
 
     def _decide(self, pending):
         """Each call gets the plan's decision the first time that it is asked. A repeat of it is denied."""
-        uses = {use.n: use for use in self.plan.uses}
+        uses = {use.n: use for use in self.plan.team_uses}
         approve, deny = [], []
         for call in pending[: 1 if self.plan.decides_singly else None]:
             use = uses[call["args"]["n"]]

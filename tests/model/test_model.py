@@ -14,7 +14,7 @@ from support.temporal import Temporal, why_unavailable
 
 import lobes
 
-from .plans import TOOLS, draw
+from .plans import TOOLS, draw, draw_team
 from .play import stage
 
 QUICK = (2, 6, 9, 56, 232)
@@ -55,7 +55,7 @@ def sqlite(tmp_path):
     return lambda: str(tmp_path / f"store{next(numbers)}.db")
 
 
-def check(play, seeds, **choices):
+def check(play, seeds, draw=draw, **choices):
     report = []
     for seed in map(int, os.environ.get("LOBES_TEST_SEEDS", "").split() or seeds):
         if faults := play(plan := draw(seed, **choices)):
@@ -67,6 +67,7 @@ def check(play, seeds, **choices):
 def test_a_few_turns(tmp_path, sqlite):
     with stage(tmp_path, sqlite) as play:
         check(play, QUICK)
+        check(play, [1], draw_team)
 
 
 def test_the_few_turns_hold_every_kind_of_thing():
@@ -84,14 +85,16 @@ def test_the_few_turns_hold_every_kind_of_thing():
 @pytest.mark.timeout(600)
 def test_many_turns(tmp_path, sqlite):
     with stage(tmp_path, sqlite) as play:
-        check(play, range(100, 160))
+        check(play, range(100, 135))
+        check(play, range(1, 31), draw_team)
 
 
 @pytest.mark.cluster
 @pytest.mark.timeout(600)
 def test_turns_on_postgresql(tmp_path, postgres):
     with stage(tmp_path, postgres.new_database) as play:
-        check(play, [*QUICK, *range(200, 215)])
+        check(play, [*QUICK, *range(200, 207)])
+        check(play, range(31, 39), draw_team)
 
 
 @pytest.mark.cluster
@@ -101,7 +104,8 @@ def test_turns_on_workers(tmp_path, postgres):
     if reason := why_unavailable():
         pytest.skip(reason)
     with Temporal() as temporal, stage(tmp_path, postgres.new_database, ["workers"], temporal.address) as play:
-        check(play, range(300, 312), forms=["text"])
+        check(play, range(300, 307), forms=["text"])
+        check(play, range(40, 45), draw_team, forms=["text"])
 
 
 @pytest.mark.slow

@@ -39,6 +39,20 @@ def pay(ctx: lobes.Context[dict], n: int) -> str:
 TOOLS = [look, lobes.tool(pay), lobes.tool(pay, name="refund", approval=True)]
 
 
+def team(store):
+    """Three levels, each with all the tools."""
+    agent = lobes.Agent(name="bottom", tools=TOOLS)
+    for name in ("middle", "top"):
+        agent = lobes.Agent(name=name, tools=[*TOOLS, agent.as_tool(description="Helps.")], store=store)
+    return agent
+
+
+def steps_in(turn):
+    for step in turn["steps"]:
+        yield step
+        yield from steps_in(step["child"]) if step.get("child") else ()
+
+
 async def watched(stream, folder):
     async with stream:
         async for event in stream:
@@ -55,7 +69,7 @@ async def finish(agent, job):
         try:
             return await watched(stream, job["folder"])
         except lobes.ApprovalRequired as waiting:
-            steps = [step for turn in (await agent.show(**where))["history"] for step in turn["steps"]]
+            steps = [step for turn in (await agent.show(**where))["history"] for step in steps_in(turn)]
             unknown = [step["args"] for step in steps if step.get("status") == "unknown"]
             deny = [call for call in waiting.calls if call.args in unknown]
             approve = [call for call in waiting.calls if call not in deny]
@@ -63,7 +77,7 @@ async def finish(agent, job):
 
 
 def work(job):
-    agent = lobes.Agent(tools=TOOLS, memory=True, store=job["store"])
+    agent = team(job["store"]) if job.get("team") else lobes.Agent(tools=TOOLS, memory=True, store=job["store"])
     steps = itertools.count(1)
 
     def step(frame, event, argument):

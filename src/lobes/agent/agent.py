@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .decisions import Approvals, Denials, Results
 
     D = TypeVar("D", contravariant=True, default=Any)
-    _TEXT: Any = str
 
     class _Sending(TypedDict, total=False):
         session: str | None
@@ -71,7 +70,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Result[T]: ...
@@ -81,7 +80,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Result[T]: ...
@@ -92,7 +91,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Result[T]: ...
@@ -102,7 +101,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Result[T]: ...
@@ -113,7 +112,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Stream[T]: ...
@@ -123,7 +122,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> Stream[T]: ...
@@ -134,7 +133,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> SyncStream[T]: ...
@@ -144,7 +143,7 @@ class Agent(AgentMethods, Generic[D]):
             prompt: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Sending],
         ) -> SyncStream[T]: ...
@@ -155,7 +154,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Result[T]: ...
@@ -165,7 +164,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Result[T]: ...
@@ -176,7 +175,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Result[T]: ...
@@ -186,7 +185,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Result[T]: ...
@@ -197,7 +196,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Stream[T]: ...
@@ -207,7 +206,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> Stream[T]: ...
@@ -218,7 +217,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: None = None,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> SyncStream[T]: ...
@@ -228,7 +227,7 @@ class Agent(AgentMethods, Generic[D]):
             session: str,
             *,
             deps: D,
-            output: Output[T] = _TEXT,
+            output: Output[T] = ...,
             check: Check[T] | None = None,
             **options: Unpack[_Resuming],
         ) -> SyncStream[T]: ...

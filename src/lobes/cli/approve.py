@@ -1,5 +1,6 @@
 """`lobes approve`, `lobes deny` and `lobes answer`."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,11 @@ def _decide(
         raise ConfigError("name the calls, or give --all")
     waiting = [call.id for call in found.pending]
     ids = list(calls) or waiting
-    found = keeper.decide_sync(session, scope=scope, by=by or common.user_name(), **decision(ids))
+    decided, judge = decision(ids), keeper
+    if isinstance(decided.get("approve"), dict):  # Only the agent that has the tool can validate changed arguments.
+        with contextlib.suppress(ConfigError):
+            judge = agents.owner_of(found, store, None, None)
+    found = judge.decide_sync(session, scope=scope, by=by or common.user_name(), **decided)
     news = not set(ids).isdisjoint(waiting)
     common.remark("Recorded." if news else "That was already decided.")
     # A repeat must not set off a later turn.

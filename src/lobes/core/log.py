@@ -7,7 +7,8 @@ user        content                         A message from the caller. It begins
 note        content, [mark]                 Text in the user's role that lobes wrote, such as a re-ask. A `mark` tells
                                             the model that the turn was left unfinished on purpose.
 reply       message, [prefix], [native]     A reply as it came. `prefix` fingerprints what its thinking is bound to;
-                                            `native` says that the API enforced the schema.
+                                            `native` says that the API enforced the schema. lobes may add to the message
+                                            `file_names`, `first_pass_tokens` and `earlier_container`.
 call        id, name, input                 A tool call that lobes wrote, to hand over text without authority.
 waiting     id, name, args, digest          The call needs approval. `args` are validated, with defaults; `digest`
                                             fingerprints the tool's definition. `external`: it needs its result. For a
@@ -25,8 +26,9 @@ rejected                                    The last `user` entry was refused un
 withheld    entry, block, mark              The API refused this block of the result at index `entry`. `mark` is sent
                                             in its place.
 mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
-                                            mismatched thinking), "no_thinking" (thinking so far is left out) or
-                                            "plain" (no beta and no system message: the endpoint refused one).
+                                            mismatched thinking), "no_thinking" (thinking so far is left out),
+                                            "plain" (no beta and no system message: the endpoint refused one),
+                                            "no_strict" (tools are not strict) or "new_container" (the old one is gone).
 
 An entry may hold further keys, which requests ignore.
 """

@@ -15,7 +15,7 @@ from ..core.turns import final_citations, final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError, RefusedError, TruncatedError
 from ..events import Emit, Partial, Reset, Text
 from ..tools import Outcome, Toolbox
-from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge
+from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge, why_void
 from ..wire.files import File
 from .calls import Calls
 from .children import UNIQUE_ID_CHARS
@@ -128,7 +128,7 @@ class Loop(Generic[T]):
             raise
         if kind == "void":
             self._voids += 1
-            reason = f"the reply was unusable (stop reason {message['stop_reason']})"
+            reason = f"the reply was unusable: {why_void(message)}"
             if self._voids > MAX_VOID_REPLIES:
                 raise InvalidOutputError(f"{reason}, {self._voids} times", errors=[reason])
             return self._reset(reason)

@@ -22,7 +22,7 @@ from ..loop.calls import Calls
 from ..loop.opening import note
 from ..loop.plans import INTERRUPTED, NOT_RUN, result_entry
 from ..tools import Outcome, Toolbox
-from ..wire import Claude, judge
+from ..wire import Claude, judge, why_void
 from ..wire.failures import failure
 from ..wire.retry import retrying
 from . import history, protocol
@@ -219,7 +219,7 @@ class ClaudeCodeLoop(Generic[T]):
         self._meter.in_flight = True
         await self._meter.reply(message, counted)
         if judge(message, self.launch.max_tokens) in ("void", "paused"):
-            raise _Broken(f"the reply was unusable (stop reason {message['stop_reason']})", retryable=True)
+            raise _Broken(f"the reply was unusable: {why_void(message)}", retryable=True)
         self._accepted, self._model = self._accepted + 1, message.get("model") or self._model
         if any(self._model == other.model.id for other in self.launch.claude.fallback):
             self.run.notice(f"the fallback {self._model} answered")
