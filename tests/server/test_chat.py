@@ -77,6 +77,15 @@ def test_regenerating_is_refused_once_the_turn_has_written(desk, customer, by_ch
         assert customer.post(CHAT, **sent("Do it", **more)).json()["error"]["type"] == "conflict"
 
 
+@pytest.mark.parametrize(("call", "status"), [(Call("add_to_basket"), 409), (Call("locate", precise=True), 200)])
+def test_a_browsers_tool_counts_as_a_write_unless_it_is_read_only(desk, customer, call, status):
+    desk.model.reply(call)
+    desk.model.reply("Done.", times=2)
+    (asked,) = (it for it in chunks_in(customer.post(CHAT, **sent("Add it"))) if "toolCallId" in it)
+    assert customer.post(session_path("c", "front") + "/results", results={asked["toolCallId"]: "ok"}).ok
+    assert customer.post(CHAT, **sent("Add it", **AGAIN)).status_code == status
+
+
 def test_regenerating_a_failed_turn_goes_on_with_it_and_writes_nothing_twice(desk, customer):
     desk.model.call("note", text="x")
     desk.model.fail(403)

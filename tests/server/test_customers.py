@@ -122,6 +122,18 @@ def test_only_a_named_origin_may_call(customer):
     assert (expired.status_code, expired.headers["access-control-allow-origin"]) == (401, "https://shop.test")
 
 
+@pytest.mark.slow
+def test_one_customer_cannot_take_all_of_a_server(desk, customer):
+    desk.model.reply("Slowly.", delay=30, times=33)
+    paths = [session_path(str(number), "front") for number in range(33)]
+    assert [customer.post(it + "/messages?wait=false", prompt="Hi").status_code for it in paths] == [202] * 32 + [429]
+    streams = [customer.stream(paths[0] + "/events") for _ in range(65)]
+    assert [it.status_code for it in streams] == [200] * 64 + [429]
+    assert desk.holding(agent="front", scope="another").get("/v1/me").ok
+    for path in paths[:-1]:
+        assert desk.post(staff(desk, customer, "/cancel", path)).json() == {"cancelled": True}
+
+
 def spend_all(servers, claude, store):
     """Six sessions at a time, until each is refused. A request costs nearly its worst case."""
     cap = Decimal("0.15")

@@ -150,7 +150,7 @@ def test_a_session_begun_on_one_server_goes_on_at_another(claude, folder, store)
             claude.call("refund", order_id="7", cents=5)
             (folder / "go").touch()
             *events, result = events
-            assert [event["type"] for event in events] == ["tool_result", "waiting"]
+            assert [it["type"] for it in events if it["type"] != "thinking"] == ["tool_result", "waiting"]
 
             claude.reply("Paid.")
             approval = {"approve": [result["pending"][0]["id"]]}

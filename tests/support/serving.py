@@ -153,7 +153,7 @@ FRONT = """\
 name: front
 model: claude/sonnet
 max_tokens: 2000
-tools: ["shop:refund", "shop:look_up", "desk:locate", "desk:note",
+tools: ["shop:refund", "shop:look_up", "desk:locate", "desk:note", "desk:add_to_basket",
   {type: code_execution_20250825, name: code_execution}]
 agents: [blair.md]
 deps: desk:customer
@@ -167,6 +167,11 @@ import lobes
 @lobes.tool(external=True, read_only=True)
 def locate(precise: bool) -> str:
     """Ask the browser where the customer is."""
+
+
+@lobes.tool(external=True)
+def add_to_basket() -> str:
+    """Have the page add the item."""
 
 
 def note(ctx: lobes.Context, text: str) -> str:

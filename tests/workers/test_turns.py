@@ -182,3 +182,16 @@ def test_bad_settings_are_named(cluster, monkeypatch):
         1,
         f"lobes: cannot use Temporal at {at}: no server answers there\n",
     )
+
+
+def test_a_workers_deltas_reach_a_customer_whose_cap_it_keeps(cluster, api):
+    cluster.worker()
+    customer = cluster.server().holding(agent="blair", scope="c9", budget=5)
+    api.reply("word " * 20, chunk=5, pace=0.05, usage={"output_tokens": 1})
+    events = list(events_in(customer.stream(SESSION + "/messages", prompt="Talk")))
+    deltas = [event["text"] for event in events if event["type"] == "text"]
+    assert (len(deltas), "".join(deltas).strip()) == (20, events[-1]["output"].strip())
+
+    api.reply(Call("look_up", order_id="7"), usage={"output_tokens": 600_000})
+    stopped = customer.post(SESSION + "/messages", prompt="Look").json()
+    assert (stopped["error"]["message"], api.count) == ("the spending limit has been reached", 2)

@@ -14,6 +14,7 @@ from ..core.turns import Turn
 from ..documents import Document
 from ..errors import ConflictError, NotFoundError
 from ..store import Tx, branches, check_key
+from ..tools import Tool
 from ..ui import VERCEL_HEADERS, ChatRequest
 from ..ui.chunks import Chunker, parts_of
 from ..ui.requests import ChatBody
@@ -40,7 +41,7 @@ def chat_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
     async def chat(name: str, body: ChatBody, caller: Caller, scope: Scope) -> Response:
         """Send the last message, give a browser's tool results, or regenerate. Answers with a UI message stream."""
         request, turns = ChatRequest.parse(body), Turns(dispatcher, caller, roster.agent(name), scope)
-        return _response(turns, request.session, await _Chat(turns, request.session).take(request), request.shown)
+        return _response(turns, await _Chat(turns, request.session).take(request), request.shown)
 
     @api.get(CHAT + "/{id:quoted}/stream", response_class=StreamingResponse, responses={200: STREAM, 204: {}})
     @for_customers
@@ -48,7 +49,7 @@ def chat_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
         """The last answer from its beginning, whether or not it has ended. 204 if the chat has none."""
         turns = Turns(dispatcher, caller, roster.agent(name), scope)
         session = await _Chat(turns, id).session()
-        return _response(turns, id, turns.follower(session)) if session and session.turns else Response(status_code=204)
+        return _response(turns, turns.follower(session)) if session and session.turns else Response(status_code=204)
 
     @api.post(CHAT + "/{id:quoted}/cancel")
     @for_customers
@@ -185,13 +186,15 @@ class _Chat:
             raise
 
     async def _refuse_after_writes(self, session: Session, first: int) -> None:
+        reading = {tool.name for tool in self._agent.tools if isinstance(tool, Tool) and tool.read_only}
         for number in range(first, session.turns + 1):
-            if _has_written((await self._turn(session, number))[1]):
+            _, turn = await self._turn(session, number)
+            if _has_written(turn) or not _answered_from_outside(turn) <= reading:
                 raise ConflictError("this answer has already changed something, so it cannot be given again")
 
 
 def _has_written(turn: Turn) -> bool:
-    """A call to a child is a write only if the child made one. A result from outside may stand for anything."""
+    """A call to a child is a write only if the child made one."""
     for entry in turn.entries:
         if entry.kind == "started" and not entry.data.get("read_only"):
             child = turn.children.get(entry.data.get("child", ""))
@@ -200,11 +203,18 @@ def _has_written(turn: Turn) -> bool:
     return False
 
 
+def _answered_from_outside(turn: Turn) -> set[str]:
+    """The tools of the external calls that have had their results. A child's has its path before its name."""
+    answered = {it.data["id"] for it in turn.entries if it.kind == "decision" and "result" in it.data}
+    waits = (it.data for it in turn.entries if it.kind == "waiting" and it.data["id"] in answered)
+    return {"/".join([*it.get("source", ()), it["name"]]) for it in waits}
+
+
 def _answer_id(turn: int) -> str:
     return f"answer-{turn}"
 
 
-def _response(turns: Turns, chat: str, follower: TurnFollower, shown: Iterable[str] = ()) -> Response:
+def _response(turns: Turns, follower: TurnFollower, shown: Iterable[str] = ()) -> Response:
     chunker = Chunker(_answer_id(follower.turn), shown)
 
     async def frames() -> AsyncIterator[bytes]:

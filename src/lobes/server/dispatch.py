@@ -107,6 +107,9 @@ class Dispatcher:
         running = self._running.get(_key(session))
         return running.feed if running and running.session.turns == turn else None
 
+    def running_in(self, agent: Agent, scope: str | None) -> int:
+        return sum(key[1] == scope and key[0] == agent.name for key in self._running)
+
     def abandon(self, session: Session) -> None:
         """Stop working on the session's turn, which has been cancelled in the store."""
         if (running := self._running.get(_key(session))) and running.session.turns == session.turns:

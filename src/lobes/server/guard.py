@@ -1,8 +1,10 @@
 """What every request must pass before it reaches a route."""
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote_to_bytes
 
 from starlette.datastructures import Headers
@@ -11,12 +13,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..store import Store
 from .identity import CALLER, authenticate, refusal
 from .problems import Problem
+from .tokens import Identity
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_CHAT_BYTES = 32 * 2**20
 """`useChat` sends the whole history, files included, with each message."""
 MAX_REQUESTS = 2000
 """Open at once, streams included."""
+MAX_CUSTOMER_REQUESTS = 64
+"""Of those, one customer's, so that none can shut out the others."""
 BODY_SECONDS = 30
 
 DATA, HEALTH = "/v1", "/health"
@@ -50,6 +55,7 @@ class Guard:
         self._hosts = {*LOOPBACK_NAMES, *map(host_name, hosts)}
         self._origins = set(origins)
         self._open = 0
+        self._by_customer: Counter[tuple[str | None, str | None]] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
@@ -65,17 +71,31 @@ class Guard:
         self._open += 1
         try:
             self._check(scope, headers := Headers(scope=scope))
-            if scope["path"].startswith(DATA):
-                scope[CALLER] = await authenticate(self._store, self._token, headers.get("authorization", ""))
+            if not scope["path"].startswith(DATA):
+                return await self._app(scope, receive, send_guarded)
+            scope[CALLER] = await authenticate(self._store, self._token, headers.get("authorization", ""))
+            with self._counting(scope[CALLER]):
                 limit = MAX_CHAT_BYTES if scope["path"].endswith("/chat") else MAX_BODY_BYTES
-                receive = await _with_body(headers, receive, limit)
-            await self._app(scope, receive, send_guarded)
+                await self._app(scope, await _with_body(headers, receive, limit), send_guarded)
         except Exception as error:
             response = refusal(scope, error)
             if not started:
                 await response(scope, receive, send_guarded)
         finally:
             self._open -= 1
+
+    @contextlib.contextmanager
+    def _counting(self, caller: Identity) -> Iterator[None]:
+        who = caller.agent, caller.scope
+        if caller.kind == "customer" and self._by_customer[who] >= MAX_CUSTOMER_REQUESTS:
+            raise Problem(429, "overloaded", "too many requests are open: try again shortly")
+        self._by_customer[who] += 1
+        try:
+            yield
+        finally:
+            self._by_customer[who] -= 1
+            if not self._by_customer[who]:
+                del self._by_customer[who]
 
     def _check(self, scope: Scope, headers: Headers) -> None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")

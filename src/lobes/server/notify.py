@@ -133,7 +133,7 @@ class Notifier:
 
     async def _of_session(self, it: Notification) -> Json | None:
         session = await self.roster.agent(it.owner).session(it.name, scope=it.scope or None)
-        link, about = self._link("call", it.owner, it.scope or "-", it.name), {"agent": it.owner}
+        link, about = self._link("call", it.owner, it.scope, it.name), {"agent": it.owner}
         if it.event == "failed":
             return self._worded("turn.failed", f"A turn of {it.owner} has failed.", link, session.error or "") | about
         if not session.pending:
@@ -144,7 +144,9 @@ class Notifier:
         return self._worded("call.waiting", text, link, calls) | about | {"external": external}
 
     def _link(self, *parts: str) -> str:
-        return f"{self.console.rstrip('/')}/#/inbox/" + "/".join(quote(part, safe="") for part in parts)
+        """A bare dash stands for no scope."""
+        path = "/".join({"": "-", "-": "%2D"}.get(part) or quote(part, safe="") for part in parts)
+        return f"{self.console.rstrip('/')}/#/inbox/{path}"
 
     def _worded(self, type: str, text: str, link: str, content: str) -> Json:
         """Slack reads `text`, in which only &, < and > can make a mention or a link with other words."""

@@ -16,6 +16,9 @@ from .identity import forbidden
 from .problems import Problem
 from .tokens import Identity
 
+MAX_CUSTOMER_TURNS = 32
+"""Running in one process, so that no customer can take all its places."""
+
 
 class Turns:
     def __init__(self, dispatcher: Dispatcher, caller: Identity, agent: Agent, scope: str | None) -> None:
@@ -26,6 +29,8 @@ class Turns:
 
     async def send(self, id: str, prompt: str, key: str | None, **more: Any) -> TurnFollower:
         """Store a message and start its turn. With a known `key`, it is that turn."""
+        if self.caller.kind == "customer" and self.dispatcher.running_in(self.agent, self.scope) >= MAX_CUSTOMER_TURNS:
+            raise Problem(429, "overloaded", "too many answers are under way: try again shortly")
         with self.dispatcher.reserve():
             known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
             expected = None if known or self.caller.budget is None else await self._cap(id)

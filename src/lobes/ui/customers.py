@@ -7,6 +7,7 @@ _FAILED = "the answer could not be given: try again"
 _ERRORS = {
     "approval_required": "the last message still waits for a decision or a result",
     "cancelled": "the answer was stopped",
+    "overloaded": "too much is under way: try again shortly",
     "limit": "a limit has been reached",
 }
 _OWN_FAULTS = (
