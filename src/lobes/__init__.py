@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .repl import Repl
     from .store.report import costs, costs_sync
     from .store.upgrade import upgrade_store, upgrade_store_sync
-    from .tables import write_table
+    from .tables import read_table, write_table
     from .tools import MCP, Context, tool
     from .wire import Claude
 
@@ -79,6 +79,7 @@ __all__ = [
     "events",
     "probe",
     "probe_sync",
+    "read_table",
     "tool",
     "upgrade_store",
     "upgrade_store_sync",
@@ -100,7 +101,7 @@ _HOMES = {
     "store.report": "costs costs_sync",
     "store.upgrade": "upgrade_store upgrade_store_sync",
     "loop.stream": "Stream",
-    "tables": "write_table",
+    "tables": "read_table write_table",
     "tools": "Context MCP tool",
     "wire": "Claude",
 }

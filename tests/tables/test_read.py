@@ -64,10 +64,10 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, content):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_is_named_never_guessed(tmp_path, encoding):
+def test_another_encoding_is_found_or_named(tmp_path, encoding):
     path = saved(tmp_path, CLEAN.encode(encoding))
-    with pytest.raises(ConfigError, match=r"not UTF-8 text.*--encoding"):
-        read(path)
+    assert read(path) == ROWS
+    assert "was read as" in Table(path).notices[0]
     assert read(path, encoding=encoding) == ROWS
 
 
@@ -78,7 +78,7 @@ def test_another_encoding_is_named_never_guessed(tmp_path, encoding):
         ("in.csv", "id,text\n1,a\nb\n", "line 3: the row has 1 cells"),
         ("in.csv", 'id,text\n1,"a\n2,b\n3,c\n', "line 2: a cell that opens with a quote"),
         ("in.csv", 'id,text\n1,"a\n2,"b"\n', "line 2: a cell that opens with a quote"),
-        ("in.tsv", 'id\ttext\n1\t"Great\n2\tb\n3\tit is 5"\n', "line 2: a quote here opens a cell that takes in"),
+        ("in.tsv", 'id\ttext\n1\t"two\nlines"\n2\t"cut\n', "line 4: a cell that opens with a quote"),
         ("in.csv", "id,text,text\n1,a,b\n", "two columns are named 'text'"),
         ("in.csv", "id,Text,TEXT\n1,a,b\n", "could be the column 'Text' or 'TEXT'"),
         ("in.csv", "id;body\n1;a\n", "no column 'text'; its columns are 'id', 'body'"),
@@ -87,7 +87,7 @@ def test_another_encoding_is_named_never_guessed(tmp_path, encoding):
         ("in.jsonl", '{"id":1,"text":"a"}\n[1]\n', "line 2: each line must be one JSON object"),
         ("in.jsonl", '{"id":1,"text":"a"},\n', "line 1: each line must be one JSON object"),
         ("in.xlsx", CLEAN, "not an xlsx file"),
-        ("in.xls", CLEAN, "save it as .csv"),
+        ("in.pdf", CLEAN, "save it as .csv"),
     ],
 )
 def test_a_file_that_could_be_misread_is_refused(tmp_path, name, content, message):

@@ -1,12 +1,45 @@
-"""Cells and column names as text."""
+"""Rows, cells and column names."""
 
 import unicodedata
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 from .._util.jsonio import encode
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_HEADER_ROW = 100
+
+
+@dataclass(slots=True)
+class Record:
+    """One row of a table."""
+
+    line: int
+    """Where the row starts in the file, or its position if the source has no lines."""
+    cells: dict[str, Any]
+    """By column. All text, except from JSON and Parquet, where values keep their types and a key can be absent."""
+    skipped: str | None = None
+    """Why the row is not data, as in "it is a footer"."""
+    file: Path | None = None
+    """The file that this row of a folder stands for."""
+    fault: str | None = None
+    """Why that file's text could not be read."""
+
+    def text(self, column: str) -> str:
+        return as_text(self.cells.get(column))
+
+
+class Reader(Protocol):
+    """The rows of one kind of source, which were checked when the reader was made."""
+
+    columns: list[str]
+    count: int
+
+    def records(self) -> Iterator[Record]: ...
+
+    def where(self, line: int) -> str: ...
 
 
 class Number(float):

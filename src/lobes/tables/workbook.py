@@ -13,8 +13,18 @@ import openpyxl
 
 from ..errors import ConfigError
 from .cells import MAX_HEADER_ROW, folded
+from .file import InputFile
+from .grid import Grid
+from .header import find_header
 
 ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How the format spells a control character.
+
+
+def workbook_rows(file: InputFile, sheet: str | None, needs: set[str], notices: list[str]) -> Grid:
+    rows, where = list(sheet_rows(Path(file.name), sheet, needs)), f"{file.name}, row"
+    return Grid(
+        lambda: iter(rows), find_header({"": rows[:MAX_HEADER_ROW]}, needs, where, notices), needs, where, notices
+    )
 
 
 def sheet_rows(path: Path, name: str | None, needs: set[str]) -> Generator[tuple[int, list[str]], None, None]:

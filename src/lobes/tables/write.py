@@ -35,6 +35,7 @@ class Writer:
     def __init__(self, file: TextIO, write: Write) -> None:
         self.write = write
         """Takes one row."""
+        self.notices: list[str] = []
         self._file = file
 
     def digest(self) -> bytes:

@@ -1,0 +1,63 @@
+"""Finding the row of column names, below any title."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+from ..errors import ConfigError
+from .cells import folded
+from .layout import filled, is_number
+
+Line: TypeAlias = tuple[int, list[str]]
+"""A row's number and its cells."""
+
+
+class Header(NamedTuple):
+    line: int
+    names: list[str]
+    delimiter: str
+
+
+def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, notices: list[str]) -> Header:
+    """The first row that has the most needed columns, under the delimiter that splits it furthest.
+
+    `heads` has the first rows as each delimiter splits them, and `where` lacks only a row's number.
+    """
+    found = [Header(line, cells, mark) for mark, rows in heads.items() for line, cells in rows if filled(cells)]
+    if not found:
+        return Header(0, [], ",")
+    header = max(found, key=lambda it: (matches(it.names, needs), -it.line, len(it.names)))
+    if not matches(header.names, needs):
+        below = [it for mark, rows in heads.items() if (it := _below_title(rows, mark))]
+        widest = [it for it in below if len(header.names) == 1 or it.delimiter == header.delimiter]
+        header = max(widest, key=lambda it: filled(it.names), default=header)
+    above = [cells for at, cells in heads[header.delimiter] if at < header.line]
+    if titles := [cells for cells in above if filled(cells)]:
+        # A title is narrower than the table, set apart from it, or a few labels. Anything else may be data.
+        labels = len(titles) <= 4 and all(filled(cells) <= 2 and not is_number(cells[0]) for cells in titles)
+        apart = not filled(above[-1]) or max(map(filled, titles)) < filled(header.names)
+        if not apart and (not labels or any(map(is_number, header.names))):
+            raise ConfigError(
+                f"{where} {header.line} has the column names, but what stands above it looks like data; "
+                "delete it, or correct the names in the first row"
+            )
+        notices.append(f"{where} {header.line} is the header; what stands above it was skipped")
+    return header
+
+
+def matches(names: list[str], needs: set[str]) -> int:
+    return len(needs.intersection(map(folded, names)))
+
+
+def _below_title(rows: list[Line], delimiter: str) -> Header | None:
+    """With no names to go by: the first row of words that is wider than the short ones above it, and fits the next."""
+    widest, apart = 0, False
+    for (line, cells), (_, following) in pairwise(rows[:11]):
+        if widest and filled(cells) > widest:
+            fits = filled(following) > widest and not any(map(is_number, cells))
+            return Header(line, cells, delimiter) if fits and (apart or filled(cells) > widest + 1) else None
+        if filled(cells) > 2 or any(map(is_number, cells[:1])):
+            return None
+        widest = max(widest, filled(cells))
+        apart = not filled(cells) or (filled(cells) == 1 and bool(cells[0].strip()) and len(cells) != 1)
+    return None

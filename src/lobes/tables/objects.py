@@ -1,0 +1,133 @@
+"""Rows that name their own columns: JSON Lines, JSON arrays, Parquet and dicts."""
+
+import base64
+import datetime
+import io
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from .._util.jsonio import MAX_NESTING, clean, is_deeper
+from ..errors import ConfigError
+from .cells import JSON_LINES, Number, Record, folded
+from .file import InputFile
+
+_JSON = json.JSONDecoder(parse_float=Number, parse_constant=Number)
+
+
+class Objects:
+    """The columns are the keys of all the rows, in the order in which they first appear."""
+
+    def __init__(self, name: str, unit: str, rows: Callable[[], Iterator[Record]], columns: Sequence[str] = ()) -> None:
+        self._name, self._unit, self._rows = name, unit, rows
+        self.count, keys = 0, dict.fromkeys(columns)
+        for record in rows():
+            self.count += 1
+            keys.update(record.cells)
+        self.columns = list(keys)
+
+    def records(self) -> Iterator[Record]:
+        return self._rows()
+
+    def where(self, line: int) -> str:
+        return f"{self._name}, {self._unit} {line}"
+
+
+def json_rows(file: InputFile, needs: set[str], notices: list[str]) -> Objects:
+    """One object a line, an array of objects, or an object that holds one such array."""
+    with closing(file.lines(None)) as lines:
+        is_array = file.head(1000).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+        if not is_array and (file.suffix in JSON_LINES or _starts_with_two_objects(lines)):
+            return Objects(file.name, "line", lambda: _json_lines(file))
+    text = file.text("save it as JSON Lines")
+    try:
+        value = _parsed(text) if text.strip() else []
+    except (ValueError, RecursionError) as error:
+        raise file.not_text() if "\0" in text else ConfigError(f"{file.name} is not JSON: {error}") from None
+    if isinstance(value, dict) and not (needs and needs <= set(map(folded, value))):
+        lists = [key for key, it in value.items() if isinstance(it, list) and it and isinstance(it[0], dict)]
+        if len(lists) == 1:
+            notices.append(f"the rows of {file.name} are those in its {lists[0]!r}")
+            value = value[lists[0]]
+    rows = value if isinstance(value, list) else [value]
+    for at, row in enumerate(rows, 1):
+        if not isinstance(row, dict):
+            raise ConfigError(f"{file.name}, item {at}: each item must be a JSON object")
+    return Objects(file.name, "item", lambda: (Record(at, row) for at, row in enumerate(rows, 1)))
+
+
+def _starts_with_two_objects(lines: Iterator[str]) -> bool:
+    first = list(islice((line.strip() for line in lines if line.strip()), 2))
+    return len(first) == 2 and first[0].endswith("}") and first[1].startswith("{")
+
+
+def _json_lines(file: InputFile) -> Iterator[Record]:
+    for line, text in enumerate(file.lines(None), 1):
+        if not text or text.isspace():
+            continue
+        try:
+            if not isinstance(cells := _parsed(text), dict):
+                raise ValueError("it is another kind of value")
+        except (ValueError, RecursionError) as error:
+            if "\0" in text:
+                raise file.not_text() from None
+            why = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            raise ConfigError(f"{file.name}, line {line}: each line must be one JSON object ({why})") from None
+        yield Record(line, cells)
+
+
+def _parsed(text: str) -> Any:
+    value = _JSON.decode(text)
+    if len(text) > 2 * MAX_NESTING and is_deeper(value):
+        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
+    return clean(value) if "\\ud" in text or "\\uD" in text else value
+
+
+def parquet_rows(file: InputFile) -> Objects:
+    try:
+        import polars
+    except ImportError:
+        raise ConfigError("reading Parquet needs an extra: pip install 'lobes[parquet]'") from None
+    source = file.plain_path.resolve() if file.plain_path else file.whole("unpack it into a file")
+    columns: list[str] = []
+
+    def records() -> Iterator[Record]:
+        try:
+            frame = polars.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
+            columns[:] = frame.collect_schema().names()
+            rows = (row for batch in frame.collect_batches(chunk_size=10_000) for row in batch.iter_rows(named=True))
+            yield from (Record(at, _plain(row)) for at, row in enumerate(rows, 1))
+        except (polars.exceptions.PolarsError, polars.exceptions.PanicException, OSError) as error:
+            raise ConfigError(f"{file.name} is damaged, or is not a Parquet file ({error})") from None
+
+    reader = Objects(file.name, "row", records)
+    reader.columns = columns  # Also if it has no rows.
+    return reader
+
+
+def dict_rows(rows: Sequence[Mapping[Any, Any]]) -> Objects:
+    records = [Record(at, _plain(row)) for at, row in enumerate(rows, 1)]
+    return Objects("the table", "row", lambda: iter(records))
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would hold it. NaN is how data frames spell an empty cell."""
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if value == value else None
+        case Mapping():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case Decimal() if value.is_finite():
+            return Number(f"{value:f}")
+        case bytes():
+            return base64.b64encode(value).decode()
+        case datetime.date():
+            return str(value) if value == value else None
+    return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)
