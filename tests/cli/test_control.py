@@ -23,7 +23,7 @@ def test_a_childs_call_is_approved_with_other_arguments_and_shown_nested(api, bl
     approved = lobes(*approve, "--args", '{"order": "8"}')
     assert (approved.stdout, done(blair)) == ("All done\n", ["8"])
     shown = lobes("sessions", "show", "s").stdout
-    assert '  | changed to: {"order": "8", "note": ""}\n' in shown and "  | blair: Refunded\n" in shown
+    assert '  | changed to: {"note": "", "order": "8"}\n' in shown and "  | blair: Refunded\n" in shown
 
 
 def test_an_external_call_is_answered(api, tmp_path):
