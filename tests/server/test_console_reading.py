@@ -209,3 +209,30 @@ def test_children_results_citations_and_documents(page, claude, tmp_path):
         page.locator("summary", has_text="Terms").click()
         expect(page.get_by_text("Refunds take five days.")).to_be_visible()
         page.close()
+
+
+AUDIT = """
+import lobes, lobes.panel
+
+class Voter:
+    id = "risk"
+    def review(self, item):
+        return lobes.Vote("approve", 0.87, "It pays.")
+
+class Auditing:
+    def decide(self, ballot, history):
+        return lobes.panel.Verdict("approve", "it leads, with a risk of 3%", risk=0.03, audit_rate=0.5, draw=0.1)
+
+lobes.Panel([Voter()], name="deals", store="store.db", strategy=Auditing()).process_sync({"id": "a"})
+"""
+
+
+def test_an_auditor_sees_the_votes_only_after_ruling(page, server):
+    subprocess.run([sys.executable, "-c", AUDIT], cwd=server.folder, check=True)
+    enter(page, server)
+    showing(page, "Item a")
+    assert not re.search("approve|pays|%", " ".join(page.locator(".row, .entry").all_text_contents()))
+    press(page, "2", "Enter")
+    expect(page.locator(".receipts")).to_contain_text("The panel would have decided “approve”")
+    page.locator(".receipts a").click()
+    expect(page.locator(".entry")).to_contain_text(re.compile("risk of 3%.*It pays"))
