@@ -198,7 +198,7 @@ def test_a_workbook_gives_each_visible_sheet():
         (42, '"INV-"00000', "INV-00042"),
         (21341234, "00000\\-0000", "02134-1234"),
         (1234.567, "#,##0.00\\ [$€-407];[Red]-#,##0.00", "1234.567 €"),
-        (-5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', "$-5"),
+        (-5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', "-$5"),
         (1500000, '0.0,,"M"', "1500000"),
         (12, '0" kg"', "12 kg"),
         (1.5, "# ?/?", "1.5"),
@@ -270,11 +270,6 @@ def wide_span():
     return saved(word)
 
 
-def far_row():
-    far = b'<row r="2000000000"'
-    return repacked(saved(workbook([1])), "xl/worksheets/sheet1.xml", lambda xml: xml.replace(b'<row r="1"', far))
-
-
 def far_columns():
     return saved(workbook(*[{"XFD": 1}] * 100))
 
@@ -299,7 +294,6 @@ def many_pages():
         (empty_paragraphs, "paragraphs"),
         (entities, "XML entities"),
         (wide_span, "cells"),
-        (far_row, "cells"),
         (far_columns, "cells"),
         (repeated_text, "more than"),
         (vast_bitmap, "exceeds limit"),

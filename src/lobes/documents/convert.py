@@ -9,6 +9,7 @@ from .._util.files import MAX_FILE_BYTES, check_size, guess_text, read_bytes
 from .._util.jsonio import Json
 from ..core.blocks import media_block, media_type, text_document
 from ..errors import ConfigError
+from .spreadsheet import OLD_OFFICE, ZIP
 
 Notice: TypeAlias = Callable[[str], None]
 
@@ -17,7 +18,6 @@ _MEDIA_NAMES = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 _OTHER_IMAGE = re.compile(rb"II[*+]\0|MM\0[*+]|BM.{13}\0\0\0|.{4}ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])", re.DOTALL)
 _PDF_START = re.compile(rb"%PDF-\d\.\d")
 _PDF_SLACK = 1024  # How far from its two ends a reader looks for a PDF's marks.
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 
 
 def read_source(source: bytes | str | os.PathLike[str]) -> tuple[bytes, str]:
@@ -42,12 +42,10 @@ def file_blocks(data: bytes, name: str, notice: Notice | None = None) -> list[Js
         from .images import image_blocks
 
         return image_blocks(data, name, notice)
-    if data.startswith(b"PK\x03\x04"):
+    if data.startswith((ZIP, OLD_OFFICE)):
         from .office import office_text
 
         return [text_document(office_text(data, name, notice), name)]
-    if data.startswith(_OLD_OFFICE):
-        raise ConfigError(f"{name} has a password, or is in an old Office format: save it as docx, xlsx or PDF")
     if (start := _PDF_START.search(data, 0, _PDF_SLACK)) and b"%%EOF" in data[-_PDF_SLACK:]:
         notice(f"{name} was sent without the {start.start()} bytes in front of the PDF")
         return [media_block(data[start.start() :], name)]

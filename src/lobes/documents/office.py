@@ -4,10 +4,11 @@ import contextlib
 import io
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 from ..errors import ConfigError
 from .markup import MAX_CELLS, too_many_cells
+from .spreadsheet import OLD_OFFICE
 from .word import word_lines
 from .workbook import workbook_lines
 
@@ -19,14 +20,9 @@ _SPAN = re.compile(rb"gridSpan\s[^>]*?val\s*=\s*[\"']\s*\+?(\d{1,18})")
 
 
 def office_text(data: bytes, name: str, notice: Callable[[str], None]) -> str:
-    """The text of a docx or xlsx file."""
+    """The text of a docx, xlsx, xls or ods file."""
     try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        folders = {part.partition("/")[0] for part in archive.namelist()}
-        if not folders & {"word", "xl"}:
-            raise ConfigError(f"{name} is not a Word file or an xlsx workbook: unpack it, or save it as PDF")
-        markup, pictures = _markup(archive, name)
-        lines = word_lines(markup, name) if "word" in folders else workbook_lines(markup, name, notice)
+        lines, pictures = _lines(data, name, notice)
         text = io.StringIO()
         with contextlib.closing(lines):
             for line in lines:
@@ -41,6 +37,21 @@ def office_text(data: bytes, name: str, notice: Callable[[str], None]) -> str:
         raise ConfigError(f"{name} holds only pictures: save it as PDF")
     notice(f"{name} was converted to text" + (", without its pictures" if pictures else ""))
     return text.getvalue().strip()
+
+
+def _lines(data: bytes, name: str, notice: Callable[[str], None]) -> tuple[Generator[str, None, None], bool]:
+    """The file's lines, and whether it has pictures."""
+    if data.startswith(OLD_OFFICE):
+        streams = [it for it in ("Workbook", "WordDocument", "PowerPoint Document") if it.encode("utf-16-le") in data]
+        if streams != ["Workbook"]:
+            raise ConfigError(f"{name} has a password, or is in an old Office format: save it as docx, xlsx or PDF")
+        return workbook_lines(data, name, notice), False
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    folders = {part.partition("/")[0] for part in archive.namelist()}
+    if not folders & {"word", "xl"} and b"opendocument.spreadsheet" not in data[:100]:
+        raise ConfigError(f"{name} is not a Word file or an xlsx workbook: unpack it, or save it as PDF")
+    markup, pictures = _markup(archive, name)
+    return word_lines(markup, name) if "word" in folders else workbook_lines(markup.getvalue(), name, notice), pictures
 
 
 def _markup(archive: zipfile.ZipFile, name: str) -> tuple[io.BytesIO, bool]:

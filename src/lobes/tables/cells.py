@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -54,11 +55,13 @@ class Number(float):
 
 
 def as_json(value: Any) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
     if isinstance(value, Number):
         return value.spelling
     if isinstance(value, dict):
         return "{" + ",".join(f"{as_json(key)}:{as_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return "[" + ",".join(map(as_json, value)) + "]"
     return encode(value).decode()
 
@@ -71,3 +74,8 @@ def as_text(value: Any) -> str:
 def folded(name: str) -> str:
     """What two spellings of one column name share."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def column_letters(at: int) -> str:
+    """How a spreadsheet names the column at this position: A, B, ..., AA."""
+    return (column_letters(at // 26 - 1) if at >= 26 else "") + chr(65 + at % 26)

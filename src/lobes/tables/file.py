@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -20,6 +21,8 @@ from ..errors import ConfigError
 
 MAX_ROW_CHARACTERS = 32_000_000
 MAX_WHOLE_BYTES = 256 * 2**20  # For what cannot be read row by row.
+
+_FENCE = re.compile(r"```\w*\s*")  # Around a table that was copied from a chat.
 
 
 class InputFile:
@@ -87,14 +90,22 @@ class InputFile:
     def lines(self, newline: str | None) -> Generator[str, None, None]:
         """A file with no line ends is refused without being read whole."""
         with self._open() as raw, io.TextIOWrapper(raw, self._codec(), newline=newline) as file:
-            for line, text in enumerate(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""), 1):
-                if len(text) > MAX_ROW_CHARACTERS:
-                    raise too_long(f"{self.name}, line {line}", "the line")
-                yield text.removeprefix("\ufeff")  # On any line, since files get joined.
+            lines = self._checked(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""))
+            if _FENCE.fullmatch(first := next(lines, "")):
+                first, lines = "\n", _before_last_fence(lines)
+            yield first
+            yield from lines
+
+    def _checked(self, lines: Iterator[str]) -> Iterator[str]:
+        for line, text in enumerate(lines, 1):
+            if len(text) > MAX_ROW_CHARACTERS:
+                raise too_long(f"{self.name}, line {line}", "the line")
+            yield text.removeprefix("\ufeff")  # On any line, since files get joined.
 
     def text(self, advice: str) -> str:
         with self._reading():
-            return self.whole(advice).decode(self._codec()).removeprefix("\ufeff")
+            text = self.whole(advice).decode(self._codec()).removeprefix("\ufeff")
+        return "\n" + text[fence.end() :].rstrip().removesuffix("```") if (fence := _FENCE.match(text)) else text
 
     def not_text(self) -> ConfigError:
         return ConfigError(
@@ -144,6 +155,18 @@ class _Cursor(io.RawIOBase):
             size: int = self._file.readinto(buffer)
         self._position += size
         return size
+
+
+def _before_last_fence(lines: Iterator[str]) -> Iterator[str]:
+    held: list[str] = []
+    for text in lines:
+        if not (held and text.isspace()):
+            yield from held
+            held = []
+        if held or text.strip() == "```":
+            held.append(text)
+        else:
+            yield text
 
 
 def too_long(where: str, what: str, hint: str = "") -> ConfigError:

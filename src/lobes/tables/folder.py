@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._util.jsonio import clean
 from ..documents.convert import file_blocks, read_source
+from ..documents.spreadsheet import OLD_OFFICE, ZIP
 from ..errors import ConfigError
 from .cells import Record
 
@@ -59,7 +60,7 @@ class Folder:
         data, name = read_source(path)
         if not data.strip():
             return ""
-        if self._encoding and not data.startswith((b"PK\x03\x04", b"%PDF")):
+        if self._encoding and not data.startswith((ZIP, OLD_OFFICE, b"%PDF")):
             try:
                 data = data.decode(self._encoding).encode()
             except (LookupError, UnicodeError):

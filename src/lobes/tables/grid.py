@@ -142,7 +142,7 @@ class Grid:
             unlike_above = self._has_ids and not _DIGIT(cells[0][:8])
             if FOOTER.match(cells[0]):
                 is_remark = (is_apart and filled(cells) <= 3) or (lone and (unlike_above or not askable))
-                is_remark = is_remark or (lone and self._fewest_cells_above(rows[0][0]) > 1)
+                is_remark |= lone and len(cells) == 1 and bool(self._header.delimiter) and not self._short
             else:
                 is_remark = is_apart and lone and (unlike_above or (not askable and " " in cells[0].strip()))
             if not is_remark:

@@ -59,5 +59,6 @@ def _below_title(rows: list[Line], delimiter: str) -> Header | None:
         if filled(cells) > 2 or any(map(is_number, cells[:1])):
             return None
         widest = max(widest, filled(cells))
-        apart = not filled(cells) or (filled(cells) == 1 and bool(cells[0].strip()) and len(cells) != 1)
+        is_padded = len(cells) > 1 or not delimiter  # Not the one heading of a list whose lines have commas.
+        apart = not filled(cells) or (filled(cells) == 1 and bool(cells[0].strip()) and is_padded)
     return None

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ..documents.spreadsheet import OLD_OFFICE, ZIP
 from ..errors import ConfigError
 from .cells import JSON_LINES, Reader, Record, folded
 from .delimited import delimited_rows
@@ -17,6 +19,8 @@ DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 Source: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[Any, Any]]
+
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf|```json\w*)?\s*(?:\[\s*)?\{\s*"')
 
 logger = logging.getLogger("lobes.tables")
 
@@ -122,13 +126,13 @@ class Table:
         if file.suffix not in ("", ".json", ".parquet", *DELIMITED, *JSON_LINES, *WORKBOOKS):
             raise ConfigError(f"cannot read {path}: save it as .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .ods")
         head = file.head(1000)
-        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or file.suffix in WORKBOOKS:
+        if head.startswith((ZIP, OLD_OFFICE)) or file.suffix in WORKBOOKS:
             from .workbook import workbook_rows
 
             return workbook_rows(file, sheet, needs, self.notices)
         if head.startswith(b"PAR1\x15") or file.suffix == ".parquet":
             return parquet_rows(file)
-        looks_like_json = not file.suffix and head.lstrip(b"\xef\xbb\xbf \t\r\n[").startswith(b"{")
+        looks_like_json = not file.suffix and _JSON_START.match(head)
         if looks_like_json or file.suffix in (".json", *JSON_LINES):
             return json_rows(file, needs, self.notices)
         return delimited_rows(file, needs, self.notices)

@@ -1,90 +1,61 @@
-"""The rows of an xlsx sheet, as text."""
+"""The table in a workbook."""
 
-import datetime
-import re
-import warnings
-from collections.abc import Generator
-from contextlib import ExitStack, closing
-from decimal import Decimal
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
 
-import openpyxl
-
+from ..documents.spreadsheet import Allowance, Formula, Worksheet, open_workbook
 from ..errors import ConfigError
-from .cells import MAX_HEADER_ROW, folded
+from .cells import MAX_HEADER_ROW, column_letters, folded
 from .file import InputFile
 from .grid import Grid
-from .header import find_header
+from .header import Line, find_header, matches
 
-ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How the format spells a control character.
-
-
-def workbook_rows(file: InputFile, sheet: str | None, needs: set[str], notices: list[str]) -> Grid:
-    rows, where = list(sheet_rows(Path(file.name), sheet, needs)), f"{file.name}, row"
-    return Grid(
-        lambda: iter(rows), find_header({"": rows[:MAX_HEADER_ROW]}, needs, where, notices), needs, where, notices
-    )
+MAX_CELLS = 10_000_000
 
 
-def sheet_rows(path: Path, name: str | None, needs: set[str]) -> Generator[tuple[int, list[str]], None, None]:
-    try:
-        with ExitStack() as stack:
-            rows = _sheet(stack, path, name, needs, results=False).iter_rows()
-            results = None  # A second reading, begun at the first formula: one reading gives formulas or their results.
-            for number, row in enumerate(rows, 1):
-                if results is None and any(cell.data_type == "f" for cell in row):
-                    results = _sheet(stack, path, name, needs, results=True).iter_rows(min_row=number)
-                shown = next(results) if results else row
-                for cell, result in zip(row, shown, strict=True):
-                    if cell.data_type == "f" and result.value is None and result.data_type == "n":
-                        raise ConfigError(
-                            f"{path}, cell {cell.coordinate}: the formula has no saved result; "
-                            "open the file in a spreadsheet and save it"
-                        )
-                yield number, [_text(cell) for cell in shown]
-    except (ConfigError, OSError):
-        raise
-    except Exception as error:  # A damaged file can fail anywhere in the zip and XML readers.
-        raise ConfigError(f"{path} is damaged, has a password, or is not an xlsx file ({error})") from None
+def workbook_rows(file: InputFile, title: str | None, needs: set[str], notices: list[str]) -> Grid:
+    advice, where = "save the sheet as CSV", f"{file.name}, row"
+    with open_workbook(file.whole(advice), Allowance(file.name, MAX_CELLS, advice)) as sheets:
+        rows = _choose(sheets, file.name, title, needs, notices).read(None)
+    header = find_header({"": list(islice(_with_blanks(rows), MAX_HEADER_ROW))}, needs, where, notices)
+    used = {at for at, name in enumerate(header.names) if folded(name) in needs}
+    unsaved = False
+    for line, cells in rows:
+        if Formula in map(type, cells):
+            unsaved = True
+            if places := [at for at in used if at < len(cells) and isinstance(cells[at], Formula)]:
+                raise ConfigError(
+                    f"{file.name}, cell {column_letters(min(places))}{line}: the formula has no saved result; "
+                    "open the file in a spreadsheet and save it"
+                )
+    if unsaved:
+        notices.append(f"{file.name} has formulas with no saved result, which are read as they are written")
+    return Grid(lambda: _with_blanks(rows), header, needs, where, notices)
 
 
-def _sheet(stack: ExitStack, path: Path, name: str | None, needs: set[str], *, results: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
-        book = openpyxl.load_workbook(stack.enter_context(path.open("rb")), read_only=True, data_only=results)
-    sheets: list[Any] = stack.enter_context(closing(book)).worksheets
-    for sheet in sheets:
-        sheet.reset_dimensions()  # Some programs record a size that is too small, which would hide rows.
-    if name is not None:
-        chosen = [sheet for sheet in sheets if folded(sheet.title) == folded(name)]
+def _with_blanks(rows: list[Line]) -> Iterator[Line]:
+    """One blank row stands for each gap."""
+    previous = 0
+    for row in rows:
+        if row[0] > previous + 1:
+            yield previous + 1, []
+        previous = row[0]
+        yield row
+
+
+def _choose(sheets: list[Worksheet], name: str, title: str | None, needs: set[str], notices: list[str]) -> Worksheet:
+    """The sheet that was named, or else the one visible sheet that has the needed columns."""
+    if title is not None:
+        chosen = [sheet for sheet in sheets if folded(sheet.title) == folded(title)]
+    elif len(visible := [sheet for sheet in sheets if sheet.visible]) > 1:
+        heads = [(sheet, head) for sheet in visible if (head := sheet.read(MAX_HEADER_ROW))]
+        chosen = [sheet for sheet, head in heads if any(matches(cells, needs) == len(needs) for _, cells in head)]
+        chosen = chosen or [sheet for sheet, _ in heads[:1]] or visible[:1]
+        if len(chosen) == 1 and len(heads) > 1:
+            notices.append(f"of the sheets in {name}, {chosen[0].title!r} is read")
     else:
-        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        chosen = [sheet for sheet in visible if _has(sheet, needs)] or [s for s in visible if _has(s, set())][:1]
-        chosen = chosen or sheets[:1]
+        chosen = visible or sheets[:1]
     if len(chosen) != 1:
-        titles = ", ".join(repr(sheet.title) for sheet in chosen or sheets)
-        raise ConfigError(f"{path} has the sheets {titles}: choose one of them with --sheet")
+        titles = ", ".join(repr(sheet.title) for sheet in (chosen or sheets)[:50])
+        raise ConfigError(f"{name} has the sheets {titles}: choose one of them with --sheet")
     return chosen[0]
-
-
-def _has(sheet: Any, needs: set[str]) -> bool:
-    head = sheet.iter_rows(max_row=MAX_HEADER_ROW, values_only=True)
-    rows = ({folded(str(cell)) for cell in row if cell is not None} for row in head)
-    return any(row and needs <= row for row in rows)
-
-
-def _text(cell: Any) -> str:
-    match value := cell.value:
-        case None:
-            return ""
-        case str():
-            return ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-        case bool():
-            return "TRUE" if value else "FALSE"
-        case datetime.datetime() if value.time() == datetime.time() and "h" not in cell.number_format.lower():
-            return value.date().isoformat()
-        case int() | float():
-            digits = f"{Decimal(f'{value:.15g}') if isinstance(value, float) else Decimal(value):f}"
-            padded = digits.isdigit() and set(cell.number_format) == {"0"}  # A postcode, say.
-            return digits.zfill(len(cell.number_format)) if padded else digits
-    return str(value)

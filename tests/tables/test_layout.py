@@ -1,0 +1,74 @@
+import pytest
+
+import lobes
+from lobes.tables import Table
+
+TOTAL, FOOTER, UNITS = "it is the sum of rows above", "it is a footer", "it gives the columns' units"
+
+
+def table(tmp_path, content, needs=("name",), name="in.csv"):
+    (tmp_path / name).write_text(content.replace("/", "\n"), encoding="utf-8")
+    return Table(tmp_path / name, needs=needs)
+
+
+@pytest.mark.parametrize(
+    ("content", "skipped"),
+    [
+        ("name,due/Kim,4/Lee,9/Total,13", {4: TOTAL}),
+        ("name;due/Kim;1.200,50 €/Lee;0,25 €//Summe;1.200,75 €", {5: TOTAL}),
+        ('name,due/Kim,"$1,200"/Lee,(200)/TOTAL:,"$1,000"//Generated on May 4, 2027', {4: TOTAL, 6: FOOTER}),
+        ("id,name,due/7,Kim,4/8,Lee,9/,,13", {4: TOTAL}),
+        ("id,name,due,note/7,Kim,4,a/8,Lee,9,b/Total,,13", {4: TOTAL}),
+        ("name,due/Kim,4/North total,4/Lee,9/Max,1/South total,10/Grand total,14", {3: TOTAL, 6: TOTAL, 7: TOTAL}),
+        ("name,due/Kim,4/Lee,9/Total,20", {}),
+        ("name,due/Kim,4/Lee,9/Max,13", {}),
+        ("id,name/1,Kim/2,Lee/3,Total", {}),
+        ("name,due,city/Kim,4,Rome/Lee,9,Oslo/Total,13,Paris", {}),
+        ("name,due,load/,EUR,[kg]/Kim,4,1.5", {2: UNITS}),
+        ("name,currency/,EUR/Kim,USD", {}),
+        ("id,name/1,Kim/2,Lee/(2 rows)", {4: FOOTER}),
+        ("id,name/1,Kim//For internal use/Page 1 of 1", {4: FOOTER, 5: FOOTER}),
+        ("name,team/Kim,a//Exported by Lee", {4: FOOTER}),
+        ("name,team/Kim,a//Lee Smith,", {}),
+        ("name,team/Kim,a/Note: my parcel is late,", {}),
+        ("name/Kim/Note: call back", {}),
+        ("id,name/1,Kim//2,Lee", {}),
+        ("id,name/1,Kim/\ufeffid,name/2,Lee", {3: "it repeats the header"}),
+    ],
+)
+def test_a_row_is_skipped_only_on_evidence(tmp_path, content, skipped):
+    read = table(tmp_path, content)
+    assert {record.line: record.skipped for record in read.records() if record.skipped} == skipped
+    assert len(list(read)) == read.count - len(skipped)
+    assert all(any(f"line {line} is skipped" in notice for notice in read.notices) for line in skipped)
+
+
+def test_a_skipped_footer_keeps_all_its_text(tmp_path):
+    *_, footer = table(tmp_path, "id,name/1,Kim//Printed on Monday, May 4, 2027").records()
+    assert ",".join(footer.cells.values()) == "Printed on Monday, May 4, 2027"
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("name,tag,tag,tag 2,/Kim,a,b,c,d", [{"name": "Kim", "tag": "a", "tag 3": "b", "tag 2": "c", "column 5": "d"}]),
+        ("id,name,note/1,Kim/2", [{"id": "1", "name": "Kim", "note": ""}, {"id": "2", "name": "", "note": ""}]),
+        ("Export,Customers/Month,May/id,name/1,Kim", [{"id": "1", "name": "Kim"}]),
+        ('id\tname\n1\t"Big" Kim\n2\t"Lee\n', [{"id": "1", "name": '"Big" Kim'}, {"id": "2", "name": '"Lee'}]),
+        ('id\tname\n1\t"Kim\n2\tis 6"\n', [{"id": "1", "name": '"Kim'}, {"id": "2", "name": 'is 6"'}]),
+    ],
+)
+def test_an_everyday_oddity_loses_nothing(tmp_path, content, rows):
+    assert [record.cells for record in table(tmp_path, content)] == rows
+
+
+@pytest.mark.parametrize("title", ["", "Customers//", "Customers,/", "Customers, May 2027//"])
+def test_a_title_is_found_with_no_columns_named(tmp_path, title):
+    rows = table(tmp_path, title + "id,name,due/1,Kim,4", needs=())
+    assert [record.cells for record in rows] == [{"id": "1", "name": "Kim", "due": "4"}]
+
+
+def test_read_table_spells_columns_as_asked_and_logs_what_it_left_out(tmp_path, caplog):
+    path = table(tmp_path, " NAME,due/Kim,4/Total,4").path
+    assert lobes.read_table(path, needs=["name"]) == [{"name": "Kim", "due": "4"}]
+    assert caplog.messages == [f"{path}, line 3 is skipped: {TOTAL}"]
