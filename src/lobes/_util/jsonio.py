@@ -1,6 +1,7 @@
 """JSON as it goes on the wire and into storage: compact UTF-8, with no lone surrogate."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -9,6 +10,7 @@ Json: TypeAlias = dict[str, Any]
 
 MAX_NESTING = 150
 """For data from outside. `decode` stops at 200 levels, and a record wraps the data in some of its own."""
+_NESTED = (dict, list)
 
 
 def clean(value: Any) -> Any:
@@ -44,9 +46,15 @@ def decode(data: bytes | str) -> Any:
 
 def is_deeper(value: Any, levels: int = MAX_NESTING) -> bool:
     """Whether an object or a list, itself the first level, goes past so many."""
-    level = [value]
+    level: Iterable[Any] = [value]
     for _ in range(levels):
-        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
-        if not (level := list({id(item): item for item in inner if isinstance(item, dict | list)}.values())):
+        inner = {
+            id(item): item
+            for each in level
+            for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, _NESTED)
+        }
+        if not inner:
             return False
+        level = inner.values()
     return True

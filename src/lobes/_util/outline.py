@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Any, TypeAlias
 
-Outline: TypeAlias = type | UnionType | range | list[Any] | dict[str, Any] | Callable[[Any], Any]
+
+class Fields:
+    """The outline of an object with its names read once, for one that is checked often."""
+
+    def __init__(self, outline: dict[str, Any]) -> None:
+        self.required = [name for name in outline if not name.endswith("?")]
+        self.nullable = {name.rstrip("?") for name in outline if name.endswith("??")}
+        self.outlines = {name.rstrip("?"): Fields(it) if isinstance(it, dict) else it for name, it in outline.items()}
+
+
+Outline: TypeAlias = type | UnionType | range | list[Any] | dict[str, Any] | Fields | Callable[[Any], Any]
 
 _MAX_COUNT = 2**53
 COUNT = range(_MAX_COUNT)
@@ -23,16 +33,18 @@ def check(value: Any, outline: Outline, what: str) -> None:
 
 def misfit(value: Any, outline: Outline) -> tuple[str, ...] | None:
     """The path of the first field that does not fit."""
-    if isinstance(outline, dict):
+    if isinstance(outline, Fields):
         if not isinstance(value, dict):
             return ()
-        for key, inner in outline.items():
-            name = key.rstrip("?")
-            if (found := value.get(name)) is None and (key.endswith("??") or (name != key and name not in value)):
+        for name in outline.required:
+            if name not in value and misfit(None, outline.outlines[name]) is not None:
+                return (name,)
+        for name, found in value.items():
+            if (inner := outline.outlines.get(name)) is None or type(found) is inner:
                 continue
-            if type(found) is inner or (type(found) is int and inner is COUNT and 0 <= found < _MAX_COUNT):
+            if inner is COUNT and type(found) is int and 0 <= found < _MAX_COUNT:
                 continue
-            if (path := misfit(found, inner)) is not None:
+            if (found is not None or name not in outline.nullable) and (path := misfit(found, inner)) is not None:
                 return name, *path
         return None
     if isinstance(outline, range):
@@ -46,13 +58,13 @@ def misfit(value: Any, outline: Outline) -> tuple[str, ...] | None:
         return None
     if isinstance(outline, _TYPES):
         return None if isinstance(value, outline) else ()
-    return misfit(value, outline(value))
+    return misfit(value, Fields(outline) if isinstance(outline, dict) else outline(value))
 
 
 def tagged(tag: str, kinds: Mapping[str, dict[str, Any]], shared: dict[str, Any] | None = None) -> Outline:
     """An object whose other fields depend on the text in its field `tag`. Unknown kinds have only the `shared` ones."""
-    other = {tag: str, **(shared or {})}
-    outlines = {kind: (shared or {}) | fields for kind, fields in kinds.items()}
+    other = Fields({tag: str, **(shared or {})})
+    outlines = {kind: Fields((shared or {}) | fields) for kind, fields in kinds.items()}
 
     def choose(value: Any) -> Outline:
         kind = value.get(tag) if isinstance(value, dict) else None

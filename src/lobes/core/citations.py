@@ -7,6 +7,15 @@ from ..events import Citation
 from .log import Entry, last, withdrawn
 
 
+def may_have_sources(entries: Sequence[Entry]) -> bool:
+    """Whether a reply among these cites something or holds a server tool's result. Most do neither."""
+    for entry in entries:
+        for block in entry.content if entry.kind == "reply" else ():
+            if "citations" in block or "content" in block:
+                return True
+    return False
+
+
 def citations_in(content: Sequence[Json], answer: range) -> tuple[Citation, ...]:
     """The citations of these blocks. Their spans are in the `answer_text` of the blocks at the positions `answer`."""
     found: list[Citation] = []
@@ -96,7 +105,9 @@ def _lines(part: Json) -> Iterator[str]:
 
 def file_ids(content: Sequence[Json]) -> list[str]:
     """The ids of the files that code execution made in a reply."""
-    results = (block.get("content") for block in content if block["type"].endswith("code_execution_tool_result"))
+    results = [block.get("content") for block in content if block["type"].endswith("code_execution_tool_result")]
+    if not results:
+        return []
     lists = (result.get("content") for result in results if isinstance(result, dict))
     return [id for outputs in lists if isinstance(outputs, list) for it in outputs if (id := _text(it, "file_id"))]
 

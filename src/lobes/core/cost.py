@@ -1,10 +1,10 @@
 """Tokens, and what they cost in dollars."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from decimal import Context, Decimal, localcontext
 from functools import reduce
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any, NamedTuple, Self
 
 ZERO = Decimal(0)
@@ -33,10 +33,13 @@ class Usage:
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+        return Usage(*map(add, _counts(self), _counts(other)))
 
     def to_json(self) -> dict[str, int]:
-        return asdict(self)
+        return dict(zip(self.__slots__, _counts(self), strict=True))
+
+
+_counts = attrgetter(*Usage.__slots__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 from .._util.jsonio import MAX_NESTING, Json, decode, encode, is_deeper
-from .._util.outline import COUNT, Outline, check, misfit, tagged
+from .._util.outline import COUNT, Fields, Outline, check, misfit, tagged
 
 _TEXT = {"type", "text"}
 _SOURCED = {"source": {"type?": str, "data?": str}}
@@ -63,7 +63,9 @@ _COUNTS = {
 _INCIDENTAL: dict[str, Outline] = {
     "id": str,
     "model": str,
-    "usage": _COUNTS | {"iterations??": [_COUNTS], "server_tool_use??": {"web_search_requests??": COUNT}},
+    "usage": Fields(
+        _COUNTS | {"iterations??": [Fields(_COUNTS)], "server_tool_use??": {"web_search_requests??": COUNT}}
+    ),
     "input_transformations": [dict],
 }
 _ENTRIES: dict[str, dict[str, Any]] = {
@@ -131,30 +133,34 @@ class Entry:
 
 def check_blocks(blocks: Any) -> None:
     """Raises `ValueError` unless each block has the fields that lobes reads."""
-    if type(blocks) is list and all(type(it) is dict and it.keys() == _TEXT and _is_text(it) for it in blocks):
+    if type(blocks) is list and all(map(_is_bare_text, blocks)):
         return
     check(blocks, [BLOCK], "a content block")
     if any(block["type"] != "text" and is_deeper(block) for block in blocks):
         raise ValueError(f"a content block is nested more than {MAX_NESTING} levels deep")
 
 
-def _is_text(block: Json) -> bool:
-    return bool(block["type"] == "text") and type(block["text"]) is str
+def _is_bare_text(block: Any) -> bool:
+    return type(block) is dict and block.keys() == _TEXT and block["type"] == "text" and type(block["text"]) is str
 
 
 def drop_odd_fields(message: Json) -> None:
     """A reply is of use without those of its incidental fields that are of the wrong type. Its cost is then unknown."""
     for name, outline in _INCIDENTAL.items():
-        if (value := message.get(name)) is not None and misfit(value, outline) is not None:
+        if (
+            (value := message.get(name)) is not None
+            and type(value) is not outline
+            and misfit(value, outline) is not None
+        ):
             del message[name]
 
 
 def last(log: Sequence[Entry], *kinds: str) -> int:
     """The index of the last entry of one of these kinds, or -1."""
-    for index in range(len(log) - 1, -1, -1):
-        if log[index].kind in kinds:
-            return index
-    return -1
+    index = len(log) - 1
+    while index >= 0 and log[index].kind not in kinds:
+        index -= 1
+    return index
 
 
 def current_setup(log: Sequence[Entry]) -> Entry | None:
@@ -203,11 +209,13 @@ def calls_in(reply: Entry) -> list[Json]:
 
 def served(content: list[Json]) -> list[Json]:
     """Without the thinking and the calls of a model that the server fell back from."""
-    hops = [index for index, block in enumerate(content) if block["type"] == "fallback"]
-    if not hops:
+    hop = len(content) - 1
+    while hop >= 0 and content[hop]["type"] != "fallback":
+        hop -= 1
+    if hop < 0:
         return content
     void = ("thinking", "redacted_thinking", "tool_use")
-    return [block for block in content[: hops[-1]] if block["type"] not in void] + content[hops[-1] :]
+    return [block for block in content[:hop] if block["type"] not in void] + content[hop:]
 
 
 def open_calls(log: Sequence[Entry]) -> list[Json]:

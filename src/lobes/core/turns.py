@@ -83,8 +83,10 @@ def final_citations(log: Sequence[Entry], typed: bool) -> tuple[Citation, ...]:
 
 
 def _final_blocks(log: Sequence[Entry], typed: bool) -> tuple[list[Json], range]:
-    since = log[last(log, "user", "note", "result") + 1 :]
-    content = [block for entry in since if entry.kind == "reply" for block in cited_content(entry)]
+    content: list[Json] = []
+    for entry in log[last(log, "user", "note", "result") + 1 :]:
+        if entry.kind == "reply":
+            content += cited_content(entry)
     if not typed or len(content) == 1:
         return content, range(len(content))
     end = max((at + 1 for at, block in enumerate(content) if block["type"] == "text"), default=0)

@@ -23,6 +23,8 @@ Attachments: TypeAlias = Attachment | Iterable[Attachment]
 def _listed(given: Any) -> tuple[Any, ...]:
     if given is None:
         return ()
+    if type(given) is tuple:
+        return given
     return (given,) if isinstance(given, str | bytes) or not isinstance(given, Iterable) else tuple(given)
 
 
@@ -36,7 +38,7 @@ def as_briefs(briefs: Briefs | None) -> tuple[Brief, ...]:
 
 def read_briefs(briefs: Briefs | None) -> str:
     """The system prompt: each brief in order, a blank line between them."""
-    texts = (text.strip() for brief in as_briefs(briefs) for text in _texts(brief))
+    texts = [text.strip() for brief in as_briefs(briefs) for text in _texts(brief)]
     return "\n\n".join(filter(None, texts))
 
 

@@ -112,7 +112,7 @@ class Claude:
             max_tokens = self.max_tokens
         if max_tokens is None:
             max_tokens = min(DEFAULT_MAX_TOKENS, limit or DEFAULT_MAX_TOKENS)
-        if whole_number("max_tokens", max_tokens) > (limit or math.inf):
+        elif whole_number("max_tokens", max_tokens) > (limit or math.inf):
             raise ConfigError(f"{self.model.id} writes at most {limit:,} tokens: lower max_tokens from {max_tokens:,}")
         if isinstance(self.thinking, int) and self.thinking >= max_tokens:
             raise ConfigError(

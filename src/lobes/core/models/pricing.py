@@ -48,7 +48,9 @@ def charges_for(model: str, reported: Mapping[str, Any] | None, terms: Terms = L
         factor = EXACT.multiply(factor, FAST)
     batch = terms.batch or reported.get("service_tier") == "batch"
     server_tools = reported.get("server_tool_use") or {}
-    unpriced_tool = any(count and name not in _PRICED_SERVER_TOOLS for name, count in server_tools.items())
+    unpriced_tool = server_tools and any(
+        count and name not in _PRICED_SERVER_TOOLS for name, count in server_tools.items()
+    )
     charges: list[Charge] = []
     # The top level leaves out compaction, advisors and declined fallback hops; the iterations hold everything.
     for step in reported.get("iterations") or (reported,):
