@@ -306,8 +306,8 @@ class AgentCall(Generic[T]):
                 writer=writer,
                 trace=trace,
             )
-        usages = (entry.data["message"].get("usage") or {} for entry in journal.log if entry.kind == "reply")
-        run.ledger.longest_output = max((usage.get("output_tokens") or 0 for usage in usages), default=0)
+        usages = [entry.data["message"].get("usage") or {} for entry in journal.log if entry.kind == "reply"]
+        run.ledger.longest_output = max([usage.get("output_tokens") or 0 for usage in usages], default=0)
         run.notices += self.notices
         return run
 

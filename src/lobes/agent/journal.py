@@ -14,6 +14,7 @@ from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
 from ..store.book import Book
 from ..store.sessions import Head, Key
+from .recent import recent
 from .resuming import CannotResumeError
 from .window import Window, shifted
 
@@ -34,7 +35,11 @@ class SessionJournal(Journal):
     ) -> None:
         self._window = Window(*about.get("window", ()))
         self.omitted = self._window.omitted
-        super().__init__(shifted(entry, -self.omitted) for entry in read_log(key, stored))
+        kept = recent.take(key, stored, self.omitted)
+        read = [shifted(entry, -self.omitted) for entry in read_log(key, stored[len(kept.entries) :])]
+        self._kept = kept._replace(stored=list(stored), entries=kept.entries + read)
+        super().__init__(self._kept.entries)
+        self.transcripts = kept.transcripts
         self.key, self.claim = key, claim
         self.id = head.id if head else None
         self.status: str | None = head.status if head else None
@@ -82,6 +87,8 @@ class SessionJournal(Journal):
         if (window := self._window.narrowed(self.log)).omitted:
             self.about["window"] = window
         await self._commit(entries, shield=True, closing=(status, {"pending": waits, "error": error}))
+        if self.owns_claim:
+            recent.keep(self.key, self._kept)
 
     @contextlib.asynccontextmanager
     async def recording_failure(self) -> AsyncIterator[None]:
@@ -95,6 +102,7 @@ class SessionJournal(Journal):
             raise
 
     async def _close_after(self, error: BaseException) -> None:
+        self._kept.transcripts.clear()  # They may hold half an entry, or one that will not be stored.
         if isinstance(error, CannotResumeError) or (
             isinstance(error, StoreError) and error.retryable
         ):  # Not its fault.
@@ -169,6 +177,7 @@ class SessionJournal(Journal):
         with book.taking() if book else contextlib.nullcontext(list[Posting]()) as postings:
             self.id = await self.claim.store.write(work, shield=shield)
         self.log += entries
+        self._kept.stored.extend(encoded)
         self.turn, self.status, self._committed = self.turn + len(turns), status or self.status, len(self.log)
         self._begun = self._marked_running = not closing
         while self._after_commit:

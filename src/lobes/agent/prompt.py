@@ -46,7 +46,7 @@ def _changes(current: Entry | None, instructions: str, known: Known, deleted: li
 
 def notes(log: Sequence[Entry], known: Known) -> list[Entry]:
     """What has changed in the model's own notes. It arrives as a tool's result, which has no authority."""
-    seen = recalled_in(log)
+    seen = recalled_in(log) if known.model or known.gone else set()
     fresh, gone = [fact for fact in known.model if fact.id not in seen], [id for id in known.gone if id in seen]
     if not (fresh or gone):
         return []

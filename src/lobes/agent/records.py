@@ -22,6 +22,7 @@ from .children import copy_children, read_children, tool_names
 from .decisions import Approvals, Denials, Results, decisions, news
 from .journal import SessionJournal, holding, no_session, read_log, stored_episode
 from .memory import page_size
+from .recent import recent
 from .session import Session, read_session
 
 R = TypeVar("R")
@@ -214,6 +215,7 @@ class SessionRecords:
         else:
             whole = scope_key(scope)
             erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
+        recent.clear()
         await self.store.purge()
         return erased
 

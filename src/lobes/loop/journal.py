@@ -7,6 +7,7 @@ from typing import Any
 from ..core.cost import Charge, Posting
 from ..core.episode import Episode
 from ..core.log import Entry
+from ..wire import Transcripts
 from .ledger import Ledger
 
 
@@ -23,6 +24,8 @@ class Journal:
     """Stores a request's reservation, and with it what is staged."""
     ledger: Ledger | None = None
     """A child's, whose charges are stored with its log."""
+    transcripts: Transcripts | None = None
+    """The log as it is sent, where that outlasts one turn."""
 
     def __init__(self, log: Iterable[Entry] = ()) -> None:
         self.log = list(log)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import answer_text
-from ..core.citations import add_document_urls, made_files
+from ..core.citations import add_document_urls, made_files, may_have_sources
 from ..core.log import Entry, call_history, calls_in, final_reply, last, open_calls
 from ..core.result import Result
 from ..core.schema import Invalid
@@ -57,7 +57,9 @@ class Loop(Generic[T]):
         self.options, self.toolbox, self.max_turns, self._compaction = options, toolbox, max_turns, compaction
         for notice in toolbox.notices:
             run.notice(notice)
-        self._source = ReplySource(claude, (*wrappers, run.ledger.around), run.notice, run.patience)
+        self._source = ReplySource(
+            claude, (*wrappers, run.ledger.around), run.notice, run.patience, journal.transcripts
+        )
         self._calls: Calls | None = None
         self._call_ids: set[str] | None = None
         self._replies = self._reasks = self._voids = self._cache_misses = 0
@@ -80,11 +82,13 @@ class Loop(Generic[T]):
     def _sources(self) -> Json:
         """The answer's citations, which the stream is told too, and the turn's files."""
         log = self.journal.log
+        if not may_have_sources(turn := log[max(0, last(log, "user")) :]):
+            return {}
         citations = final_citations(log, typed=self.goal.partial is not None)
         if emit := self.run.emit:
             for citation in citations:
                 emit(citation)
-        made = made_files(log[max(0, last(log, "user")) :])
+        made = made_files(turn)
         return {"citations": citations, "files": tuple(File(id, name, self.claude) for id, name in made.items())}
 
     async def _until_answered(self) -> T:
@@ -135,8 +139,9 @@ class Loop(Generic[T]):
         self._voids = 0
         if kind == "paused" and emit and not self.goal.partial and answer_text(message["content"]):
             emit(Text("\n\n"))  # As in the result, where what follows a pause is a new paragraph.
-        if any(change.get("type") == "thinking_dropped" for change in message.get("input_transformations") or ()):
-            self.run.notice("the API dropped earlier thinking that is bound to another prefix, model or account")
+        for change in message.get("input_transformations") or ():
+            if change.get("type") == "thinking_dropped":
+                self.run.notice("the API dropped earlier thinking that is bound to another prefix, model or account")
         native = {"native": True} if attempt.native else {}
         add_document_urls(self.journal.log, message)
         reply = Entry("reply", message=message, prefix=attempt.request.prefix, **native)

@@ -4,7 +4,7 @@ from .claude import Claude, ModelLike, as_claude, as_dollars, require_prices
 from .reply import judge, why_void
 from .request import RequestOptions, build_request
 from .source import Attempt, ReplySource, Send, Wrapper
-from .transcript import Transcript
+from .transcript import Transcript, Transcripts
 from .transport import Request
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "RequestOptions",
     "Send",
     "Transcript",
+    "Transcripts",
     "Wrapper",
     "as_claude",
     "as_dollars",

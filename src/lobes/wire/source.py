@@ -28,7 +28,7 @@ from .request import RequestOptions, build_request
 from .retry import Patience, retrying
 from .size import Size, measure
 from .tracing import end_span, start_span
-from .transcript import Transcript
+from .transcript import Transcript, Transcripts
 from .transport import Request, Transport
 
 UNSTREAMED_SECONDS = 600
@@ -85,12 +85,15 @@ class ReplySource:
         wrappers: Sequence[Wrapper] = (),
         notice: Callable[[str], None] | None = None,
         patience: Patience | None = None,
+        transcripts: Transcripts | None = None,
     ) -> None:
+        """`transcripts` have followed the start of the log already. New ones are added to them."""
         self.claude = claude
         self.last: Attempt | None = None
         """The latest attempt, which tells what a refused request held."""
         self._wrappers, self._notice, self._patience = wrappers, notice, patience
         self._routes: dict[Claude, tuple[Transport, Transcript]] = {}
+        self._transcripts = {} if transcripts is None else transcripts
         self._send: Send = _send
         for wrapper in reversed(wrappers):
             self._send = functools.partial(wrapper, self._send)
@@ -102,8 +105,10 @@ class ReplySource:
         claude = claude or self.claude
         if claude not in self._routes:
             transport = claude.route.transport()
-            model = served_model(claude, transport)
-            self._routes[claude] = transport, Transcript(model, transport.platform != "unknown", claude.betas)
+            reader = served_model(claude, transport), transport.platform != "unknown", claude.betas
+            if reader not in self._transcripts:
+                self._transcripts[reader] = Transcript(*reader)
+            self._routes[claude] = transport, self._transcripts[reader]
         transcript = self._routes[claude][1]
         transcript.follow(log)
         return transcript

@@ -6,12 +6,13 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from operator import itemgetter
+from typing import NamedTuple, TypeAlias
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import THINKING, text_block
 from ..core.episode import call_block, result_block
-from ..core.log import Entry, withdrawn, withheld
+from ..core.log import Entry, last, withdrawn, withheld
 from ..core.models import Model, find
 from . import history
 from .dialects import INPUT_COUNTS
@@ -20,11 +21,12 @@ from .preamble import preamble_of
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 COMPACTION_BETA = "compact-2026-09-04"
 
-_RESHAPING = frozenset({"setup", "compaction", "mode", "user", "withheld"})
-_SPOKEN = ("note", "call")
+_RESHAPING = frozenset({"setup", "compaction", "mode", "withheld"})
+_SPOKEN = ("user", "note", "call")
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
 _UPLOAD = "container_upload"
+_TYPE = itemgetter("type")
 
 
 class _Encoded(NamedTuple):
@@ -53,21 +55,25 @@ class Transcript:
         self._cite_all: set[str] = set()
 
     def follow(self, log: Sequence[Entry]) -> None:
-        fresh = log[self._seen :]
-        if not self._seen or any(self._reshapes(entry) for entry in fresh):
+        if self._seen == len(log) > 0:
+            return
+        if not (self._seen and self._extend(log)):
             self._cite_all = set()
             self._restart(log)
-        else:
-            for entry in fresh:
-                self._take(entry)
         if mixed := self._cited & self._uncited:  # The API wants citations on for all of a kind, or for none.
             self._cite_all |= mixed
             self._restart(log)
         self._seen = len(log)
 
-    def _reshapes(self, entry: Entry) -> bool:
-        """Whether the entry may change how those before it are sent."""
-        return entry.kind in _RESHAPING or (entry.kind in _SPOKEN and self._uses_server_tools)
+    def _extend(self, log: Sequence[Entry]) -> bool:
+        """Take in the new entries, unless one of them may change how those before it are sent."""
+        for entry in log[self._seen :]:
+            if entry.kind in _RESHAPING or (entry.kind in _SPOKEN and self._uses_server_tools):
+                return False
+            if entry.kind == "user" and (self._last_message_changes or self._claude_answered != _is_claude_last(log)):
+                return False
+            self._take(entry)
+        return True
 
     @property
     def tools(self) -> list[bytes]:
@@ -131,8 +137,9 @@ class Transcript:
         self._changes: list[tuple[bool, bytes]] = []
         self._call_order: dict[str, int] = {}
         self._left_out_thinking, self._last_reply_bound = False, True
-        replied = "reply" in places
-        self._claude_answered = replied and find(log[places["reply"][-1]].data["message"].get("model") or "").known
+        self._claude_answered = "reply" in places and _is_claude_last(log)
+        self._last_message_changes = False
+        """Whether the next message may withdraw the last one, or take its uploads away."""
 
         compacted, base = places.get("compaction", [-1])[-1], -1
         for index in places.get("setup", ()):
@@ -148,7 +155,9 @@ class Transcript:
         thinking_from = self.modes.get("no_thinking", 0)
         marks = withheld(log, skipped) if "withheld" in places else {}
         replies = places.get("reply", ())
-        self._uses_server_tools = any(self._encoded(log[index]).server_blocks for index in replies if index >= start)
+        self._uses_server_tools = bool(replies) and any(
+            self._encoded(log[index]).server_blocks for index in replies if index >= start
+        )
         mended = history.without_broken_server_calls(log, start) if self._uses_server_tools else {}
         asked = places.get("user", [-1])[-1]
         for index in range(start, len(log)):
@@ -206,6 +215,8 @@ class Transcript:
                 entry = Entry(kind, content=history.citing(entry.content, self._cite_all))
             if entry.encoded is None:
                 entry.encoded = [encode(block) for block in entry.content if _sendable(block)]
+            if kind == "user":
+                self._last_message_changes = _has_uploads(entry)
             self._said += entry.encoded
             self._note_citations(entry.content)
         elif kind == "result":
@@ -224,6 +235,7 @@ class Transcript:
             if any(block["type"] != "text" for block in entry.data["appended"]):
                 self.betas += TOOL_CHANGE_BETAS
         else:
+            self._last_message_changes |= kind == "rejected" or entry.data.get("status") == "cancelled"
             return
         self.uncounted.append(entry)
 
@@ -305,6 +317,10 @@ class Transcript:
         self._digest.update(message)
 
 
+Transcripts: TypeAlias = dict[tuple[Model, bool, tuple[str, ...]], Transcript]
+"""Those of one log, by the arguments that each was made with."""
+
+
 def _encode(reply: Entry, reader: Model | None) -> _Encoded:
     """`reader` is the model that it goes to, if that holds it to Claude's rules."""
     blocks = history.replayed(reply.content)
@@ -325,9 +341,18 @@ def _marked(result: Entry, marks: dict[int, str]) -> Entry:
     return Entry("result", **result.data | {"content": content})
 
 
+def _is_claude_last(log: Sequence[Entry]) -> bool:
+    """Whether the last reply is from a model that the table knows."""
+    return (index := last(log, "reply")) >= 0 and find(log[index].data["message"].get("model") or "").known
+
+
+def _has_uploads(message: Entry) -> bool:
+    return _UPLOAD in map(_TYPE, message.content)
+
+
 def _without_uploads(message: Entry) -> Entry:
     """An earlier message, for a request that has no container to put its files in."""
-    if not any(block["type"] == _UPLOAD for block in message.content):
+    if not _has_uploads(message):
         return message
     mark = text_block("[A file for code execution was here.]")
     return Entry("user", content=[mark if block["type"] == _UPLOAD else block for block in message.content])

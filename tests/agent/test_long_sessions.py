@@ -1,0 +1,70 @@
+"""A process remembers the logs that it has answered from. That never changes what is sent."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+
+import lobes
+from lobes.agent.recent import MIN_ENTRIES
+from lobes.core.log import Entry
+from lobes.core.models import resolve
+from lobes.wire import RequestOptions, Transcript, build_request
+
+
+def history(word):
+    said = [(role, f"{word} {number}") for number in range(MIN_ENTRIES) for role in ("user", "assistant")]
+    return lobes.Episode.from_messages({"role": role, "content": text} for role, text in said)
+
+
+def random_turn(chance, number):
+    text, upload = {"type": "text", "text": f"Message {number}"}, {"type": "container_upload", "file_id": f"f{number}"}
+    yield Entry("user", content=[upload, text] if chance.random() < 0.2 else [text])
+    if chance.random() < 0.1:
+        tools = [{"name": f"tool{number}", "input_schema": {"type": "object"}}]
+        added = [{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tools[0]}}]
+        yield Entry("setup", system="Be brief.", tools=tools, appended=added)
+    if chance.random() < 0.7:
+        search = [{"type": "server_tool_use", "id": f"s{number}", "name": "web_search", "input": {}}]
+        content = [text, *(search if chance.random() < 0.05 else ())]
+        yield Entry(
+            "reply", message={"content": content, "model": chance.choice(["claude-sonnet-5-6"] * 3 + ["other"])}
+        )
+    yield chance.choice([Entry("rejected"), *(Entry("status", status=it) for it in ("done", "done", "cancelled"))])
+
+
+@pytest.mark.parametrize("known_endpoint", [True, False])
+def test_a_transcript_that_followed_earlier_turns_sends_what_a_new_one_does(known_endpoint):
+    model, claude, options = resolve("claude-sonnet-5-6"), lobes.Claude("claude-sonnet-5-6"), RequestOptions()
+    for seed in range(100):
+        chance, log, old = random.Random(seed), [], Transcript(model, known_endpoint)
+        for entry in (entry for number in range(12) for entry in random_turn(chance, number)):
+            log.append(entry)
+            if entry.kind == "user" and chance.random() < 0.8:
+                old.follow(log)
+                (new := Transcript(model, known_endpoint)).follow([Entry.loads(it.dumps()) for it in log])
+                assert build_request(claude, old, options) == build_request(claude, new, options), seed
+
+
+async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(claude, tmp_path):
+    claude.reply("Noted.", times=None)
+    agent = lobes.Agent(name="a", store=(store := tmp_path / "s.db"))
+
+    def elsewhere(code):
+        start = f"import lobes; agent = lobes.Agent(name='a', store={str(store)!r}); "
+        subprocess.run([sys.executable, "-c", start + code], check=True)
+
+    async def sent():
+        await agent.run("And now?", session="s")
+        return str(claude.requests[-1].body)
+
+    await agent.run("Hello", session="s", on=history("apple"))
+    await sent()
+    elsewhere("agent.run_sync('From afar', session='s')")
+    assert "apple 0" in (request := await sent()) and "From afar" in request
+
+    (tmp_path / "pear.json").write_text(history("pear").dumps())
+    pears = f"lobes.Episode.loads(open({str(tmp_path / 'pear.json')!r}).read())"
+    elsewhere(f"agent.erase_sync('s'); agent.run_sync('Hello', session='s', on={pears})")
+    assert "pear 0" in (request := await sent()) and "apple" not in request
