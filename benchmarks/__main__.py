@@ -23,6 +23,7 @@ SECTIONS = (
     "panel",
     "repl",
     "serve",
+    "search",
     "workers",
 )
 
