@@ -34,7 +34,7 @@ async def test_a_wait_for_approval_holds_no_worker_and_temporal_sees_only_ids(cl
     events = list(events_in(server.stream(session_path("other") + "/messages", prompt="A SECRET question")))
     assert events[-1]["output"] == "A SECRET answer"
 
-    api.fail(400, "A SECRET was quoted")
+    api.fail(403, "A SECRET was quoted")
     failed = server.post(SESSION + "/approvals", approve=[waiting["pending"][0]["id"]])
     assert (failed.status_code, "A SECRET was quoted" in failed.text) == (502, True)
     api.reply("Your SECRET is paid.")

@@ -45,10 +45,13 @@ def as_json(value: Json, status: int = 200) -> Response:
 def stream(caller: Identity, follower: TurnFollower) -> Response:
     async def frames() -> AsyncIterator[bytes]:
         async for events in follower.events():
-            framed = (b"event: %b\ndata: %b\n\n" % (it["type"].encode(), encode(it)) for it in visible(caller, events))
-            yield b"".join(framed) or PING
+            yield b"".join(map(_frame, visible(caller, events))) or PING
 
     return StreamingResponse(frames(), media_type=EVENTS, headers={"x-accel-buffering": "no"})
+
+
+def _frame(event: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event))
 
 
 def visible(caller: Identity, events: list[Json]) -> list[Json]:

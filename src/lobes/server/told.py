@@ -30,7 +30,9 @@ class Told:
         self._catching_up = bool(self._known or self._passage)
 
     def news(self, events: Iterable[Json]) -> list[Json]:
-        fresh = [new for event in events for new in self._news(event)]
+        fresh: list[Json] = []
+        for event in events:
+            fresh += self._news(event)
         self._catching_up = False
         return fresh
 

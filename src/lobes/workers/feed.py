@@ -1,7 +1,6 @@
 """`Feed`: the events of a running turn, kept for those who follow it."""
 
 import asyncio
-import contextlib
 from collections import deque
 from itertools import islice
 
@@ -10,6 +9,8 @@ from ..core.turns import Turn
 from ..events import Event
 
 MAX_FEED_BYTES = 2**19
+EVENT_BYTES = 44
+"""What a delta counts for beside its text."""
 
 
 class Feed:
@@ -22,6 +23,7 @@ class Feed:
         self._events: deque[tuple[Json, int]] = deque()
         self._size = 0
         self._changed = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
 
     def catch_up(self, stored: Turn) -> None:
         """Add what the turn held before it went on."""
@@ -35,7 +37,8 @@ class Feed:
             self.add(event.to_json())
 
     def add(self, event: Json) -> None:
-        self._events.append((event, size := len(encode(event))))
+        size = len(event["text"]) + EVENT_BYTES if event["type"] == "text" else len(encode(event))
+        self._events.append((event, size))
         self.count += 1
         self._size += size
         while self._size > MAX_FEED_BYTES and len(self._events) > 1:
@@ -48,19 +51,32 @@ class Feed:
 
     def end(self) -> None:
         self.ended.set()
+        if self._alarm:
+            self._alarm.cancel()
         self.wake()
 
     def since(self, position: int) -> list[Json] | None:
         """The events after that many, or `None` if some of them have been dropped."""
         if (behind := self.count - position) > len(self._events):
             return None
+        if behind == 1:
+            return [self._events[-1][0]]
         return [event for event, _ in islice(reversed(self._events), behind)][::-1]
 
     async def wait(self, seconds: float) -> None:
-        """Until the next change, or for that long."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._changed.wait()
+        """Until the next change, and at most for that long. All waits share one timer, which is cheaper."""
+        loop = asyncio.get_running_loop()
+        if self.ended.is_set():
+            return
+        if self._alarm is None or self._alarm.when() > loop.time() + seconds:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = loop.call_later(seconds, self._ring)
+        await self._changed.wait()
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.wake()
 
     def wake(self) -> None:
         self._changed.set()
