@@ -82,7 +82,7 @@ def test_an_item_whose_worker_dies_keeps_its_votes(cluster, api):
     api.reply(VOTE, when="review cost")
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(server.post, ITEMS, id="i1", title="A discount")
-        until(lambda: api.count == 2 and server.get("/v1/costs").json()["total"]["usage"]["requests"])
+        until(lambda: api.count == 2 and server.get("/v1/costs").json()["total"]["usage"]["output_tokens"])
         first.process.kill()
         cluster.worker()
         assert [vote["position"] for vote in answer.result().json()["votes"]] == ["approve", "approve"]

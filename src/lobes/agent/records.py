@@ -54,14 +54,14 @@ class SessionRecords:
         self, *, scope: str | None = None, limit: int = PAGE, before: str | None = None
     ) -> list[Session]:
         """One scope's sessions, the latest to change first. `before` is the `cursor` of the last one listed."""
-        page = scope_key(scope), _position(before), page_size(limit)
+        page = scope_key(scope), position_of(before), page_size(limit)
         return await self._list(lambda tx: sessions.in_scope(tx, self.name, *page))
 
     async def sessions_in_all_scopes(
         self, only: Literal["waiting", "unfinished"] | None = None, *, limit: int = PAGE, before: str | None = None
     ) -> list[Session]:
         """For an operator. The unfinished ones are queued or interrupted: nobody runs them, and `resume` would."""
-        page = _position(before), page_size(limit)
+        page = position_of(before), page_size(limit)
         if only == "unfinished":
             return await self._list(lambda tx: sessions.unattended(tx, self.name, *page))
         if only not in ("waiting", None):
@@ -256,7 +256,7 @@ async def agent_names(store: StoreSpec = None) -> list[str]:
 agent_names_sync = blocking(agent_names)
 
 
-def _position(cursor: str | None) -> tuple[int, int]:
+def position_of(cursor: str | None) -> tuple[int, int]:
     if cursor is None:
         return sessions.NEWEST
     if found := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", str(cursor)):

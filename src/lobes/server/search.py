@@ -8,7 +8,7 @@ from pydantic import Field
 
 from .._util.jsonio import Json
 from ..agent import Session
-from ..agent.records import _position as position_of
+from ..agent.records import position_of
 from ..agent.session import read_session
 from ..store import Tx, search, sessions
 from ..workers.roster import Roster

@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,21 +11,15 @@ from typing import Any, Literal, TypeAlias
 from ..errors import StoreError
 from .checksum import checksummed, verified
 from .tx import Row, Tx
+from .words import spans_of, terms_of
 
 Author: TypeAlias = Literal["owner", "model"]
 
 MAX_ID = 2**62
-MAX_QUERY_TERMS = 64
 MAX_MATCHES_PER_TERM = 2_000
-_TERM_CHARS = 40
-_SHORTEST_PREFIX = 4
 
 _SELECT = "SELECT id, body, author, created FROM facts WHERE agent = ? AND scope = ?"
 _IN_SCOPE = "agent = ? AND scope = ?"
-# Scripts that put no spaces between words are indexed by the character.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ied|ing|es|ed|(?<!s)s|e|y)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +61,8 @@ def search(tx: Tx, agent: str, scope: str, query: str, limit: int) -> list[Fact]
     """Best first: a word counts for more the rarer it is, and also matches the words that begin with it."""
     select = f"SELECT DISTINCT fact FROM fact_terms WHERE {_IN_SCOPE} AND term BETWEEN ? AND ? ORDER BY fact DESC"
     scores: Counter[Any] = Counter()
-    for term in _terms(query)[:MAX_QUERY_TERMS]:
-        last = term + "\U0010ffff" if len(term) >= _SHORTEST_PREFIX else term
-        matches = tx.all(select + " LIMIT ?", agent, scope, term, last, MAX_MATCHES_PER_TERM)
+    for span in spans_of(query):
+        matches = tx.all(select + " LIMIT ?", agent, scope, *span, MAX_MATCHES_PER_TERM)
         scores.update({id: math.log(1 + MAX_MATCHES_PER_TERM / len(matches)) for (id,) in matches})
     best = sorted(scores, key=lambda id: (scores[id], id), reverse=True)[:limit]
     return [fact for id in best if (fact := get(tx, agent, scope, id))]
@@ -112,16 +103,9 @@ def _fact(row: Row) -> Fact:
 
 
 def _index_rows(agent: str, scope: str, fact: Fact) -> list[Row]:
-    return [(agent, scope, term, fact.id) for term in (_whole(fact.author, fact.text), *_terms(fact.text))]
+    return [(agent, scope, term, fact.id) for term in (_whole(fact.author, fact.text), *terms_of(fact.text))]
 
 
 def _whole(author: Author, text: str) -> str:
     """A term that only the same fact has, and that no query holds."""
     return "=" + hashlib.sha256(f"{author} {text}".encode()).hexdigest()[:32]
-
-
-def _terms(text: str) -> list[str]:
-    """Words without case, accents or common English endings. These rules are part of the store's format."""
-    folded = unicodedata.normalize("NFKD", text).casefold()
-    bare = "".join(char for char in folded if not unicodedata.category(char).startswith("M"))
-    return list(dict.fromkeys(_ENDING.sub("", word[:_TERM_CHARS]) for word in _WORD.findall(bare)))

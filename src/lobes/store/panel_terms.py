@@ -10,8 +10,8 @@ from typing import Any
 from .._util.jsonio import decode
 from ..errors import StoreError
 from .checksum import verified
-from .memory import _SHORTEST_PREFIX, MAX_QUERY_TERMS, _terms
 from .tx import Tx, Value
+from .words import spans_of, terms_of
 
 MAX_TEXT_CHARS = 100_000
 """So much of an item, and of each ruling, is indexed."""
@@ -40,7 +40,7 @@ def advance(tx: Tx, panel: str, limit: int | None = None) -> bool:
     rows: list[tuple[str, str, int]] = []
     for number, item, trail in tx.all(_ONE + " AND changed > ? AND changed <= ?", panel, start, end):
         with suppress(StoreError):  # A damaged item must not hide the others.
-            rows += [(panel, term, number) for term in _terms_of(item, trail)]
+            rows += [(panel, term, number) for term in _item_terms(item, trail)]
     tx.many("INSERT INTO panel_terms VALUES (?, ?, ?) ON CONFLICT DO NOTHING", sorted(rows))
     tx.run("UPDATE panels SET indexed = ? WHERE panel = ?", end, panel)
     return bool(end < clock)
@@ -51,25 +51,24 @@ def remove(tx: Tx, panel: str, id: str) -> None:
     for number, item, trail in tx.all(_ONE + " AND id = ? AND number > 0", panel, id):
         delete = "DELETE FROM panel_terms WHERE panel = ? AND number = ?"
         try:
-            tx.many(delete + " AND term = ?", [(panel, number, term) for term in _terms_of(item, trail)])
+            tx.many(delete + " AND term = ?", [(panel, number, term) for term in _item_terms(item, trail)])
         except StoreError:  # It is damaged, so its terms have to be searched for.
             tx.run(delete, panel, number)
 
 
 def matching(panel: str, query: str) -> tuple[str, list[Value]]:
     """The condition on `panel_items` that each word is there, or one that begins with it, and its arguments."""
-    if not (terms := _terms(query[:MAX_TEXT_CHARS])[:MAX_QUERY_TERMS]):
+    if not (spans := spans_of(query[:MAX_TEXT_CHARS])):
         return "1 = 0", []
     select = "SELECT number FROM panel_terms WHERE panel = ? AND term BETWEEN ? AND ?"
-    ranges = ((panel, it, it + "\U0010ffff" if len(it) >= _SHORTEST_PREFIX else it) for it in terms)
-    return f"number IN ({' INTERSECT '.join([select] * len(terms))})", [value for it in ranges for value in it]
+    return f"number IN ({' INTERSECT '.join([select] * len(spans))})", [it for span in spans for it in (panel, *span)]
 
 
-def _terms_of(item: bytes, trail: bytes) -> set[str]:
+def _item_terms(item: bytes, trail: bytes) -> set[str]:
     """Never the votes: whoever rules on an audit must not be able to find them out."""
     data, rulings = decode(verified(item, "an item")), decode(verified(trail, "an item"))["rulings"]
     parts = ([data["id"], data], *([it["position"], it["by"], it["note"]] for it in rulings))
-    return {term for part in parts for term in _terms(" ".join(_texts(part))[:MAX_TEXT_CHARS])}
+    return {term for part in parts for term in terms_of(" ".join(_texts(part))[:MAX_TEXT_CHARS])}
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -14,15 +14,14 @@ from ..errors import StoreError
 from . import sessions
 from .checksum import verified
 from .engine import Store
-from .memory import _terms as terms_of
 from .sessions import Head, Key
 from .tx import Row, Tx, Value
+from .words import spans_of, terms_of
 
 SESSIONS_PER_STEP = 200
 MESSAGE_CHARS = 10_000
 """Only the start of a longer message is searched."""
 MAX_QUERY_TERMS = 12
-SHORTEST_PREFIX = 4
 RARE = 2_000
 """A term with fewer sessions than this is quicker to begin from than the newest sessions are."""
 LATE_COMMIT_MS = 60_000
@@ -57,7 +56,7 @@ async def catch_up(store: Store, agent: str) -> None:
 
 def find(tx: Tx, agent: str, statuses: Sequence[str], query: str, before: Position, limit: int) -> list[Head]:
     """The sessions that hold every word of the query, the latest to change first."""
-    spans = [_span(term) for term in terms_of(query)[:MAX_QUERY_TERMS]]
+    spans = spans_of(query, MAX_QUERY_TERMS)
     if not spans:
         return []
     matching = "SELECT session FROM session_terms WHERE term BETWEEN ? AND ? LIMIT ?"
@@ -76,11 +75,6 @@ def find(tx: Tx, agent: str, statuses: Sequence[str], query: str, before: Positi
         rows = [row for status in statuses for row in tx.all(query, status, *args)]
     newest = sorted(rows, reverse=True)[:limit]
     return [head for *_, scope, name in newest if (head := sessions.find(tx, Key(agent, scope, name)))]
-
-
-def _span(term: str) -> tuple[str, str]:
-    """A word also matches those that begin with it. A number does not, since 1042 is another order than 10427."""
-    return term, term + "\U0010ffff" if len(term) >= SHORTEST_PREFIX and not term[-1].isdigit() else term
 
 
 def _read_changed(tx: Tx, agent: str, after: Position) -> list[_Indexed]:
