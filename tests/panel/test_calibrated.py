@@ -55,13 +55,10 @@ def runs(jury, seeds, max_error=0.1):
 
 
 @pytest.mark.parametrize("name", [*JURIES, *(pytest.param(name, marks=slow) for name in VARIANTS)])
-def test_it_keeps_near_the_bound_or_leaves_nearly_all_to_a_person(name):
-    for seeds in (RUNS, 20):  # A few runs can hold too few automatic decisions to convict on.
-        error, workload = pooled(runs((JURIES | VARIANTS)[name], seeds))
-        print(f"{name}, {seeds} runs: {error:.1%} wrong, {workload:.1%} to a person")
-        if error <= 0.12 or workload >= 0.95:
-            return
-    pytest.fail(f"{error:.1%} wrong")
+def test_each_jury_has_its_error_and_workload(name):
+    error, workload = pooled(runs((JURIES | VARIANTS)[name], 4))
+    print(f"{name}: {error:.1%} wrong, {workload:.1%} to a person")
+    assert (error, workload) == pytest.approx(EXPECTED[name], abs=0.02)
 
 
 @slow

@@ -38,11 +38,9 @@ def replay(
 
     `prices` has the cost of one vote by each reviewer; one that it leaves out costs 1.
     """
-    reviewers = tuple(dict.fromkeys(reviewer for ballot in ballots for reviewer in ballot.votes))
-    positions = tuple(dict.fromkeys(position for ballot in ballots for position in ballot.positions))
-    prices = dict.fromkeys(reviewers, 1.0) | dict(prices or {})
     tallies: dict[tuple[str, str], tuple[int, int]] = {}
-    history = History(reviewers, positions, tallies=tallies)
+    history = replace(_blank(ballots), tallies=tallies)
+    prices = dict.fromkeys(history.reviewers, 1.0) | dict(prices or {})
     for number, original in enumerate(ballots, 1):
         whole = replace(original, encoded=None)
         ballot = whole if ask == "all" else _as_needed(strategy, whole, history, prices)
@@ -63,6 +61,11 @@ def replay(
 
 
 _VERDICT = [field.name for field in fields(Verdict)]
+
+
+def _blank(ballots: Sequence[Ballot]) -> History:
+    reviewers = tuple(dict.fromkeys(reviewer for ballot in ballots for reviewer in ballot.votes))
+    return History(reviewers, tuple(dict.fromkeys(position for ballot in ballots for position in ballot.positions)))
 
 
 def _as_needed(strategy: Strategy, whole: Ballot, history: History, prices: Mapping[str, float]) -> Ballot:
@@ -167,7 +170,10 @@ def outlook(
     prices: Mapping[str, float] | None = None,
     progress: OnProgress | None = None,
 ) -> Outlook:
-    """What `Calibrated` would do with more items like these, which it takes for a fair sample."""
+    """What `Calibrated` would do with more items like these, which it takes for a fair sample.
+
+    The forecasts replay them from an empty record, so the workload includes the rulings that it takes to start.
+    """
     bounds = sorted(set(max_errors))
     trials = backtest(
         ballots, truth, (Calibrated(it, seed=0) for it in bounds), ask=ask, prices=prices, progress=progress
@@ -175,4 +181,18 @@ def outlook(
     forecasts = [
         Forecast(bound, it.workload, it.error, it.spend / it.items) for bound, it in zip(bounds, trials, strict=True)
     ]
-    return Outlook(tuple(forecasts), (), next((it.max_error for it in forecasts if it.error is not None), None))
+    return Outlook(tuple(forecasts), *_review(ballots[-RULED_KEPT:], truth))
+
+
+def _review(ballots: Sequence[Ballot], truth: Mapping[str, str]) -> tuple[tuple[str, ...], float | None]:
+    """The redundant reviewers and the lowest bound, given every ruling."""
+    from .calibration import Items, lowest_bound  # It loads numpy.
+    from .lessons import MIN_RULINGS, Model
+    from .weights import redundant
+
+    voted = [replace(it, encoded=None) for it in ballots if any(it.votes.values()) and not it.unasked]
+    if len(voted) < MIN_RULINGS:
+        return (), None
+    cases, history = [Case(0, it, Verdict(None, ""), truth[it.id], "fair_sample") for it in voted], _blank(voted)
+    model = Model(cases, history)
+    return redundant(cases, history), lowest_bound(model, Items(model, (), history))

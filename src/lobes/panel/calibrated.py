@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import ConfigError
@@ -30,14 +31,16 @@ class Calibrated:
         policy_for(history, self.max_error)
 
     def decide(self, ballot: Ballot, history: History) -> Verdict:
-        from .calibration import MIN_IN_CATEGORY, policy_for
+        from .calibration import policy_for
+        from .lessons import MIN_IN_CATEGORY
 
         if isinstance(policy := policy_for(history, self.max_error), Verdict):
             return policy
-        if (seen := policy.lessons.weights.seen[ballot.category]) < MIN_IN_CATEGORY:
+        if (seen := policy.lessons.seen(ballot.category)) < MIN_IN_CATEGORY:
             why = f"too few rulings in this category: {seen} of the {MIN_IN_CATEGORY} needed"
             return Verdict(None, why, since=policy.since)
-        found = policy.assess(ballot)
+        if (found := policy.assess(ballot)) is None:
+            return Verdict(None, "too few rulings to decide without all the votes", since=policy.since)
         if found.position is None:
             return Verdict(None, "the record favours a position for which no reviewer voted", since=policy.since)
         why = f"{found.position!r} leads, with an estimated {found.risk:.1%} chance of being wrong"
@@ -48,6 +51,14 @@ class Calibrated:
             return Verdict(None, f"{why}, but {cause}", risk=found.risk, since=policy.since)
         rate, draw = policy.audit_rate, self._draw(ballot.id)
         return Verdict(found.position, why, risk=found.risk, audit_rate=rate, draw=draw, since=policy.since)
+
+    def next_to_ask(self, ballot: Ballot, history: History, prices: Mapping[str, float]) -> list[str]:
+        """Those who tell most per dollar, until the item is out of doubt. A person gets it with every vote."""
+        from .calibration import policy_for
+
+        if isinstance(policy := policy_for(history, self.max_error), Verdict):
+            return list(ballot.unasked)
+        return policy.next_to_ask(ballot, prices)
 
     def _draw(self, item: str) -> float:
         if self.seed is None:

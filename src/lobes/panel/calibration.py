@@ -1,34 +1,40 @@
 """From a panel's history to a bar that an item must clear, and to the share of those that a person checks."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .drift import Agreement, errors_rose
-from .risk import Risk, bin_of
+from .lessons import MIN_IN_CATEGORY, MIN_RULINGS, Lessons, Model, cached, checkpoint, is_wrong
+from .regression import Array
+from .risk import BINS, bin_of
 from .votes import RECENT_KEPT, Ballot, Case, History, Verdict
-from .weights import Table, Weights
+from .weights import Table, lead
 
-MIN_RULINGS = 20
-MIN_IN_CATEGORY = 3
 MIN_IN_AUTO = 10
 """Rulings on items that leant to a position that may be taken alone."""
-HALF_LIFE = 300
-"""In rulings."""
-SURE_TO_START = 0.8
-"""The least probability that the safest quarter of items is within `max_error`, before any is decided alone."""
-SURE_TO_WIDEN = 0.65
-"""The same for all the items that clear the bar, together."""
+DOUBT_TO_START = 0.15
+"""The highest chance that the safest items pass `max_error`, if any is to be decided alone. It is lower for a loose
+bound, which the prior alone would nearly grant."""
+SAFEST = 0.1
+"""The share of the items that this is asked of."""
+SURE_TO_WIDEN = 0.75
+"""The least chance that all the items that clear the bar are within `max_error`, together."""
 ITEM_RISK = 2.5
 """No item is decided alone at more than this many times `max_error`, however safe the others are."""
+EARLY_RISK = 0.5
+"""Asking stops once an item's risk is under this share of the risk at the bar."""
 FIRST_AUDITS, LEAST_AUDITS = 0.2, 0.05
+AUDITS_PER_DOUBT = 3
 ERRORS_TO_NOTICE = 2
 """About how many wrong audits it takes before nearly everything is audited."""
-ERROR_ALARM = 5.0
-"""In log-odds: five wrong audits close together, at the default `max_error`."""
-AGREEMENT_ALARM = 20_000
+AGREEMENT_ALARM = 200_000
 """About how many items pass between false alarms."""
+MAX_LAG = 10
+"""The most decisions that the bar may be behind."""
 
 
 class NotYetError(Exception):
@@ -39,27 +45,43 @@ class NotYetError(Exception):
         self.since = since
 
 
-class Lessons:
-    """What the rulings teach. It is made again only when they change."""
+class Bar:
+    """The lowest margin at which items like these may be decided alone."""
 
-    def __init__(self, history: History, max_error: float, since: int) -> None:
-        cases = [case for case in history.ruled if case.number >= since]
-        audits = ((case.number, _wrong(case)) for case in cases if case.verdict.audit)
-        self.suspicion, collapse = errors_rose(audits, max_error, ERROR_ALARM)
-        self.since = max(since, collapse)
-        cases = [case for case in cases if case.number >= collapse and any(case.ballot.votes.values())]
-        self.count = len(cases)
-        self.unchecked = sum(1 / case.verdict.audit_rate - 1 for case in cases if case.verdict.audit)
-        """About how many automatic decisions the audits stand for."""
-        if self.count >= MIN_RULINGS:
-            self.weights = Weights(cases, history)
-            held_out = self.weights.held_out
-            freshness = 0.5 ** (np.arange(self.count)[::-1] / HALF_LIFE)
-            self.risk = Risk(held_out.margin, self.weights.right, held_out.auto * freshness)
+    def __init__(self, model: Model, bins: Array, worst: Array, max_error: float) -> None:
+        """`bins` has the margin of each item that leans to an `auto` position, and `worst` the same less abstainers."""
+        risk = model.risk
+        errors = risk.of_sets(bins, worst)
+        sure, expected = (errors <= max_error).mean(0), errors.mean(0)
+        safest = sure[np.sort(worst)[int(len(worst) * (1 - SAFEST))]] if len(worst) else 0.0
+        fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
+        fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
+        self.exists = bool(
+            1 - safest <= min(DOUBT_TO_START, 0.01 / max_error) and fit.any() and model.evidence >= MIN_IN_AUTO
+        )
+        self.bin = int(fit.argmax())
+        self.early = min(BINS - 1, int(risk.bin_with(EARLY_RISK * risk.expected[self.bin])) + 1)
+        """The bin from which the remaining votes are not worth their price."""
+        self.error = float(expected[self.bin])
+        self.doubt = 1 - float(safest)
+        """The chance that even the safest items are wrong too often."""
 
 
-def _wrong(case: Case) -> bool:
-    return case.ruling not in (None, case.verdict.position)
+class Items:
+    """What recent items look like to a model. Those of a fair sample fill in while there are few."""
+
+    def __init__(self, model: Model, recent: Sequence[Case], history: History) -> None:
+        fair = [case for case in model.cases if case.learnt == "fair_sample"]
+        cases = [*recent, *fair[:: 1 + len(fair) // (RECENT_KEPT - len(recent))]]
+        table = Table([case.ballot for case in cases], history)
+        scores, at_stake = model.weights.score(table)
+        _, margin, auto = lead(scores, table.auto)
+        bins, worst = bin_of(margin), bin_of(margin - at_stake)
+        for at, case in enumerate(recent):
+            if case.verdict.unasked and case.verdict.risk is not None:
+                bins[at] = worst[at] = model.risk.bin_with(case.verdict.risk)
+        self.bins, self.worst, self.count = bins[auto], worst[auto], len(cases)
+        self.agreement = Agreement(table, recent, history, model.weights.weight)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +91,7 @@ class Assessment:
     risk: float
     clears: bool
     clears_without_abstainers: bool
+    is_beyond_doubt: bool
 
 
 class Policy:
@@ -76,55 +99,78 @@ class Policy:
 
     def __init__(self, history: History, max_error: float) -> None:
         self.history = history
-        self.since = since = max((case.verdict.since for case in history.recent), default=0)
+        self.since = since = max([case.verdict.since for case in history.recent], default=0)
         if (max_error, since) not in history.memo:
             history.memo[max_error, since] = Lessons(history, max_error, since)
         self.lessons: Lessons = history.memo[max_error, since]
-        lessons, recent = self.lessons, [case for case in history.recent if case.number >= self.lessons.since]
-        if lessons.count < MIN_RULINGS or not recent:
+        lessons = self.lessons
+        if lessons.count < MIN_RULINGS:
             past = "too little history" if lessons.count else "no history"
             past = "the reviewers have changed" if lessons.since else past
             raise NotYetError(f"{past}: {lessons.count} of the {MIN_RULINGS} rulings needed to decide alone", since)
 
-        table = Table([case.ballot for case in recent], history)
-        agreement = Agreement(table.picks, int(abs(lessons.weights.weight).argmax()))
-        if agreement.change >= AGREEMENT_ALARM:
+        self.model = model = lessons.model
+        live = [case for case in history.recent if case.number >= lessons.since and not case.learnt]
+        recent = checkpoint(live, min(MAX_LAG, len(live) // 10), RECENT_KEPT - MAX_LAG)
+        items = cached(history, Items, (model, recent), lambda: Items(model, recent, history))
+        if (agreement := items.agreement).change >= AGREEMENT_ALARM:
             why = "the reviewers no longer agree as they did, so earlier rulings are set aside"
             raise NotYetError(why, recent[agreement.row].number + 1)
 
-        self.bar, error, doubt = self._bar(table, max_error)
-        rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + lessons.unchecked / 10), 1.5 * doubt)
-        if not agreement.witnessed:
-            # Only audits could show a collapse: take enough that the errors spared so far cover those until it does.
-            spared = lessons.unchecked * (max_error - error)
-            rate = max(rate, min(0.5, ERRORS_TO_NOTICE / (ERRORS_TO_NOTICE + spared)))
+        self.bar = bar = cached(
+            history, Bar, (items, max_error), lambda: Bar(model, items.bins, items.worst, max_error)
+        )
+        if not bar.exists:
+            why = f"{lessons.count} rulings do not show that errors would stay within {max_error * 100:g}%"
+            if lowest := cached(history, lowest_bound, model, lambda: lowest_bound(model, items)):
+                why += f"; a max_error of {max(lowest, round(max_error + 0.01, 2)):g} could be met"
+            raise NotYetError(why, since)
         # Volunteered corrections count here, against all that nobody corrected, where they can only add audits.
-        taken = (case for case in recent if case.verdict.automatic or (case.verdict.audit and case.ruling))
-        overturned, _ = errors_rose(((case.number, _wrong(case)) for case in taken), max_error)
-        suspicion = max(math.exp(min(max(lessons.suspicion, overturned), 10)), agreement.change / RECENT_KEPT)
-        self.audit_rate = float(min(1.0, rate * suspicion))
+        taken = (it for it in live if it.verdict.position and (it.ruling or it.verdict.automatic))
+        overturned, _ = errors_rose(((case.number, is_wrong(case)) for case in taken), max_error)
+        self.audit_rate = audit_rate(bar, agreement, max_error, lessons.unchecked, lessons.suspicion, overturned)
 
-    def _bar(self, recent: Table, max_error: float) -> tuple[int, float, float]:
-        """The lowest bar that will do, the error expected above it, and the chance that even the safest items fail."""
-        weights, risk = self.lessons.weights, self.lessons.risk
-        lead, at_stake = weights.score(recent)
-        bins, worst = bin_of(lead.margin[lead.auto]), bin_of((lead.margin - at_stake)[lead.auto])
-        errors = risk.of_sets(bins, worst)
-        sure, expected = (errors <= max_error).mean(0), errors.mean(0)
-        safest = sure[np.sort(worst)[len(worst) * 3 // 4]] if len(worst) else 0.0
-        fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
-        fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
-        if safest < SURE_TO_START or not fit.any() or weights.held_out.auto.sum() < MIN_IN_AUTO:
-            why = f"{self.lessons.count} rulings do not show that errors would stay within {max_error * 100:g}%"
-            raise NotYetError(why, self.since)
-        bar = int(fit.argmax())
-        return bar, expected[bar], 1 - safest
+    def assess(self, ballot: Ballot) -> Assessment | None:
+        """`None` if some reviewers were not asked, and the rulings do not tell what the others are worth alone."""
+        table, stage = Table([ballot], self.history), None
+        if ballot.unasked:
+            if not ballot.votes or not (early := self.model.early(ballot)):
+                return None
+            stage = early.stage(ballot.votes)
+        scores, at_stake = (stage or self.model.weights).score(table)
+        (slot,), (margin,), _ = lead(scores, table.auto)
+        bins = bin_of(np.array([margin, margin - at_stake[0]]))
+        actual, worst = (stage.equivalent[bins] if stage else bins).tolist()
+        position, risk, bar = [*ballot.encoded.names, None][slot], float(self.model.risk.expected[actual]), self.bar
+        return Assessment(position, risk, worst >= bar.bin, actual >= bar.bin, worst >= bar.early)
 
-    def assess(self, ballot: Ballot) -> Assessment:
-        (slot, margin, _), at_stake = self.lessons.weights.score(Table([ballot], self.history))
-        actual, worst = bin_of(margin)[0], bin_of(margin - at_stake)[0]
-        position = [*ballot.encoded.names, None][slot[0]]
-        return Assessment(position, float(self.lessons.risk.expected[actual]), worst >= self.bar, actual >= self.bar)
+    def next_to_ask(self, ballot: Ballot, prices: Mapping[str, float]) -> list[str]:
+        early = self.model.early(ballot)
+        if not early or not ballot.auto or self.lessons.seen(ballot.category) < MIN_IN_CATEGORY:
+            return list(ballot.unasked)
+        if (found := self.assess(ballot)) and found.is_beyond_doubt and found.position in ballot.auto:
+            return []
+        return early.wave(ballot.votes, prices, self.bar.early)
+
+
+def audit_rate(
+    bar: Bar, agreement: Agreement, max_error: float, unchecked: float, suspicion: float = 0, overturned: float = 0
+) -> float:
+    """The share to check of what clears the bar. `suspicion` and `overturned` are log-odds that errors have risen."""
+    rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + unchecked / 10), AUDITS_PER_DOUBT * bar.doubt)
+    if agreement.witnessed:
+        suspicion -= 2  # Wrong audits are to be expected near the bound, and a collapse would show in the votes too.
+    else:
+        # Only audits could show a collapse: take enough that the errors spared so far cover those until it does.
+        spared = unchecked * (max_error - bar.error)
+        rate = max(rate, min(0.5, ERRORS_TO_NOTICE / (ERRORS_TO_NOTICE + spared)))
+    return min(1.0, rate * max(math.exp(min(max(suspicion, overturned), 10)), agreement.change / RECENT_KEPT / 3))
+
+
+def lowest_bound(model: Model, items: Items) -> float | None:
+    """The lowest `max_error`, in hundredths, at which some of these items could be decided alone."""
+    at = bisect_left(range(1, 51), True, key=lambda percent: Bar(model, items.bins, items.worst, percent / 100).exists)
+    return (at + 1) / 100 if at < 50 else None
 
 
 def policy_for(history: History, max_error: float) -> Policy | Verdict:

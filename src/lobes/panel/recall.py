@@ -101,5 +101,7 @@ class Recall:
 
 
 def _latest(old: tuple[Case, ...], new: dict[int, Case], kept: int) -> tuple[Case, ...]:
+    if not new or not old or min(new) > old[-1].number:
+        return (*old, *(new[number] for number in sorted(new)))[-kept:]
     cases = {case.number: case for case in old} | new
     return tuple(cases[number] for number in sorted(cases)[-kept:])

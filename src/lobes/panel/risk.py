@@ -9,10 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from .weights import Array
+from .regression import Array
 
 LOWEST, STEP, BINS = -1.0, 0.2, 45
-PRIOR_CURVES, KEPT_CURVES = 4096, 200
+PRIOR_CURVES, KEPT_CURVES = 8192, 200
 
 
 def bin_of(margin: Array) -> Array:
@@ -24,8 +24,8 @@ def bin_of(margin: Array) -> Array:
 def _prior() -> tuple[Array, Array, Array]:
     """Curves spread evenly over a wide prior (a Kronecker sequence, so no seed), with their log-likelihoods."""
     u, v, w = ((0.5 + np.arange(1, PRIOR_CURVES + 1)[:, None] / 1.2207440846**power) % 1 for power in (1, 2, 3))
-    # A floor is over 10% one time in four. Shift and slope lie around 0 and 1, where the regression would be right.
-    floor, shift, slope = u**5 / 2, np.log(v / (1 - v)) / 2, 0.25 + 1.75 * w
+    # A floor is over 10% one time in three. Slopes over 1 are rare: a regression is seldom too modest.
+    floor, shift, slope = u**4 / 2, np.log(v / (1 - v)) / 4, 0.25 + 1.1 * w
     margin = LOWEST + STEP * (np.arange(BINS) + 0.5)
     error = (floor + (1 - floor) / (1 + np.exp(shift + slope * margin))).clip(1e-9, 1 - 1e-9)
     return error, np.log(error), np.log1p(-error)
@@ -35,11 +35,18 @@ class Risk:
     def __init__(self, margin: Array, right: Array, weight: Array) -> None:
         error, if_wrong, if_right = _prior()
         bins = bin_of(margin)
-        fit = if_wrong @ np.bincount(bins, weight * ~right, BINS) + if_right @ np.bincount(bins, weight * right, BINS)
+        fit = if_wrong @ np.bincount(bins, weight * (1 - right), BINS) + if_right @ np.bincount(
+            bins, weight * right, BINS
+        )
         mass = np.exp(fit - fit.max()).cumsum()
         self.curves = error[mass.searchsorted((np.arange(KEPT_CURVES) + 0.5) / KEPT_CURVES * mass[-1])]
         """Equally likely, given the rulings."""
         self.expected = self.curves.mean(0)
+
+    def bin_with(self, risk: Array | float) -> Array:
+        """The bin whose expected error is nearest to each risk."""
+        bins: Array = abs(self.expected - np.asarray(risk)[..., None]).argmin(-1)
+        return bins
 
     def of_sets(self, bins: Array, worst: Array) -> Array:
         """For each curve and each bar: the error among the ballots whose `worst` bin reaches that bar."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from ..errors import ConfigError
 
 MAX_REVIEWERS = 500
-RULED_KEPT = 1000
+RULED_KEPT = 2000
 RECENT_KEPT = 300
 
 
@@ -111,6 +111,8 @@ class History:
     """(reviewer, category) to (agreed, ruled), over all rulings."""
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     """For what a strategy derives from `ruled`. It starts empty whenever that changes."""
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """The same, but it outlives new rulings: whoever reads an entry checks that it still holds."""
 
     def trust(self, reviewer: str, category: str = "") -> float:
         return trust_from(*self.tallies.get((reviewer, category), (0, 0)))

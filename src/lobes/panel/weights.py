@@ -1,26 +1,29 @@
 """Whom to believe: a Bayesian softmax regression from votes to rulings.
 
-Reviewers are weighed together, so five that err alike share the weight of one. Each has a weight, a slope on its own
-confidence and an adjustment for each common category; each of the panel's positions has a base rate.
+It starts from the plain majority: every vote has one shared weight. Reviewers, positions, categories and stated
+confidence each adjust that weight, as far as the rulings show that such adjustments help. Reviewers are weighed together,
+so five that err alike share the weight of one.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .regression import Array, Regression, softmax
 from .votes import Ballot, Case, History
-
-Array: TypeAlias = NDArray[Any]
 
 ABSTAINED, NOT_ASKED = -1, -2
 IMPOSSIBLE = -50.0
-MAX_CATEGORIES, MAX_ADJUSTMENTS = 8, 128
-MAX_BASE_RATES = 16
-# Prior standard deviations, in log-odds.
-WEIGHT_SD, CONFIDENCE_SD, CATEGORY_SD, BASE_RATE_SD = 0.5, 2.0, 0.3, 0.5
+MAX_BASE_RATES, MAX_CATEGORIES = 16, 8
+MAX_OWN_WEIGHTS, MAX_PAIRS = 200, 48
+"""How many reviewers get terms of their own, and how many terms pair a reviewer with a position or a category."""
+MAX_TRIED, NEGLIGIBLE = 24, 0.005
+"""How many reviewers are tried for redundancy, and the rise in log-loss that counts as none."""
+MIN_VOTES = 3
+"""A newcomer among regular reviewers has no weight until this many of its votes have been ruled on."""
 
 
 class Encoded(NamedTuple):
@@ -81,41 +84,86 @@ class Lead(NamedTuple):
     auto: Array
 
 
-def lead(scores: Array, table: Table) -> Lead:
+def lead(scores: Array, auto: Array) -> Lead:
     rows, slot = np.arange(len(scores)), scores.argmax(1)
     odds = np.exp(scores - scores[rows, slot][:, None])
     odds[rows, slot] = 0
-    return Lead(slot, -np.log(odds.sum(1) + 1e-12), table.auto[rows, slot])
+    return Lead(slot, -np.log(odds.sum(1) + 1e-12), auto[rows, slot])
+
+
+class Term(NamedTuple):
+    """One kind of coefficient in the weight of a vote."""
+
+    spread: float
+    """The prior standard deviation, in log-odds. The rulings narrow or widen it."""
+    own: bool
+    """Whether each reviewer has its own, or all share one."""
+    by: Literal["", "confidence", "position", "category"] = ""
+
+
+TERMS = (
+    Term(2.0, False),
+    Term(0.5, True),
+    Term(2.0, False, "confidence"),
+    Term(1.0, True, "confidence"),
+    Term(0.3, False, "position"),
+    Term(0.3, True, "position"),
+    Term(0.3, False, "category"),
+    Term(0.3, True, "category"),
+)
+BASE_RATE_SPREAD = 0.7
 
 
 class Weights:
+    """The regression, fitted to some ruled cases."""
+
     def __init__(self, cases: Sequence[Case], history: History) -> None:
-        table = Table([case.ballot for case in cases], history)
+        self.table = table = Table([case.ballot for case in cases], history)
         cast = table.picks >= 0
+        votes = cast.sum(0)
         self.seen = Counter(table.categories)
-        room = min(MAX_CATEGORIES, MAX_ADJUSTMENTS // len(history.reviewers))
-        common = self.seen.most_common(room) if len(self.seen) > 1 else []
+        common = self.seen.most_common(MAX_CATEGORIES) if len(self.seen) > 1 else []
         self.categories = {category: index for index, (category, _) in enumerate(common)}
-        self.usual = table.confidence.sum(0) / np.maximum(cast.sum(0), 1)
+        self.usual = table.confidence.sum(0) / np.maximum(votes, 1)
         self.lowest = np.where(cast, table.confidence, self.usual).min(0)
         self.highest = table.confidence.max(0)
+        is_crowd = 2 * cast.sum(1).mean() < np.count_nonzero(votes)
+        self.counted = (votes >= MIN_VOTES) | is_crowd
+        own = np.argsort(-votes, kind="stable")[: min(MAX_OWN_WEIGHTS, np.count_nonzero(votes >= MIN_VOTES))]
 
-        voted, count = table.voted, len(history.reviewers)
-        by_category = voted[:, :, None, :] * self._membership(table)[:, None, :, None]
-        by_confidence = voted * self._boldness(table)[:, None, :]
-        blocks = (voted, by_confidence, by_category.reshape(*voted.shape[:2], -1), table.shares)
-        spread = np.repeat((WEIGHT_SD, CONFIDENCE_SD, CATEGORY_SD, BASE_RATE_SD), [block.shape[2] for block in blocks])
+        kinds = {"position": table.shares.shape[2], "category": len(common)}
+        terms = [it for it in TERMS if not it.own or it.by not in kinds or kinds[it.by] * len(own) <= MAX_PAIRS]
+        terms = [it for it in terms if it.by != "confidence" or (self.highest - self.lowest > 1e-6).any()]
+        blocks = [*(self._features(table, term, own) for term in terms), table.shares]
         named = ((case.ruling, case.ballot.encoded.names) for case in cases)
         truth = np.array([names.index(ruling) if ruling in names else len(names) for ruling, names in named])
-        fitted, held_out = _regress(np.concatenate(blocks, axis=2), table.offset, truth, spread)
+        target = np.eye(table.offset.shape[1])[truth]
+        fit = Regression(blocks, [*(it.spread for it in terms), BASE_RATE_SPREAD], table.offset, target)
 
-        self.weight, self.slope, adjustment, self.base = np.split(
-            fitted, np.cumsum([count, count, count * len(common)])
-        )
-        self.adjustment = adjustment.reshape(len(common), count)
-        self.held_out = lead(held_out, table)
+        # Index 0 is what all reviewers share, and index 1 each one's own.
+        count = len(history.reviewers)
+        self.terms = {by: np.zeros((2, kinds.get(by, 1), count)) for by in ("", "confidence", *kinds)}
+        *fitted, self.base = fit.coefficients
+        for term, values in zip(terms, fitted, strict=True):
+            if term.own:
+                self.terms[term.by][1][:, own] = values.reshape(kinds.get(term.by, 1), len(own))
+            else:
+                self.terms[term.by][0] = values[:, None] * self.counted
+        self.weight = self.terms[""][1, 0] + self.terms[""][0, 0] * _share(table).mean()
+        """What each reviewer's vote usually weighs."""
+        self.held_out = lead(scores := fit.held_out(), table.auto)
         """What each ruled ballot would have been given, had its own ruling not been seen."""
         self.right = self.held_out.slot == truth
+        self.loss = float(-np.log((softmax(scores) * target).sum(1) + 1e-12).mean())
+        """The mean log-loss of those predictions."""
+
+    def _features(self, table: Table, term: Term, own: Array) -> Array:
+        voted = table.voted * self._boldness(table)[:, None, :] if term.by == "confidence" else table.voted
+        votes: Array = voted[:, :, own] if term.own else (voted @ (1.0 * self.counted) * _share(table))[:, :, None]
+        if term.by in ("position", "category"):
+            kinds = table.shares if term.by == "position" else self._membership(table)[:, None, :]
+            votes = (kinds[:, :, :, None] * votes[:, :, None, :]).reshape(*votes.shape[:2], -1)
+        return votes
 
     def _membership(self, table: Table) -> Array:
         indexes = np.array([self.categories.get(category, -1) for category in table.categories])
@@ -123,47 +171,38 @@ class Weights:
         return member
 
     def _boldness(self, table: Table) -> Array:
-        boldness: Array = table.confidence.clip(self.lowest, self.highest) - self.usual
+        boldness: Array = np.minimum(np.maximum(table.confidence, self.lowest), self.highest) - self.usual
         return boldness
 
-    def score(self, table: Table) -> tuple[Lead, Array]:
-        """The lead on each ballot, and the most that its abstainers could have taken from the margin."""
-        weight = self.weight + self._membership(table) @ self.adjustment
-        cast = weight + self.slope * self._boldness(table)
-        scores = np.einsum("nsr,nr->ns", table.voted, cast) + table.shares @ self.base + table.offset
-        timid, bold = (abs(weight + self.slope * (end - self.usual)) for end in (self.lowest, self.highest))
-        return lead(scores, table), (np.maximum(timid, bold) * (table.picks == ABSTAINED)).sum(1)
+    def score(self, table: Table) -> tuple[Array, Array]:
+        """The score of each slot on each ballot, and the most that its abstainers could have taken from the margin."""
+        share = _share(table)[:, :, None]
+        plain, slope, position, category = (share * shared + own for shared, own in self.terms.values())
+        weight = plain + self._membership(table)[:, None, :] @ category
+        cast = weight + slope * self._boldness(table)[:, None, :] + table.shares @ position
+        scores = (table.voted * cast).sum(2) + table.shares @ self.base + table.offset
+        if not (abstained := table.picks == ABSTAINED).any():
+            return scores, np.zeros(len(scores))
+        timid, bold = (abs(weight + position + slope * (end - self.usual)) for end in (self.lowest, self.highest))
+        return scores, (np.maximum(timid, bold).max(1) * abstained).sum(1)
 
 
-def _regress(features: Array, offset: Array, truth: Array, spread: Array) -> tuple[Array, Array]:
-    """The most probable coefficients, by Newton's method, and each case's scores with that case left out."""
-    used = np.ptp(features, axis=1).any(0)
-    x, precision = features[:, :, used], spread[used] ** -2.0
-    flat, target = x.reshape(offset.size, len(precision)), np.eye(offset.shape[1])[truth]
+def redundant(cases: Sequence[Case], history: History) -> tuple[str, ...]:
+    """Reviewers without all of whom the rulings are predicted as well, tried from the lightest up."""
 
-    def evaluate(theta: Array) -> tuple[float, Array, Array]:
-        scores = (flat @ theta).reshape(offset.shape) + offset
-        logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
-        return precision @ theta**2 / 2 - (logs * target).sum(), scores, np.exp(logs)
+    def without(gone: Sequence[str]) -> Weights:
+        fresh = [replace(case, ballot=replace(case.ballot, encoded=None)) for case in cases]
+        return Weights(fresh, replace(history, reviewers=tuple(it for it in history.reviewers if it not in gone)))
 
-    theta = np.zeros(len(precision))
-    loss, scores, chance = evaluate(theta)
-    for _ in range(30):
-        mean = np.einsum("ns,nsd->nd", chance, x)
-        curvature = (flat.T * chance.ravel()) @ flat - mean.T @ mean + np.diag(precision)
-        gradient = (chance - target).ravel() @ flat + precision * theta
-        step = np.linalg.solve(curvature, gradient)
-        if gradient @ step < 1e-3:
-            break
-        while (trial := evaluate(theta - step))[0] > loss + 1e-9:
-            step /= 2
-        theta, (loss, scores, chance) = theta - step, trial
+    gone: list[str] = []
+    whole = without(gone)
+    for at in abs(whole.weight).argsort()[:-1][:MAX_TRIED]:
+        if without([*gone, history.reviewers[at]]).loss <= whole.loss * (1 + NEGLIGIBLE):
+            gone.append(history.reviewers[at])
+    return tuple(gone)
 
-    # One Newton step away from each case (Rad and Maleki's approximate leave-one-out), in place of a fit for each.
-    leverage = (flat @ np.linalg.inv(curvature)).reshape(x.shape) @ x.transpose(0, 2, 1)
-    identity = np.eye(offset.shape[1])
-    variance = chance[:, :, None] * (identity - chance[:, None, :])
-    shift = leverage @ np.linalg.solve(identity - variance @ leverage, (chance - target)[:, :, None])
-    fitted = np.zeros(len(used))
-    fitted[used] = theta
-    return fitted, scores + shift[:, :, 0]
+
+def _share(table: Table) -> Array:
+    """How much of the shared weight each vote on a ballot has: less in a larger group, whose errors overlap."""
+    share: Array = np.maximum((table.picks != NOT_ASKED).sum(1, keepdims=True), 1) ** -0.5
+    return share
