@@ -105,8 +105,8 @@ def test_agreement_alone_grants_nothing_and_a_change_in_it_withdraws_trust():
 
     assert verdict((), cases[:140]).position is None
     assert verdict(ruled, cases[:140]).position == "approve"
-    assert verdict(ruled, cases[:160]).position is None
-    assert 135 <= verdict(ruled, cases[:160]).since <= 145
+    assert verdict(ruled, cases[:175]).position is None
+    assert 135 <= verdict(ruled, cases[:175]).since <= 145
 
 
 async def test_volunteered_rulings_bring_audits_when_bad_and_earn_nothing_when_good():

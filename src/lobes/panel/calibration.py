@@ -28,7 +28,7 @@ ITEM_RISK = 2.5
 EARLY_RISK = 0.5
 """Asking stops once an item's risk is under this share of the risk at the bar."""
 FIRST_AUDITS, LEAST_AUDITS = 0.2, 0.05
-AUDITS_PER_DOUBT = 3
+AUDITS_PER_DOUBT = 2
 ERRORS_TO_NOTICE = 2
 """About how many wrong audits it takes before nearly everything is audited."""
 AGREEMENT_ALARM = 200_000
@@ -57,7 +57,7 @@ class Bar:
         fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
         fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
         self.exists = bool(
-            1 - safest <= min(DOUBT_TO_START, 0.01 / max_error) and fit.any() and model.evidence >= MIN_IN_AUTO
+            1 - safest <= min(DOUBT_TO_START, 0.012 / max_error) and fit.any() and model.evidence >= MIN_IN_AUTO
         )
         self.bin = int(fit.argmax())
         self.early = min(BINS - 1, int(risk.bin_with(EARLY_RISK * risk.expected[self.bin])) + 1)

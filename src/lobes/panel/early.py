@@ -68,7 +68,7 @@ class EarlyVotes:
         scores[every, slot] = -np.inf
         target = softmax(scores) * wrong[:, None]
         target[every, slot] = 1 - wrong
-        stands_for = np.array([1 / it.audit_rate if (it := cases[row].verdict).audit else 1 for row in rows])
+        stands_for = np.array([1 / it.audit_rate if (it := cases[row].verdict).audit else 1 for row in rows.tolist()])
         columns = {reviewer: at for at, reviewer in enumerate(reviewers) if reviewer in seats}
         return cls(columns, weights.table, rows, target * stands_for[:, None], risk)
 

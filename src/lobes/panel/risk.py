@@ -24,8 +24,8 @@ def bin_of(margin: Array) -> Array:
 def _prior() -> tuple[Array, Array, Array]:
     """Curves spread evenly over a wide prior (a Kronecker sequence, so no seed), with their log-likelihoods."""
     u, v, w = ((0.5 + np.arange(1, PRIOR_CURVES + 1)[:, None] / 1.2207440846**power) % 1 for power in (1, 2, 3))
-    # A floor is over 10% one time in three. Slopes over 1 are rare: a regression is seldom too modest.
-    floor, shift, slope = u**4 / 2, np.log(v / (1 - v)) / 4, 0.25 + 1.1 * w
+    # A floor is over 10% one time in four. Slopes over 1 are rare: a regression is seldom too modest.
+    floor, shift, slope = u**5 / 2, np.log(v / (1 - v)) / 4, 0.25 + 1.1 * w
     margin = LOWEST + STEP * (np.arange(BINS) + 0.5)
     error = (floor + (1 - floor) / (1 + np.exp(shift + slope * margin))).clip(1e-9, 1 - 1e-9)
     return error, np.log(error), np.log1p(-error)

@@ -1,8 +1,8 @@
 """Whom to believe: a Bayesian softmax regression from votes to rulings.
 
 It starts from the plain majority: every vote has one shared weight. Reviewers, positions, categories and stated
-confidence each adjust that weight, as far as the rulings show that such adjustments help. Reviewers are weighed together,
-so five that err alike share the weight of one.
+confidence each adjust that weight, as far as the rulings show that such adjustments help. Reviewers are weighed
+together, so five that err alike share the weight of one.
 """
 
 from collections import Counter
