@@ -11,7 +11,7 @@ from support.panels import teach, trio
 
 from lobes import Calibrated, Panel, Vote
 from lobes.panel import Case, History, Verdict
-from lobes.panel.backtest import replay
+from lobes.panel.backtest import outlook, replay
 from lobes.panel.votes import judge
 
 slow = pytest.mark.slow
@@ -47,6 +47,32 @@ VARIANTS = {
     "one of three goes bad": Jury((0.9,) * 3, later=(0.9, 0.9, 0.3)),
     "all three go bad": Jury((0.9,) * 3, later=(0.55,) * 3),
 }
+# The share of automatic decisions that are wrong, and of items sent to a person, over seeds 0 to 3.
+EXPECTED = {
+    "four positions": (0.037, 0.23),
+    "sparse votes": (0.009, 0.66),
+    "hopeless": (0.000, 1.00),
+    "clones": (0.000, 1.00),
+    "a lone reviewer goes bad": (0.106, 0.82),
+    "imbalanced truth": (0.051, 0.42),
+    "four skewed positions": (0.051, 0.41),
+    "four positions, hopeless": (0.000, 1.00),
+    "very sparse votes": (0.015, 0.96),
+    "hopeless, imbalanced": (0.333, 1.00),
+    "weak": (0.077, 0.58),
+    "two sets of clones": (0.080, 0.66),
+    "clones, imbalanced": (0.031, 0.72),
+    "clones go bad": (0.083, 0.86),
+    "a shared blind spot": (0.000, 1.00),
+    "informative confidence": (0.084, 0.73),
+    "experts and a hard category": (0.096, 0.47),
+    "a lone reviewer slips": (0.062, 0.74),
+    "a lone reviewer turns": (0.130, 0.82),
+    "a marginal reviewer goes bad": (0.000, 0.98),
+    "the only good one goes bad": (0.081, 0.74),
+    "one of three goes bad": (0.046, 0.23),
+    "all three go bad": (0.070, 0.55),
+}
 
 
 @cache
@@ -67,6 +93,23 @@ def test_other_bounds_hold_too(max_error):
     error, workload = pooled(runs(Jury((0.85, 0.8, 0.75, 0.7, 0.6), items=800), RUNS // 2, max_error))
     assert error <= max_error
     assert workload < 0.9
+
+
+def test_the_outlook_names_a_bound_that_can_be_met_and_a_reviewer_that_adds_nothing():
+    found = outlook(*Jury((0.85, 0.8, 0.5), items=300).sit(0), [0.01])
+    assert (found.forecasts[0].workload, found.redundant) == (1, ("r2.0",))
+    assert 0.02 <= found.lowest_bound <= 0.12
+
+
+@pytest.mark.parametrize(("learnt", "position"), [("history", None), ("fair_sample", "approve")])
+def test_only_a_fair_sample_proves_the_bound(learnt, position):
+    ballots, truth = Jury((0.9,) * 3, items=100).sit(0)
+    cases = tuple(Case(at, it, Verdict(None, ""), truth[it.id], learnt) for at, it in enumerate(ballots, 1))
+    probe = replace(ballots[0], votes=dict.fromkeys(ballots[0].votes, Vote("approve")))
+    assert (
+        judge(Calibrated(), probe, History(tuple(probe.votes), ("approve", "reject"), cases, cases)).position
+        == position
+    )
 
 
 def test_three_good_reviewers_soon_decide_alone():
