@@ -109,7 +109,8 @@ class Policy:
             past = "the reviewers have changed" if lessons.since else past
             raise NotYetError(f"{past}: {lessons.count} of the {MIN_RULINGS} rulings needed to decide alone", since)
 
-        self.model = model = lessons.model
+        model = lessons.model
+        self.model: Model = model
         live = [case for case in history.recent if case.number >= lessons.since and not case.learnt]
         recent = checkpoint(live, min(MAX_LAG, len(live) // 10), RECENT_KEPT - MAX_LAG)
         items = cached(history, Items, (model, recent), lambda: Items(model, recent, history))
