@@ -47,8 +47,8 @@ def test_a_transcript_that_followed_earlier_turns_sends_what_a_new_one_does(know
                 assert build_request(claude, old, options) == build_request(claude, new, options), seed
 
 
-async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(claude, tmp_path):
-    claude.reply("Noted.", times=None)
+async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(api, tmp_path):
+    api.reply("Noted.", times=None)
     agent = lobes.Agent(name="a", store=(store := tmp_path / "s.db"))
 
     def elsewhere(code):
@@ -57,7 +57,7 @@ async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(cl
 
     async def sent():
         await agent.run("And now?", session="s")
-        return str(claude.requests[-1].body)
+        return str(api.requests[-1]["messages"])
 
     await agent.run("Hello", session="s", on=history("apple"))
     await sent()
