@@ -24,6 +24,8 @@ SECTIONS = (
     "repl",
     "serve",
     "search",
+    "interfaces",
+    "postgres",
     "workers",
 )
 

@@ -11,7 +11,7 @@ def measure():
             ("deltas", 5000, "paced", 3, "5,000 deltas, paced", 1.3),
             ("deltas", 50_000, "burst", 3, "50,000 deltas in a burst", None),
             ("deltas_sync", 5000, "burst", 7, "5,000 deltas in a burst, sync", None),
-            ("deltas_sync", 5000, "paced", 3, "5,000 deltas, paced, sync", None),
+            ("deltas_sync", 5000, "paced", 3, "5,000 deltas, paced, sync", 1.5),
         ):
             results = run(trial, rounds, url=f"{server}/text/{count}/{delivery}", count=count)
             yield compared(work, "CPU ms", results, "cpu_ms", target)

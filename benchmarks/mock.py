@@ -1,7 +1,7 @@
 """A Messages endpoint that does as little as it can, so that the client is what gets measured.
 
-The base URL's path picks the reply: /form/FIELDS, /loop/TURNS, /team/CALLS or /text/DELTAS, then /paced (an event
-every half millisecond), /burst, or /MILLISECONDS of latency.
+The base URL's path picks the reply: /form/FIELDS, /vote/1, /loop/TURNS, /team/CALLS or /text/DELTAS, then
+/paced (an event every half millisecond), /burst, or /MILLISECONDS of latency.
 """
 
 import asyncio
@@ -37,6 +37,8 @@ def _response(kind, size, turn, tool, streamed):
         block = {"type": "tool_use", "id": f"toolu_{turn + 1}", "name": "read_page", "input": {"number": turn + 1}}
     elif kind == "team" and turn < size:
         block = {"type": "tool_use", "id": f"toolu_{turn + 1}", "name": "helper", "input": {"prompt": work.PROMPT}}
+    elif kind == "vote":
+        block = {"type": "tool_use", "id": "toolu_1", "name": "respond", "input": work.VOTE}
     elif kind == "form" and tool:
         block = {"type": "tool_use", "id": "toolu_1", "name": tool, "input": work.form_values(size)}
     else:

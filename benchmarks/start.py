@@ -58,7 +58,7 @@ def measure():
     by_command = results | {"lobes": results.pop("command")}
     by_command.pop("command", None)
     for door, figures in (("First typed answer", results), ("`lobes ask --schema`", by_command)):
-        yield compared(f"{door}, from process start", "ms", figures, "ms", 5)
+        yield compared(f"{door}, from process start", "ms", figures, "ms", 6)
         yield compared(f"{door}, peak memory", "MiB", figures, "mib", 2)
     bare = {"help": [LOBES, "--help"], "python": [sys.executable, "-c", "print()"]}
     times = interleaved(bare, 15, lambda name: launch(bare[name]))

@@ -102,6 +102,27 @@ def loop_on_disk(figures, url):
         figures["megabytes"] = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
 
 
+def durable_turns(figures, url, database, in_flight, seconds):
+    async def some(turn):
+        answers = []
+        while time.perf_counter() < end:
+            answers.append(await turn(os.urandom(8).hex()))
+        return answers
+
+    async def side_by_side():
+        nonlocal end
+        async with contestant.durable_turns(url, database, in_flight) as turn:
+            await asyncio.gather(*(turn(os.urandom(8).hex()) for _ in range(in_flight)))  # Opens the connections.
+            with clock(figures):
+                end = time.perf_counter() + seconds
+                return [it for each in await asyncio.gather(*(some(turn) for _ in range(in_flight))) for it in each]
+
+    end = 0.0
+    answers = runner.run(side_by_side())
+    assert set(answers) == {work.DONE}
+    figures.update(cpu_ms=figures["cpu_ms"] / len(answers), per_second=figures["per_second"] * len(answers))
+
+
 def deltas(figures, url, count):
     read = prepared("deltas", url)
     with clock(figures):

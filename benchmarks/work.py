@@ -5,6 +5,7 @@ MAX_TOKENS = 16_000
 PROMPT = "Read the order and fill in the form."
 DELTA = "twenty bytes of it, "
 DONE = "All pages are read."
+VOTE = {"explanation": "The margin stays above the floor.", "position": "approve", "confidence": 0.9}
 IN_FLIGHT = 200
 
 _KINDS = ((str, "some short text"), (int, 42), (float, 2.5), (list[str], ["one", "two"]))

@@ -1,3 +1,5 @@
+import contextlib
+import functools
 from typing import Annotated
 
 from langchain_anthropic import ChatAnthropic
@@ -13,6 +15,9 @@ def chat(url):
     model = ChatAnthropic(model=MODEL, max_tokens=MAX_TOKENS, base_url=url)
     model.__dict__["_async_client"] = async_client(url)  # It has no option for the aiohttp transport.
     return model
+
+
+kept_chat = functools.cache(chat)
 
 
 def typed(url, form):
@@ -50,6 +55,25 @@ async def loop_on_disk(url, path):
     async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
         agent = create_agent(chat(url), [read_page], state_schema=State, checkpointer=saver)
         return (await agent.ainvoke(START, CONFIG))["messages"][-1].text
+
+
+@contextlib.asynccontextmanager
+async def durable_turns(url, database, in_flight):
+    """With a pool, and LangGraph's default durability, which does not wait for one step's write before the next."""
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    async with AsyncConnectionPool(database, min_size=min(in_flight + 1, 16), kwargs=settings, open=False) as pool:
+        await (saver := AsyncPostgresSaver(pool)).setup()
+        agent = create_agent(kept_chat(url), [read_page], checkpointer=saver)
+
+        async def turn(session):
+            return (await agent.ainvoke(START, {"configurable": {"thread_id": session}}))["messages"][-1].text
+
+        yield turn
 
 
 def deltas(url):

@@ -1,3 +1,5 @@
+import contextlib
+
 import lobes
 
 from ..work import IN_FLIGHT, MODEL, PROMPT, read_page
@@ -59,6 +61,16 @@ def team(url, helper_url):
         return (await lead.run(PROMPT)).output
 
     return run
+
+
+@contextlib.asynccontextmanager
+async def durable_turns(url, database, in_flight):
+    agent = lobes.Agent(lobes.Claude(MODEL, base_url=url), name="reader", tools=[read_page], store=database)
+
+    async def turn(session):
+        return (await agent.run(PROMPT, session=session)).output
+
+    yield turn
 
 
 def deltas(url):
