@@ -104,21 +104,13 @@ async def test_the_callers_decimal_context_rounds_nothing(claude):
     assert (total, written["total"], lobes.Cost.from_json(written)) == (Decimal("0.246994"), "0.246994", cost)
 
 
-async def test_briefs_are_cached_from_their_second_use(api):
+async def test_briefs_are_written_to_the_cache_once_and_then_read(api):
     api.reply("ok", times=None)
     atom = lobes.Atom(api.atom().claude, briefs=BRIEF)
-    once, twice, thrice = [await atom.ask(f"Question {number}") for number in range(3)]
-    assert "cache_control" not in str(api.requests[0]) and once.cost.cache_write == 0
-    assert thrice.usage.cache_read_tokens == twice.usage.cache_write_5m_tokens > 1000
-    assert thrice.usage.cache_write_tokens == 0 and thrice.cost.total < once.cost.total / 5
-    assert once.cost.total + twice.cost.total + thrice.cost.total == api.bill
-
-
-async def test_briefs_that_change_every_time_are_never_written_to_the_cache(claude):
-    claude.reply("ok", times=None)
-    atom = lobes.Atom()
-    results = [await atom.ask("Hi", briefs=[f"It is 10:0{minute}.", BRIEF]) for minute in range(3)]
-    assert not any(result.usage.cache_write_tokens for result in results)
+    once, twice = [await atom.ask(f"Question {number}") for number in range(2)]
+    assert twice.usage.cache_read_tokens == once.usage.cache_write_5m_tokens > 1000
+    assert twice.usage.cache_write_tokens == 0 and twice.cost.total < once.cost.total / 5
+    assert once.cost.total + twice.cost.total == api.bill
 
 
 @pytest.mark.parametrize("cache", [True, "1h", False])

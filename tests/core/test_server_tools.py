@@ -12,7 +12,7 @@ import lobes
 from lobes.core.blocks import media_block, text_block
 from lobes.core.log import Entry
 from lobes.testing import Call, Cited, ServerCall
-from lobes.wire import ReplySource, RequestOptions, direct
+from lobes.wire import ReplySource, RequestOptions, Reuse, direct
 from lobes.wire.size import measure
 
 CODE = {"type": "code_execution_20260120", "name": "code_execution"}
@@ -205,9 +205,10 @@ async def test_deferred_tools_take_no_mark_and_add_nothing_to_the_size(claude):
         {"name": f"t{n}", "description": "Rare. " * 50, "input_schema": {"type": "object"}, "defer_loading": True}
         for n in range(300)
     ]
+    usual = {"name": "usual", "description": "Usual. " * 500, "input_schema": {"type": "object"}}
     few, many = [
         await ReplySource(lobes.Claude()).reply(
-            [Entry("setup", system="", tools=tools), ASKED], RequestOptions(cache_setup=True)
+            [Entry("setup", system="", tools=[usual, *tools]), ASKED], RequestOptions(reuse=Reuse("test"))
         )
         for tools in ([search, rare[0]], [search, *rare])
     ]

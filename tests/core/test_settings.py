@@ -25,7 +25,7 @@ from lobes.core.models import EFFORTS, MODELS
         ({"max_retries": -1}, "max_retries must be"),
         ({"timeout": float("nan")}, "timeout must be"),
         ({"idle_timeout": 0}, "idle_timeout must be"),
-        ({"cache": "5m"}, "cache must be"),
+        ({"cache": "10m"}, "cache must be"),
         ({"on_mismatch": "ignore"}, "on_mismatch must be"),
         ({"price": {"input": -1, "output": 1}}, "price must be"),
         ({"price": 3}, "price must be"),

@@ -38,9 +38,10 @@ from ..store import need_store, scope_key, spend
 from ..store.book import Book
 from ..tools import Context, Tool, Toolbox
 from ..tools.calling import call
-from ..wire import Claude, RequestOptions, require_prices
+from ..wire import Claude, RequestOptions, Reuse, require_prices
+from ..wire.caching.memory import Owner, Trail
 from ..wire.tracing import add_content, trace_parent
-from . import prompt
+from . import cache_notes, prompt
 from .decisions import owed
 from .journal import SessionJournal, holding, no_session
 from .memory import Known
@@ -174,6 +175,8 @@ class AgentCall(Generic[T]):
     async def _holding(self) -> AsyncIterator[SessionJournal]:
         agent = self.agent
         async with holding(agent.records.store, agent.records.key(self.session, self.scope)) as journal:  # type: ignore[arg-type]
+            if agent.claude.cache:
+                await cache_notes.recall(journal)
             self._choose_model(journal)
             yield journal
 
@@ -305,16 +308,24 @@ class AgentCall(Generic[T]):
                 tool_timeout=agent.tool_timeout,
                 writer=writer,
                 trace=trace,
+                trail=writer.trail if writer else self._trail(),
             )
         usages = [entry.data["message"].get("usage") or {} for entry in journal.log if entry.kind == "reply"]
         run.ledger.longest_output = max([usage.get("output_tokens") or 0 for usage in usages], default=0)
         run.notices += self.notices
         return run
 
+    def _trail(self) -> Trail | None:
+        """For a run with no session. With no scope either, it belongs to the work that it was called in."""
+        return None if self.scope is None else Trail(Owner(self.scope))
+
     def _loop(self, run: RunContext, journal: Journal, goal: Typed[T], kept: Json) -> Loop[T]:
         agent, max_tokens = self.agent, kept.get("max_tokens", self.agent.max_tokens)
         self.claude.cap(max_tokens)
-        options = RequestOptions(max_tokens, cache_setup=True, cache_history=True)
+        continues = bool(self.toolbox.definitions) or (self.session is not None and not self.parent)
+        waits = any(may_wait(tool, has_approver=run.approver is not None) for tool in self.toolbox)
+        sender = f"agent {agent.name} {self.parent[1] if self.parent else ''}"
+        options = RequestOptions(max_tokens, reuse=Reuse(sender, continues, waits, trail=run.trail))
         compaction = Compaction(agent.compact_at, self._notes)
         return Loop(
             run, self.claude, journal, goal, options, self.toolbox, max_turns=agent.max_turns, compaction=compaction

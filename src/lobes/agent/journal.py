@@ -14,6 +14,7 @@ from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
 from ..store.book import Book
 from ..store.sessions import Head, Key
+from ..wire.caching.memory import MEMORY, Owner, Trail
 from .recent import recent
 from .resuming import CannotResumeError
 from .window import Window, shifted
@@ -50,6 +51,7 @@ class SessionJournal(Journal):
         self.charges = charges
         """What that turn had cost when the session was taken."""
         self.book: Book | None = None
+        self.trail = Trail(Owner(key.scope, key.name))
         self.with_last_commit: Callable[[Tx, int], None] | None = None
         """More to write in the commit of `close`. It is given the session's id."""
         self._committed = len(self.log)
@@ -86,6 +88,8 @@ class SessionJournal(Journal):
             entries = (*entries, Entry("status", status=status, **({"error": error} if error else {}), **ending))
         if (window := self._window.narrowed(self.log)).omitted:
             self.about["window"] = window
+        if self.trail.keys:
+            self.about["cache"] = MEMORY.notes(self.trail)
         await self._commit(entries, shield=True, closing=(status, {"pending": waits, "error": error}))
         if self.owns_claim:
             recent.keep(self.key, self._kept)

@@ -18,6 +18,7 @@ from ..loop import closing
 from ..store import Store, StoreSpec, Tx, check_key, need_store, open_store, scope_key, sessions, spend
 from ..store.sessions import Head, Key
 from ..tools import Toolbox
+from ..wire.caching.memory import MEMORY
 from .children import copy_children, read_children, tool_names
 from .decisions import Approvals, Denials, Results, decisions, news
 from .journal import SessionJournal, holding, no_session, read_log, stored_episode
@@ -216,6 +217,7 @@ class SessionRecords:
             whole = scope_key(scope)
             erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
         recent.clear()
+        MEMORY.forget(scope, None if session is ... else session)
         await self.store.purge()
         return erased
 

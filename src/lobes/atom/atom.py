@@ -18,13 +18,11 @@ from ..loop import Check, ChildTool, History, Journal, Loop, RunContext, Typed, 
 from ..loop.inputs import Attachments, Briefs, as_briefs, read_briefs, read_content
 from ..loop.stream import Stream, blocking_stream
 from ..tools import Tool
-from ..wire import ModelLike, RequestOptions, as_claude
+from ..wire import ModelLike, RequestOptions, Reuse, as_claude
 
 if TYPE_CHECKING:
     from ..bulk.bulk import Bulk
     from ..store import StoreSpec
-
-_REMEMBERED_BRIEFS = 256
 
 
 class Atom:
@@ -33,7 +31,6 @@ class Atom:
     def __init__(self, model: ModelLike = DEFAULT_MODEL, *, briefs: Briefs | None = None) -> None:
         self.claude = as_claude(model)
         self.briefs = as_briefs(briefs)
-        self._used_briefs: set[int] = set()
 
     async def ask(
         self,
@@ -214,24 +211,13 @@ class Atom:
         goal, log = Typed(self.claude, output, check), journal.log
         kept = current_setup(log) if briefs is None else None
         system = kept.data["system"] if kept else read_briefs(self.briefs if briefs is None else briefs)
-        # Writing to the cache costs extra, so only what has shown that it comes again is marked.
-        options = RequestOptions(
-            max_tokens, cache_setup=self._used_before(system) or bool(log), cache_history=bool(log)
-        )
+        options = RequestOptions(max_tokens, reuse=Reuse("atom", trail=run.trail))
         if asks:
             setup = setup_for(log, system, [])
             if briefs is not None and not log:  # Even none at all are the episode's briefs, which continuing keeps.
                 setup = Entry("setup", system=system, tools=[])
             journal.stage(*opening(log, setup, await read_content(prompt, attach, run.notice), goal.instructions))
         return await Loop(run, self.claude, journal, goal, options).answer()
-
-    def _used_before(self, system: str) -> bool:
-        if hash(system) in self._used_briefs:
-            return True
-        if len(self._used_briefs) >= _REMEMBERED_BRIEFS:
-            self._used_briefs.clear()
-        self._used_briefs.add(hash(system))
-        return False
 
     def __repr__(self) -> str:
         return f"Atom({self.claude.model.id!r})"

@@ -12,7 +12,7 @@ from .._util.ordered import each
 from ..core.cost import ZERO, dollars
 from ..errors import ConfigError
 from ..loop import Budget
-from ..wire import Attempt, Request, build_request
+from ..wire import Attempt, Request
 from .estimate import estimate, worst_case
 from .job import Job
 from .row_runner import RowRunner
@@ -142,4 +142,4 @@ class Batched(Generic[T]):
     def _unstreamed(self, attempt: Attempt) -> Request:
         if not attempt.request.stream:
             return attempt.request
-        return build_request(attempt.claude, attempt.transcript, attempt.options, stream=False)
+        return attempt.rebuilt(stream=False)

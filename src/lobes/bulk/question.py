@@ -12,7 +12,7 @@ from ..core.schema import Output, shape_of
 from ..errors import ConfigError
 from ..loop import Check, Journal, Loop, RunContext, Typed, opening, setup_for
 from ..loop.inputs import read_content, user_content
-from ..wire import Claude, RequestOptions, Wrapper
+from ..wire import Claude, RequestOptions, Reuse, Wrapper
 from ..wire.route import Route
 from ..wire.transport import ANTHROPIC
 from .rows import Prompt
@@ -86,12 +86,15 @@ class Question(Generic[T]):
         whole.update(encode(content))
         return whole.digest()[:DIGEST_BYTES]
 
-    def answer(self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper]) -> Awaitable[Result[T]]:
+    def answer(
+        self, run: RunContext, content: list[Json], wrappers: Sequence[Wrapper], shared: int = 0
+    ) -> Awaitable[Result[T]]:
+        """Other rows begin with the same `shared` blocks."""
         if isinstance(content, _Converted):
             for notice in content.notices:
                 run.notice(notice)
             content = list(content)
         goal = Typed(self.claude, self._output, self._check)
         journal = Journal(opening((), self._setup, content, goal.instructions))
-        options = RequestOptions(self._max_tokens, cache_setup=bool(self.system))
+        options = RequestOptions(self._max_tokens, reuse=Reuse("map", shared=shared, trail=run.trail))
         return Loop(run, self.claude, journal, goal, options, wrappers=wrappers).answer()

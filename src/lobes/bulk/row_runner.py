@@ -12,6 +12,7 @@ from ..errors import APIError, ConfigError, LobesError, SessionBusyError, StoreE
 from ..loop import Budget, Ledger, RunContext
 from ..wire import Attempt, Wrapper
 from ..wire.failures import stops_all_requests
+from .lookahead import Lookahead
 from .outage import Outage, RowFailures
 from .pace import Halted, Pace
 from .question import Question
@@ -53,6 +54,7 @@ class RowRunner(Generic[T]):
         self._forgets_failures = forgets_failures
         self._outage = Outage(waits=job is not None)
         self._pace = Pace(share, self._outage.answered)
+        self._lookahead = Lookahead()
         self._live = self._reports = False
         self._asking: dict[bytes, asyncio.Event | None] = {}
         """The rows in hand. Each has an event if an equal row waits for it."""
@@ -80,7 +82,8 @@ class RowRunner(Generic[T]):
     async def _row(self, position: int, prompt: str | Prompt) -> Row[T] | Missing:
         key = prompt.key if isinstance(prompt, Prompt) and prompt.key is not None else position
         try:
-            content = await self.question.content(prompt)
+            reading = self.question.content(prompt)
+            content = await (self._lookahead.read(reading) if isinstance(prompt, Prompt) and prompt.attach else reading)
         except (ConfigError, TypeError) as error:
             return Row(key, error=error)
         try:
@@ -129,7 +132,9 @@ class RowRunner(Generic[T]):
         patience = functools.partial(self._outage.goes_on, RowFailures(self._outage.answers)) if self._live else None
         try:
             async with RunContext(ledger, parent=self.run, patience=patience) as run:
-                return Row(key, await self.question.answer(run, content, (*tape, self._pace)))
+                shared = self._lookahead.shared(content) if len(content) > 1 else 0
+                wrappers: list[Wrapper] = [*tape, self._lookahead, self._pace] if shared else [*tape, self._pace]
+                return Row(key, await self.question.answer(run, content, wrappers, shared))
         except Exception as error:
             if isinstance(error, Unanswered | Halted) or self._stops_the_job(error):
                 raise

@@ -116,7 +116,7 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
 
 async def _summarise(source: ReplySource, log: Sequence[Entry], options: RequestOptions) -> Json:
     # The call's own cap may be too small for a summary.
-    options = replace(options, schema=None, max_tokens=None, cache_history=True)
+    options = replace(options, schema=None, max_tokens=None)
     transcript = source.transcript(log)
     if all(claude.model.compaction for claude in source.claude.chain) and transcript.may_use(COMPACTION_BETA):
         body = _ONLY_FOR_REPLIES | {"compaction": {"type": "summarize"}}

@@ -16,6 +16,7 @@ from ..core.episode import Episode
 from ..core.result import Result
 from ..errors import LobesError
 from ..events import Emit, ToolCall
+from ..wire.caching.memory import Trail
 from ..wire.retry import Patience
 from ..wire.tracing import agent_span, is_tracing
 from .budget import Budget
@@ -92,6 +93,7 @@ class RunContext:
         patience: Patience | None = None,
         writer: Any = None,
         trace: str | None = None,
+        trail: Trail | None = None,
     ) -> None:
         """By default, the parent is the run whose tool, check or reviewer is calling.
 
@@ -104,6 +106,7 @@ class RunContext:
         self.scope, self.session, self.deps = scope, session, deps
         self.emit, self.approver, self.tool_timeout = emit, approver, tool_timeout
         self.patience: Patience | None = patience or (self.parent.patience if self.parent else None)
+        self.trail: Trail | None = trail or (self.parent.trail if self.parent else None)
         self.writer = writer
         """The journal that holds the session's claim, for tools whose writes must check it."""
         self.hooks = hooks

@@ -121,7 +121,7 @@ class Loop(Generic[T]):
         attempt = await self._send()
         message, emit = attempt.message, self.run.emit
         self._replies += 1
-        self._cache_misses += self.options.cache_history and any(
+        self._cache_misses += bool(attempt.plan and attempt.plan.marks.end) and any(
             it.usage.cache_write_tokens and not it.usage.cache_read_tokens for it in attempt.charges
         )
         try:

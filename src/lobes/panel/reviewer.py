@@ -18,7 +18,7 @@ from ..loop import Goal, Loop, RunContext, opening
 from ..loop.inputs import Briefs, read_briefs, user_content
 from ..store import check_key
 from ..tools import Toolbox, ToolSource
-from ..wire import Attempt, Claude, ModelLike, RequestOptions, Send, as_claude
+from ..wire import Attempt, Claude, ModelLike, RequestOptions, Reuse, Send, as_claude
 from ..wire.claude import require_prices
 from ..wire.failures import stops_all_requests
 from .items import DEFAULT_POSITIONS, Item, names, spelled
@@ -122,7 +122,8 @@ class Reviewer:
             system = f"{self.system}\n\n{ROLE}".lstrip()
             setup = Entry("setup", system=system, tools=[*toolbox.definitions, respond])
             journal = sitting.journal(self.id, opening((), setup, content))
-            options = RequestOptions(self.max_tokens, cache_setup=True, cache_history=bool(toolbox.definitions))
+            reuse = Reuse(f"reviewer {sitting.panel} {self.id}", bool(toolbox.definitions), trail=run.trail)
+            options = RequestOptions(self.max_tokens, reuse=reuse)
             goal = _Voting(item.positions, self.default_confidence)
             result = await Loop(run, self.claude, journal, goal, options, toolbox, wrappers=[watched]).answer()
         sitting.model, sitting.from_text = result.model, goal.from_text

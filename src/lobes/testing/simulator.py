@@ -17,8 +17,9 @@ from urllib.request import getproxies_environment
 
 from aiohttp import web
 
-from .._util import redirect
+from .._util import clock, redirect
 from .._util.checks import one_of
+from ..wire.caching.memory import MEMORY
 from .scripting import Call
 from .server.api import Api
 from .server.app import Routes
@@ -40,6 +41,7 @@ class Simulator(Settings):
         one_of("platform", self.platform, get_args(Platform))
         self._api = Api(self)
         self._routes = Routes(self._api)
+        self._clock_file: Path | None = None
 
     @property
     def url(self) -> str:
@@ -76,8 +78,15 @@ class Simulator(Settings):
         return self._api.files
 
     def advance(self, seconds: float) -> None:
-        """Move the server's clock on: caches, files and containers expire, rate limits refill and batches end."""
+        """Move the clock on: caches, files and containers expire, rate limits refill and batches end.
+
+        lobes chooses its cache marks by the same clock.
+        """
         self._api.skipped += seconds
+        clock.skipped += seconds
+        if self._clock_file:
+            (draft := self._clock_file.with_suffix(".new")).write_text(repr(clock.skipped))
+            draft.replace(self._clock_file)
 
     @property
     def requests(self) -> list[Request]:
@@ -130,6 +139,8 @@ class Simulator(Settings):
     def __exit__(self, *exc_info: object) -> None:
         self._stop.set_result(None)
         self._thread.join()
+        clock.skipped -= self._api.skipped
+        MEMORY.clear()  # The cache that it describes is gone, and another simulator may get the port.
 
     async def _serve(self, listener: socket.socket) -> None:
         runner = web.AppRunner(
@@ -148,8 +159,10 @@ def simulated(**settings: Any) -> Iterator[Simulator]:
     with Simulator(**settings) as simulator, tempfile.TemporaryDirectory(prefix="lobes-") as stores:
         key = simulator.api_key or API_KEY
         outer, redirect.current = redirect.current, redirect.Redirect(simulator.url, key, Path(stores))
+        simulator._clock_file = Path(stores, "clock")
+        others = {clock.SKIPPED_FILE: str(simulator._clock_file), **_past_any_proxy()}
         try:
-            with _environment(ANTHROPIC_BASE_URL=simulator.url, ANTHROPIC_API_KEY=key, **_past_any_proxy()):
+            with _environment(ANTHROPIC_BASE_URL=simulator.url, ANTHROPIC_API_KEY=key, **others):
                 yield simulator
         finally:
             redirect.current = outer

@@ -37,7 +37,7 @@ class Claude:
         max_tokens: int | None = None,
         thinking: ThinkingMode | None = None,
         effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None,
-        cache: bool | Literal["1h"] = True,
+        cache: bool | Literal["5m", "1h"] = True,
         fallback: "ModelLike | Iterable[ModelLike] | None" = None,
         max_retries: int = 3,
         timeout: float | None = None,
@@ -57,7 +57,7 @@ class Claude:
         self.max_tokens = max_tokens
         self.thinking = thinking
         self.effort = effort
-        self.cache = one_of("cache", cache, (True, False, "1h"))
+        self.cache = one_of("cache", cache, (True, False, "5m", "1h"))
         self.max_retries = whole_number("max_retries", max_retries, least=0)
         self.timeout = optional_seconds("timeout", timeout)
         self.idle_timeout = seconds("idle_timeout", idle_timeout)

@@ -47,6 +47,10 @@ class ResponseParser:
         self._server_calls: dict[str, str] = {}
         self._said = self._paragraph_due = False
 
+    def anew(self) -> "ResponseParser":
+        """For another response to the same listener."""
+        return ResponseParser(self._emit, self._secrets)
+
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status, self.headers = status, headers
         self._is_stream = status == 200 and "text/event-stream" in headers.get("content-type", "")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from .._util.jsonio import Json, encode
 from ..errors import ConfigError
+from .caching.plan import NO_MARKS, Marks, Reuse
+from .caching.policy import LONG, SHORT
 from .claude import Claude
 from .transcript import Transcript
 from .transport import Request
@@ -13,7 +15,8 @@ MAX_UNSTREAMED_TOKENS = 21_333
 """A longer reply may take over ten minutes, which an idle connection does not survive."""
 MAX_REQUEST_BYTES = 128 * 2**20
 
-_MARKS = {True: b',"cache_control":{"type":"ephemeral"}}', "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}}'}
+_MARKS = {SHORT: b',"cache_control":{"type":"ephemeral"}}', LONG: b',"cache_control":{"type":"ephemeral","ttl":"1h"}}'}
+_USER_OPENER = len(b'{"role":"user","content":[')
 
 
 class RequestTooLarge(ConfigError):
@@ -27,10 +30,8 @@ class RequestOptions:
     max_tokens: int | None = None
     schema: Json | None = None
     """For the API to enforce."""
-    cache_setup: bool = False
-    """Mark the end of the tools and the system prompt, which other requests share."""
-    cache_history: bool = False
-    """Mark the end of the messages, which the next request will repeat."""
+    reuse: Reuse | None = None
+    """Without it nothing is marked for the cache."""
     body: Json | None = None
     betas: tuple[str, ...] = ()
 
@@ -41,6 +42,7 @@ def build_request(
     options: RequestOptions,
     stream: bool | None = False,
     platform: str = "anthropic",
+    marks: Marks = NO_MARKS,
 ) -> Request:
     """With `stream=None` it streams only if the reply may be long in coming."""
     model, preamble = transcript.model, transcript.preamble
@@ -78,19 +80,9 @@ def build_request(
     if platform == "bedrock" and model.bedrock_version:
         head["anthropic_version"] = model.bedrock_version
 
-    tools, system, tail = preamble.tools, preamble.system, transcript.tail()
-    prefix = transcript.fingerprint(tail)
-    messages = transcript.closed + tail
-    mark = _MARKS.get(claude.cache)
-    if mark and options.cache_setup and system:
-        system = [system[0][:-1] + mark]
-    elif mark and options.cache_setup and (at := preamble.markable) >= 0:
-        tools = [*tools[:at], tools[at][:-1] + mark, *tools[at + 1 :]]
-    if mark and options.cache_history:
-        # A read looks back only 20 blocks, so the end of the previous request is marked too.
-        for index in (transcript.last_user, len(transcript.closed) if tail else -1):
-            if index >= 0:
-                messages[index] = messages[index][:-3] + mark + b"]}"
+    tools, system, messages = preamble.tools, preamble.system, transcript.closed + transcript.tail()
+    if marks is not NO_MARKS:
+        tools, system = _mark(marks, transcript, messages)
     parts = [encode(head)[:-1]]
     for opener, items in ((b'"tools":[', tools), (b'"system":[', system), (b'"messages":[', messages)):
         if items:
@@ -102,8 +94,26 @@ def build_request(
         raise RequestTooLarge(
             f"the request is {len(body) >> 20} MiB, over the API's limit of {MAX_REQUEST_BYTES >> 20} MiB"
         )
-    cached = bool(mark) and (options.cache_setup or options.cache_history)
-    return Request(model, body, tuple(dict.fromkeys(betas)), max_tokens, stream, cached, prefix)
+    lifetime = 0 if marks is NO_MARKS else marks.longest
+    return Request(model, body, tuple(dict.fromkeys(betas)), max_tokens, stream, lifetime, transcript.current)
+
+
+def _mark(marks: Marks, transcript: Transcript, messages: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Put the marks in `messages`, and return the tools and the system prompt with theirs."""
+    preamble, last = transcript.preamble, len(transcript.closed)
+    tools, system = preamble.tools, preamble.system
+    if marks.tools:
+        at = preamble.markable
+        tools = [*tools[:at], tools[at][:-1] + _MARKS[marks.tools], *tools[at + 1 :]]
+    if marks.system:
+        system = [system[0][:-1] + _MARKS[marks.system]]
+    for index, lifetime in ((transcript.last_user, marks.previous), (last, marks.end)):
+        if lifetime and 0 <= index < len(messages):
+            messages[index] = messages[index][:-3] + _MARKS[lifetime] + b"]}"
+    for block, lifetime in reversed(marks.blocks):
+        end = _USER_OPENER + sum(map(len, transcript.attachments[: block + 1])) + block
+        messages[last] = b"".join((messages[last][: end - 1], _MARKS[lifetime], messages[last][end:]))
+    return tools, system
 
 
 def can_drop_blocks(claude: Claude, transcript: Transcript) -> bool:

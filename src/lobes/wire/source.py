@@ -5,11 +5,12 @@ import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import TypeAlias
 
+from .._util import clock
 from .._util.jsonio import Json
 from ..core.cost import Charge
 from ..core.log import Entry, drop_odd_fields
@@ -18,6 +19,8 @@ from ..core.models.platforms import PLATFORMS
 from ..core.models.pricing import Terms, charges_for, container_time, unfinished, worst_case
 from ..errors import APIError
 from ..events import Emit, Reset
+from .caching.plan import NO_MARKS, Plan, plan_for
+from .caching.policy import LONG
 from .claude import Claude
 from .connections import slots
 from .failures import explain_not_found, lost_container, request_id, scrubbed
@@ -48,6 +51,7 @@ class Attempt:
     parser: ResponseParser
     native: bool
     """Whether the API was given the schema to enforce."""
+    plan: Plan | None = None
     charges: list[Charge] = field(default_factory=list)
 
     @property
@@ -61,14 +65,20 @@ class Attempt:
     @cached_property
     def worst_case(self) -> Decimal | None:
         """The most that it can cost, or `None` if the price is unknown."""
-        return worst_case(self.request.model, self.size.most, self.request.max_tokens, self.terms, self.request.cached)
+        return self._cost(self.size.most, self.request.max_tokens)
 
     def cost_with(self, output_tokens: int) -> Decimal | None:
         """What it is likely to cost if the reply is that long."""
-        request = self.request
-        return worst_case(
-            request.model, self.size.likely, min(output_tokens, request.max_tokens), self.terms, request.cached
-        )
+        return self._cost(self.size.likely, min(output_tokens, self.request.max_tokens))
+
+    def _cost(self, prompt_tokens: int, output_tokens: int) -> Decimal | None:
+        terms = replace(self.terms, hour_cache=True) if self.request.cached == LONG else self.terms
+        return worst_case(self.request.model, prompt_tokens, output_tokens, terms, bool(self.request.cached))
+
+    def rebuilt(self, stream: bool) -> Request:
+        """The request again, with the plan's marks as they are now."""
+        marks = self.plan.marks if self.plan else NO_MARKS
+        return build_request(self.claude, self.transcript, self.options, stream, self.transport.platform, marks)
 
 
 Send: TypeAlias = Callable[[Attempt], Awaitable[None]]
@@ -127,12 +137,14 @@ class ReplySource:
         self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None, claude: Claude
     ) -> Attempt:
         transcript, transport = self.transcript(log, claude), self._routes[claude][0]
-        request = build_request(claude, transcript, options, True if emit else None, transport.platform)
+        plan = plan_for(claude, transcript, options.reuse, options.schema)
+        marks = plan.marks if plan else NO_MARKS
+        request = build_request(claude, transcript, options, True if emit else None, transport.platform, marks)
         if transcript.loses_thinking and self._notice:
             self._notice("earlier thinking was left out, since the system prompt, tools or history before it changed")
         terms, parser = terms_for(claude, transport), ResponseParser(emit, transport.secrets)
         self.last = attempt = Attempt(
-            claude, transport, transcript, options, request, terms, parser, bool(options.schema)
+            claude, transport, transcript, options, request, terms, parser, bool(options.schema), plan
         )
         try:
             await self._send(attempt)
@@ -142,6 +154,8 @@ class ReplySource:
             if error.status == 404 and not lost_container(error):
                 explain_not_found(error, request.model)
             raise
+        if plan and plan.notice and self._notice:
+            self._notice(plan.notice)
         return attempt
 
 
@@ -158,7 +172,7 @@ async def _send(attempt: Attempt) -> None:
     span = start_span(attempt.request.model.id, attempt.request.max_tokens, attempt.transport.platform)
     failure = None
     try:
-        await _post(attempt)
+        await (_post_marked(attempt, attempt.plan) if attempt.plan else _post(attempt))
     except BaseException as error:
         if isinstance(failure := error, APIError):
             error.args = (scrubbed(str(error), attempt.transport.secrets),)
@@ -203,6 +217,29 @@ def _add_container_time(attempt: Attempt, seconds: float) -> None:
         if all(charge.cost.complete for charge in charges):
             attempt.worst_case = sum((charge.at_most for charge in charges), container_time(seconds))
         charges[-1] = unfinished(charges[-1])
+
+
+async def _post_marked(attempt: Attempt, plan: Plan) -> None:
+    """It stands inside the wrappers, so that nothing they record depends on the marks."""
+    sent, own_hour = clock.now(), attempt.request.cached == LONG and attempt.claude.cache is True
+    try:
+        await _post(attempt)
+    except APIError as error:
+        if not (own_hour and error.status == 400 and ("ttl" in str(error) or "cache_control" in str(error))):
+            raise
+        plan.give_up_the_hour()  # Bedrock grants it on only some models.
+        attempt.request, attempt.parser, own_hour = (
+            attempt.rebuilt(attempt.request.stream),
+            attempt.parser.anew(),
+            False,
+        )
+        await _post(attempt)
+    usage = attempt.message.get("usage")
+    usage = usage if isinstance(usage, dict) else {}
+    written = usage.get("cache_creation_input_tokens")
+    if own_hour and written and not usage.get("cache_creation"):  # The reply must tell its price when it is replayed.
+        usage["cache_creation"] = {"ephemeral_1h_input_tokens": written}
+    plan.learn(sent, attempt.parser.headers.get("date"), bool(written or usage.get("cache_read_input_tokens")))
 
 
 async def _post(attempt: Attempt) -> None:

@@ -5,7 +5,7 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
@@ -52,11 +52,13 @@ class Transcript:
         self._rules = self._for_claude + model.known
         """Replies are encoded alike for transcripts that agree in this."""
         self._seen = 0
+        self._current: str | None = None
         self._cite_all: set[str] = set()
 
     def follow(self, log: Sequence[Entry]) -> None:
         if self._seen == len(log) > 0:
             return
+        self._current = None
         if not (self._seen and self._extend(log)):
             self._cite_all = set()
             self._restart(log)
@@ -110,12 +112,39 @@ class Transcript:
         return digest.hexdigest()[:16]
 
     @property
+    def current(self) -> str:
+        """The fingerprint of the whole prompt."""
+        self._current = self._current or self.fingerprint(self.tail())
+        return self._current
+
+    @property
+    def size(self) -> int:
+        """Of the whole prompt, in bytes."""
+        results = sum(len(block) for _, block in self._results) if self._results else 0
+        return self.preamble.size + self.closed_size + results + sum(map(len, self._said))
+
+    @property
+    def attachments(self) -> Sequence[bytes]:
+        """The blocks that come before the prompt's own text in the open message."""
+        return self._said[: self._attached] if self._attached and not self._results else ()
+
+    def attachment_digests(self) -> Iterator[str]:
+        """For each of `attachments`, that of the prompt up to its end."""
+        digest = self._digest.copy()
+        for block in self.attachments:
+            digest.update(block)
+            yield digest.hexdigest()
+
+    @property
     def loses_thinking(self) -> bool:
         """Whether thinking is left out that the last request still had."""
         return self._left_out_thinking and not self._last_reply_bound
 
     def _restart(self, log: Sequence[Entry]) -> None:
         self.closed: list[bytes] = []
+        self.closed_size = self._attached = 0
+        self.previous: str | None = None
+        """The fingerprint of the prompt that the last reply answered."""
         self.last_user = -1
         """The index in `closed` of the message that the previous request ended on."""
         self.betas: list[str] = []
@@ -148,6 +177,7 @@ class Transcript:
         self.setup = log[base] if base >= 0 else _NO_SETUP
         self.preamble = preamble_of(self.setup, allow_strict="no_strict" not in self.modes)
         self._digest = hashlib.sha256(b"".join((*self.preamble.system, b"\n", *self.tools)))
+        self.setup_digest = self._digest.hexdigest()
         self.uncounted.append(self.setup)
 
         start = self._take_summary(log[compacted]) if compacted >= 0 else 0
@@ -217,6 +247,7 @@ class Transcript:
                 entry.encoded = [encode(block) for block in entry.content if _sendable(block)]
             if kind == "user":
                 self._last_message_changes = _has_uploads(entry)
+                self._attached = max(0, len(self._said) + len(entry.encoded) - 1)
             self._said += entry.encoded
             self._note_citations(entry.content)
         elif kind == "result":
@@ -288,7 +319,8 @@ class Transcript:
             self._last_reply_bound = self.fingerprint(self.tail()) == reply.data.get("prefix")
             return
         self._close_tail()
-        self._last_reply_bound = self.fingerprint(()) == reply.data.get("prefix")
+        self.previous = self.fingerprint(())
+        self._last_reply_bound = self.previous == reply.data.get("prefix")
         blocks = encoded.blocks if self._last_reply_bound and may_think else encoded.spoken
         self._left_out_thinking |= len(blocks) < len(encoded.blocks)
         self._close(_message(b"assistant", blocks))
@@ -308,12 +340,13 @@ class Transcript:
             self.last_user = len(self.closed)
             for message in tail:
                 self._close(message)
-            self._results, self._said = [], []
+            self._results, self._said, self._attached = [], [], 0
             self._changes = [change for change in self._changes if change[0]] if self.open_server_calls else []
         self._changes += held
 
     def _close(self, message: bytes) -> None:
         self.closed.append(message)
+        self.closed_size += len(message)
         self._digest.update(message)
 
 

@@ -25,7 +25,8 @@ class Request:
     betas: tuple[str, ...]
     max_tokens: int
     stream: bool
-    cached: bool
+    cached: int
+    """The longest lifetime that its cache marks ask for, in seconds, or 0."""
     prefix: str
     """The fingerprint that the reply's thinking will be bound to."""
 

@@ -1,6 +1,7 @@
 """The routes, and what they share: credentials, the API version, request ids and error bodies."""
 
 import asyncio
+from email.utils import formatdate
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -62,18 +63,19 @@ async def _refuse(http: web.Request, failure: Failure, platform: Platform) -> we
     return json_response(error_body(failure, headers["request-id"], platform), int(failure.status), headers)
 
 
-async def _stamp(_: web.Request, response: web.StreamResponse) -> None:
-    response.headers.setdefault("request-id", new_id("req"))
-
-
 class Routes:
     def __init__(self, api: Api) -> None:
         self.api = api
         self.queue = BatchQueue(api)
 
+    async def _stamp(self, _: web.Request, response: web.StreamResponse) -> None:
+        response.headers.setdefault("request-id", new_id("req"))
+        if self.api.skipped:
+            response.headers["Date"] = formatdate(self.api.now(), usegmt=True)
+
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self.guard])
-        app.on_response_prepare.append(_stamp)
+        app.on_response_prepare.append(self._stamp)
         app.add_routes(
             [
                 web.post("/v1/messages", self.message),
