@@ -1,15 +1,20 @@
-"""What the 100-turn tool loop is billed, by the simulator's prompt cache and the list prices."""
+"""What everyday workloads are billed, by the simulator's prompt cache and the list prices."""
 
+import asyncio
 import contextlib
+import importlib
+import os
 import re
 import tempfile
+from statistics import geometric_mean
 
 import lobes
 from lobes.core.models import find
 from lobes.testing import Call, Simulator
 
-from . import work
-from .contest import compared, contest
+from . import work, workloads
+from .billing import best_by_hand, billed, with_lobes, with_peer
+from .contest import PEERS
 from .figures import Figure
 
 TURNS = 100
@@ -27,17 +32,34 @@ def reader(every=TURNS):
     return reply
 
 
+async def peer_bills(name, listed):
+    """The peer's bill for each workload, at the one setting that gives it the lowest geometric mean."""
+    peer, runs = importlib.import_module(f"benchmarks.contestants.{PEERS[name]}"), {}
+    for setting in peer.CACHE_SETTINGS:
+        runs[setting] = [(await billed(with_peer, it, peer.conversation, setting))[0] for it in listed]
+    ttl, places = best = min(runs, key=lambda setting: geometric_mean(runs[setting]))
+    return f"{name} ({ttl}, {places})", runs[best]
+
+
+async def everyday():
+    listed = workloads.listed()
+    ours = [await billed(with_lobes, workload) for workload in listed.values()]
+    columns = dict([await peer_bills(name, listed.values()) for name in ("SDK", "pydantic-ai", "LangChain")])
+    figures = [
+        Figure(name, "$", bill, {peer: bills[row] for peer, bills in columns.items()})
+        for row, (name, (bill, _)) in enumerate(zip(listed, ours, strict=True))
+    ]
+    means = {peer: geometric_mean(bills) for peer, bills in columns.items()}
+    mean = geometric_mean(bill for bill, _ in ours)
+    figures.append(Figure("The bill, as the geometric mean of all workloads", "$", mean, means, target=2))
+    for name, (bill, sent) in zip(listed, ours, strict=True):
+        figures.append(Figure(f"{name}: over the best marks set by hand", "x", bill / best_by_hand(sent), target=1.5))
+    return figures
+
+
 def measure():
-    with contest() as run:
-        for cached, setting, target in ((False, "default settings", 10), (True, "peers opted in to caching", None)):
-            bills = {}
-            for name in ("lobes", "SDK", "pydantic-ai", "LangChain"):
-                with Simulator(record=False) as simulator:
-                    simulator.reply(reader(), times=None)
-                    run("full_history_loop", 0, only=[name], url=simulator.url, cached=cached)
-                    assert simulator.count == TURNS + 1
-                    bills[name] = {"dollars": float(simulator.bill)}
-            yield compared(f"Bill for 100 turns, {setting}", "$", bills, "dollars", target)
+    os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
+    yield from asyncio.run(everyday())
     yield Figure("With a restart, a new fact and a new tool: over perfect caching", "%", over_perfect(), target=10)
 
 

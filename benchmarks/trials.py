@@ -76,8 +76,8 @@ def _rows(figures, count, ask_all):
     assert [answer.model_dump() for answer in answers] == [work.form_values(4)] * count
 
 
-def loop(figures, url, cached=False):
-    run = prepared("loop", url, cached)
+def loop(figures, url):
+    run = prepared("loop", url)
     with clock(figures):
         assert runner.run(run()) == work.DONE
 
@@ -86,13 +86,6 @@ def team(figures, url, helper_url, runs, calls):
     run = prepared("team", url, helper_url)
     with clock(figures, runs * calls):
         assert [runner.run(run()) for _ in range(runs)] == [work.DONE] * runs
-
-
-def full_history_loop(figures, url, cached):
-    """How the API caches a thread is not known, so for the bill the SDK sends its history as the others do."""
-    run = prepared("full_history_loop" if hasattr(contestant, "full_history_loop") else "loop", url, cached)
-    with clock(figures):
-        assert runner.run(run()) == work.DONE
 
 
 def loop_on_disk(figures, url):
@@ -140,7 +133,7 @@ def deltas_sync(figures, url, count):
 for line in sys.stdin:
     trial, arguments = json.loads(line)
     figures = {}
-    if hasattr(contestant, trial.removeprefix("full_history_")):
+    if hasattr(contestant, trial):
         globals()[trial](figures, **arguments)
     print(json.dumps(figures), flush=True)
 os._exit(0)  # The peers' clients were never closed, and would each say so.

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 
 import anthropic
 
@@ -9,6 +10,9 @@ REQUEST = {"model": MODEL, "max_tokens": MAX_TOKENS, "messages": [{"role": "user
 
 def async_client(url):
     return anthropic.AsyncAnthropic(base_url=url, http_client=anthropic.DefaultAioHttpClient(), open_telemetry=False)
+
+
+shared_client = functools.cache(async_client)
 
 
 def sync_client(url):
@@ -48,19 +52,13 @@ def rows(url, form):
     return ask_all
 
 
-def loop(url, cached, **options):
+def loop(url):
     client, tools = async_client(url), [anthropic.beta_async_tool(read_page)]
-    if cached:
-        options["cache_control"] = {"type": "ephemeral"}
 
     async def run():
-        return (await client.beta.messages.tool_runner(**REQUEST, tools=tools, **options).until_done()).content[-1].text
+        return (await client.beta.messages.tool_runner(**REQUEST, tools=tools).until_done()).content[-1].text
 
     return run
-
-
-def full_history_loop(url, cached):
-    return loop(url, cached, thread=False)
 
 
 def deltas(url):
@@ -82,3 +80,38 @@ def deltas_sync(url):
         return [event.delta.text for event in events if event.type == "content_block_delta"]
 
     return read
+
+
+CACHE_SETTINGS = [(ttl, places) for ttl in ("5m", "1h") for places in ("messages", "system", "system and messages")]
+
+
+def content(prompt, document):
+    source = {"type": "text", "media_type": "text/plain", "data": document}
+    return [*([{"type": "document", "source": source}] if document else ()), {"type": "text", "text": prompt}]
+
+
+def conversation(url, setting, system, tools):
+    """The SDK has a switch only for the messages, so the system prompt is marked by hand."""
+    client, (ttl, places), history = shared_client(url), setting, []
+    mark = {"cache_control": {"type": "ephemeral", "ttl": ttl}}
+    options = {"model": MODEL, "max_tokens": MAX_TOKENS} | (mark if "messages" in places else {})
+    if system:
+        options["system"] = [{"type": "text", "text": system} | (mark if "system" in places else {})]
+    named = {tool.name: tool for tool in map(anthropic.beta_async_tool, tools)}
+    if named:
+        options["tools"] = [tool.to_dict() for tool in named.values()]
+
+    async def say(prompt, document):
+        blocks = content(prompt, document)
+        while blocks:
+            history.append({"role": "user", "content": blocks})
+            reply = await client.messages.create(**options, messages=history)
+            history.append({"role": "assistant", "content": reply.content})
+            blocks = [
+                {"type": "tool_result", "tool_use_id": call.id, "content": await named[call.name].call(call.input)}
+                for call in reply.content
+                if call.type == "tool_use"
+            ]
+        return reply.content[-1].text
+
+    return say

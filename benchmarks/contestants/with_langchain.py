@@ -5,7 +5,7 @@ from typing import Annotated
 from langchain_anthropic import ChatAnthropic
 
 from ..work import MAX_TOKENS, MODEL, PROMPT, read_page
-from .sdk import async_client
+from .sdk import async_client, content, shared_client
 
 START = {"messages": [{"role": "user", "content": PROMPT}]}
 CONFIG = {"recursion_limit": 10_000, "configurable": {"thread_id": "one"}}
@@ -30,11 +30,10 @@ def typed_sync(url, form):
     return lambda: model.invoke(PROMPT)
 
 
-def loop(url, cached):
+def loop(url):
     from langchain.agents import create_agent
-    from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 
-    agent = create_agent(chat(url), [read_page], middleware=[AnthropicPromptCachingMiddleware()] if cached else [])
+    agent = create_agent(chat(url), [read_page])
 
     async def run():
         return (await agent.ainvoke(START, CONFIG))["messages"][-1].text
@@ -83,3 +82,23 @@ def deltas(url):
         return [chunk.text async for chunk in model.astream(PROMPT)]
 
     return read
+
+
+CACHE_SETTINGS = [(ttl, "system and messages") for ttl in ("5m", "1h")]
+
+
+def conversation(url, setting, system, tools):
+    from langchain.agents import create_agent
+    from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+
+    model, history = ChatAnthropic(model=MODEL, max_tokens=MAX_TOKENS, base_url=url), []
+    model.__dict__["_async_client"] = shared_client(url)
+    middleware = [AnthropicPromptCachingMiddleware(ttl=setting[0])]
+    agent = create_agent(model, tools, system_prompt=system or None, middleware=middleware)
+
+    async def say(prompt, document):
+        asked = {"role": "user", "content": content(prompt, document)}
+        history[:] = (await agent.ainvoke({"messages": [*history, asked]}, CONFIG))["messages"]
+        return history[-1].text
+
+    return say

@@ -38,7 +38,7 @@ def rows_on_disk(url, form):
     return lambda prompts, path: ask_all(prompts, job="rows", store=path)
 
 
-def loop(url, cached):
+def loop(url):
     agent = lobes.Agent(lobes.Claude(MODEL, base_url=url), tools=[read_page], max_turns=10_000)
 
     async def run():
