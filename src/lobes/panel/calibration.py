@@ -23,6 +23,8 @@ SAFEST = 0.1
 """The share of the items that this is asked of."""
 SURE_TO_WIDEN = 0.75
 """The least chance that all the items that clear the bar are within `max_error`, together."""
+MANY_RULINGS, SURE_WITH_MANY = 400, 0.9
+"""With many rulings the curves agree closely, though all may be a little off, and being surer costs few items."""
 ITEM_RISK = 2.5
 """No item is decided alone at more than this many times `max_error`, however safe the others are."""
 EARLY_RISK = 0.5
@@ -54,7 +56,8 @@ class Bar:
         errors = risk.of_sets(bins, worst)
         sure, expected = (errors <= max_error).mean(0), errors.mean(0)
         safest = sure[np.sort(worst)[int(len(worst) * (1 - SAFEST))]] if len(worst) else 0.0
-        fit = (sure >= SURE_TO_WIDEN) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
+        needed = SURE_WITH_MANY if model.evidence > MANY_RULINGS else SURE_TO_WIDEN
+        fit = (sure >= needed) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
         fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
         self.exists = bool(
             1 - safest <= min(DOUBT_TO_START, 0.012 / max_error) and fit.any() and model.evidence >= MIN_IN_AUTO
