@@ -137,3 +137,33 @@ async def test_an_endpoint_that_refuses_everything_for_a_while_costs_the_session
         await agent.run("Look", session="s")
     is_down.clear()
     assert (await agent.resume("s")).notices == () and claude.requests[-1].prompt == "precious"
+
+
+async def with_a_long_history(claude, store):
+    agent = fetching(store, {"a": "once fine " * 5000})
+    claude.call("fetch", name="a")
+    claude.reply("Done")
+    await agent.run("Look", session="s")
+    return agent
+
+
+@pytest.mark.parametrize("refused", ["poison", ""])
+async def test_no_long_summary_is_paid_for_that_cannot_help(claude, store, refused):
+    agent, is_down = await with_a_long_history(claude, store), [True]
+    claude.fail(400, "Unheard of", when=lambda it: bool(is_down) and refused in str(it["messages"]), times=None)
+    claude.reply("Hello", times=None)
+    with pytest.raises(lobes.APIError, match="Unheard of") as error:
+        await agent.run("poison", session="s")
+    assert error.value.usage.prompt_tokens < 1000
+    is_down.clear()
+    await agent.run("Hi", session="s")
+    assert ("poison" in claude.requests[-1].prompt) == (not refused)  # Only a message that is to blame is dropped.
+
+
+async def test_a_long_history_that_is_refused_gives_way_to_a_summary(claude, store):
+    agent = await with_a_long_history(claude, store)
+    claude.fail(400, "Unheard of", when=holds("once fine"), times=None)
+    for answer in ("OK", "They looked at a.", "Hello"):
+        claude.reply(answer)
+    assert (await agent.run("Hi again", session="s")).output == "Hello"
+    assert "They looked at a." in claude.requests[-1].prompt and "check" not in claude.requests[-1].prompt

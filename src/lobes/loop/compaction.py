@@ -58,8 +58,8 @@ class Compaction:
         self, source: ReplySource, log: Sequence[Entry], options: RequestOptions, instructions: str | None
     ) -> list[Entry]:
         """For a history that the API refuses as it is: the model summarises an account of it in plain text."""
-        keep, room = _first_unanswered(log), (source.claude.model.context_window or SMALL_WINDOW) * 2
-        account = "\n\n".join(_as_text(log, keep))[-room:]
+        keep, room = first_unanswered(log), (source.claude.model.context_window or SMALL_WINDOW) * 2
+        account = "\n\n".join(as_text(log, keep))[-room:]
         told = Entry("user", content=[text_block(f"<conversation>\n{account}\n</conversation>")])
         summary = await _written_summary(source.for_another_log(), [told], options)
         if calls := calls_in(log[last(log, "reply")]):
@@ -75,12 +75,12 @@ class Compaction:
         return entries + await self.restate([*log, *entries])
 
 
-def _first_unanswered(log: Sequence[Entry]) -> int:
+def first_unanswered(log: Sequence[Entry]) -> int:
     """Messages that are still unanswered stay out of a summary, and with them any that was rejected."""
     return next((index for index in range(last(log, "reply"), len(log)) if log[index].kind == "user"), len(log))
 
 
-def _as_text(log: Sequence[Entry], stop: int) -> Iterator[str]:
+def as_text(log: Sequence[Entry], stop: int) -> Iterator[str]:
     start, skipped = 0, withdrawn(log)
     if (compacted := last(log, "compaction")) >= 0:
         data = log[compacted].data
@@ -106,7 +106,7 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
     replied, compacted = last(log, "reply"), last(log, "compaction")
     if replied <= compacted or replied == last(log, "reply", "user", "note", "result"):  # Nothing new, or paused.
         return
-    yield _first_unanswered(log)
+    yield first_unanswered(log)
     # If that much no longer fits in one request, an earlier request did.
     replies = [index for index in range(compacted + 1, replied + 1) if log[index].kind == "reply"]
     while replies:

@@ -1,6 +1,7 @@
 """`Recovery`: other ways to ask, after a request was refused. A remedy is stored only if the request then succeeds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..core.log import Entry, last
@@ -8,10 +9,14 @@ from ..errors import APIError, LobesError
 from ..wire import Attempt, ReplySource, RequestOptions
 from ..wire.failures import is_mismatch, is_overflow, stops_all_requests
 from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding
-from .compaction import SUMMARISED, Compaction
+from .compaction import SUMMARISED, Compaction, as_text, first_unanswered
 from .goal import Goal
 from .opening import note
 
+SHORT_HISTORY_CHARS = 20_000
+"""To summarise so little costs no more than to check first whether a summary would help."""
+
+_CHECK = "[This is only a check of the connection. Do nothing that was asked, call no tool, and answer in one word.]"
 _LEFT_OUT = "[The call ran, but this part of its result is left out, since a request that held it was refused.]"
 
 
@@ -74,6 +79,9 @@ class Recovery:
         self._tried.add("summary")
         if self._compaction is None:
             return False
+        if self._is_long() and not await self._is_accepted(keep := first_unanswered(self.log)):
+            self.blames_message = keep < len(self.log) and await self._is_accepted(len(self.log))
+            return False
         try:
             entries = await self._compaction.from_text(self._source, self.log, self._options, self._goal.instructions)
         except APIError as refusal:
@@ -82,6 +90,20 @@ class Recovery:
             self.blames_message = False
             return False
         return self._try(f"the API refused the history, so a summary now stands in for it: {error}", *entries)
+
+    def _is_long(self) -> bool:
+        return sum(map(len, as_text(self.log, first_unanswered(self.log)))) > SHORT_HISTORY_CHARS
+
+    async def _is_accepted(self, keep: int) -> bool:
+        """Whether the request is accepted with only the entries from `keep` on. If not, no summary would help."""
+        log = [*self.log, Entry("compaction", keep=keep, summary="(Left out.)"), note(_CHECK)]
+        try:
+            await self._source.for_another_log().reply(log, replace(self._options, schema=self._goal.schema))
+        except APIError as refusal:
+            if not is_refusal(refusal):
+                raise
+            return False
+        return True
 
     def _is_callers_choice(self, error: LobesError) -> bool:
         return self._source.claude.on_mismatch == "error" and isinstance(error, APIError) and is_mismatch(error)
