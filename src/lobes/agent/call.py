@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from .._util.jsonio import Json
 from ..core.blocks import text_of
 from ..core.cost import ZERO, Charge
-from ..core.log import Entry, last, waiting_calls
+from ..core.log import Entry, last, open_calls, waiting_calls
 from ..core.result import Result
 from ..core.schema import Output, shape_of
 from ..core.turns import ending, final_text
@@ -47,7 +47,7 @@ from .journal import SessionJournal, holding, no_session
 from .memory import Known
 from .message import Message
 from .records import Earlier
-from .resuming import lacking_tools, needs_of, require, require_tools
+from .resuming import CannotResumeError, lacking_tools, needs_of, require, require_tools
 from .settings import AgentSettings
 
 T = TypeVar("T")
@@ -224,7 +224,10 @@ class AgentCall(Generic[T]):
             if calls := [it for it in owed(journal.log) if it not in lacking]:
                 require(journal.key.name, {"deps": journal.about.get("needs", {}).get("deps")}, needs)
                 async with self._context(journal, journal.turn, journal.charges) as run:
-                    await Calls(run, journal, self.toolbox).settle(calls)
+                    while calls:
+                        with contextlib.suppress(CannotResumeError):  # A child lacks the tool, and is passed over.
+                            await Calls(run, journal, self.toolbox).settle(calls)
+                        calls = [it for it in open_calls(journal.log) if it in calls][1:]
                     await journal.append()
             passing_over = _passing_over(journal.log, status, journal.about)
             return await self._begin(journal, message, goal, passing_over, needs)
@@ -292,6 +295,10 @@ class AgentCall(Generic[T]):
         if self.parent:
             run = self.parent[0].child(self.parent[1], journal, agent.budget, approver, agent.hooks, agent.tool_timeout)
             run.deps = self.deps
+            if agent.remembers and isinstance(journal, SessionJournal):
+                run.writer = journal
+                if journal.claim.store.pool is agent.records.store.pool:
+                    journal.reader = journal.root._replace(agent=agent.name)
         else:
             spent = sum((charge.at_most for charge in charges), ZERO)
             writer = journal if isinstance(journal, SessionJournal) else None
@@ -375,6 +382,6 @@ def _may_park(tool: Tool, timeout: float | None) -> bool:
 def _passing_over(log: Sequence[Entry], status: str | None, about: Json) -> list[Entry]:
     """Closes a turn that a new message finds unfinished, and puts in the log how it stood."""
     status = status if status in (None, "done", "failed", "stopped", "cancelled") else "interrupted"
-    if status in (None, "done") or ((ended := ending(log)) and ended.data["status"] == status):
-        return []
+    if status in (None, "done") or ((ended := ending(log)) and status in (ended.data["status"], "cancelled")):
+        return []  # A fork counts as cancelled, however its last turn had ended.
     return [*closing(log), Entry("status", status=status, error=about.get("error"))]

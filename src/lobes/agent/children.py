@@ -1,6 +1,6 @@
 """Reading and copying the stored work of a session's children."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .._util.jsonio import decode
 from ..core.log import Entry, calls_in
@@ -9,10 +9,19 @@ from ..loop import ChildTool
 from ..store import Tx, children, sessions
 from ..tools import Toolbox
 from .journal import child_charges, read_log
+from .memory import Memory
 
 
 def tool_names(toolbox: Toolbox) -> dict[str, str]:
     return {tool.wire_name: tool.name for tool in toolbox}
+
+
+def memories_of_children(toolbox: Toolbox) -> Iterator[Memory]:
+    for tool in toolbox:
+        if isinstance(tool, ChildTool):
+            if getattr(tool.owner, "remembers", False):
+                yield tool.owner.memory  # type: ignore[attr-defined]
+            yield from memories_of_children(tool.toolbox)
 
 
 def read_children(

@@ -41,7 +41,9 @@ class SessionJournal(Journal):
         self._kept = kept._replace(stored=list(stored), entries=kept.entries + read)
         super().__init__(self._kept.entries)
         self.transcripts = kept.transcripts
-        self.key, self.claim = key, claim
+        self.key, self.root, self.claim = key, key, claim
+        self.reader: Key | None = key if self.owns_claim else None
+        """Whose memory it uses in this store, and the session that is recorded as having seen the facts."""
         self.id = head.id if head else None
         self.status: str | None = head.status if head else None
         self.about = about
@@ -134,7 +136,7 @@ class SessionJournal(Journal):
         head, stored = (None, []) if is_new else await self.claim.store.read(work)
         about = decode(head.about) if head else {}
         child = ChildJournal(key, self.claim, head, about, stored, child_charges(about))
-        child.book = self.book
+        child.book, child.root = self.book, self.root
         return child
 
     def _update_about(self, new: Sequence[Entry], reservations: Sequence[Posting]) -> bool:
@@ -172,8 +174,10 @@ class SessionJournal(Journal):
                 sessions.add_turns(tx, id, turns)
             if book:
                 book.write(tx, [*postings, *reservations])
-            if seen and self.owns_claim:
-                memory.sight(tx, *self.key, seen)
+            if self.reader and not self.owns_claim and not self._marked_running:
+                memory.add_child(tx, self.root.agent, self.root.scope, self.reader.agent)
+            if seen and self.reader:
+                memory.sight(tx, *self.reader, seen)
             if closing and self.with_last_commit:
                 self.with_last_commit(tx, id)
             return id

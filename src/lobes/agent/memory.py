@@ -120,6 +120,11 @@ class Memory:
 
         return await self._store.read(work)
 
+    async def _erase(self, scope: str) -> None:
+        where = self._where(scope)
+        await self._store.write(lambda tx: memory.erase_scope(tx, *where))
+        await self._store.purge()
+
     @property
     def _store(self) -> Store:
         return need_store(self._optional_store, "memory")
@@ -135,13 +140,14 @@ class Memory:
         while run and run.writer is None:
             run = run.parent
         journal: SessionJournal | None = run.writer if run else None
-        if journal is None or journal.key[:2] != where or journal.claim.store is not self._store:
+        reader = journal.reader if journal and journal.claim.store.pool is self._store.pool else None
+        if journal is None or reader is None or reader[:2] != where:
             return await self._store.write(work)
 
         def checked(tx: Tx) -> builtins.list[Fact]:
             journal.claim.check(tx)
             facts = work(tx)
-            memory.sight(tx, *journal.key, (fact.id for fact in facts))
+            memory.sight(tx, *reader, (fact.id for fact in facts))
             return facts
 
         return await self._store.write(checked)

@@ -19,7 +19,7 @@ from ..store import Store, StoreSpec, Tx, check_key, need_store, open_store, sco
 from ..store.sessions import Head, Key
 from ..tools import Toolbox
 from ..wire.caching.memory import MEMORY
-from .children import copy_children, read_children, tool_names
+from .children import copy_children, memories_of_children, read_children, tool_names
 from .decisions import Approvals, Denials, Results, decisions, news
 from .journal import SessionJournal, holding, no_session, read_log, stored_episode
 from .memory import page_size
@@ -207,7 +207,7 @@ class SessionRecords:
         )
 
     async def erase(self, session: str | EllipsisType = ..., *, scope: str | None = None) -> int:
-        """Remove a session for good or, given only a scope, all its sessions and its memory. Counts the sessions."""
+        """Remove a session for good or, given only a scope, all its sessions and its team's memory. Counts sessions."""
         if session is not ...:
             key = self.key(session, scope)
             erased = await self.store.write(lambda tx: sessions.erase_session(tx, key))
@@ -216,6 +216,8 @@ class SessionRecords:
         else:
             whole = scope_key(scope)
             erased = await self.store.write(lambda tx: sessions.erase_scope(tx, self.name, whole))
+            for memory in memories_of_children(self._toolbox):  # They may lie in other stores.
+                await memory._erase(scope)
         recent.clear()
         MEMORY.forget(scope, None if session is ... else session)
         await self.store.purge()

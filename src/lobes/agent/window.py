@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._util.jsonio import encode
 from ..core.log import Entry, calls_in, last
+from ..loop.writes import has_doubts
 
 _POSITIONS = {"compaction": "keep", "withheld": "entry"}
 """The fields that hold a position in the log."""
@@ -45,7 +46,7 @@ def _still_needed(summarised: Sequence[Entry]) -> list[int]:
     for start, stop in pairwise([*replies, len(summarised)]):
         calls = {call["id"]: encode([call["name"], call["input"]]) for call in calls_in(summarised[start])}
         steps = [at for at in range(start, stop) if summarised[at].kind in ("decision", "started", "result")]
-        doubtful |= {calls.get(summarised[at].data["id"], b"") for at in steps if summarised[at].data.get("unknown")}
+        doubtful |= {calls.get(summarised[at].data["id"], b"") for at in steps if has_doubts([summarised[at]])}
         if stop == len(summarised) or doubtful.intersection(calls.values()):
             needed |= {start, *steps}
     return sorted(needed)

@@ -18,7 +18,8 @@ decision    id, approved, [by], [reason]    A person's answer to the latest `wai
             [args], [result, is_error]      they changed or the `result` that they gave.
 started     id, [read_only], [child]        The call is about to run. `child` names the log of the child that it begins.
 result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect. `raised`: that
-            [unknown], [raised]             is because the tool raised an exception.
+            [unknown], [raised], [writes]   is because the tool raised an exception. `writes`: the writing calls of the
+                                            child that it began, kept only where some outcome is unknown.
 status      status, [error], [output]       How a stored turn ended: "done", "failed", "stopped", "interrupted" or
                                             "cancelled". `output` is a typed answer as JSON. A later reply voids it.
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
@@ -77,7 +78,7 @@ _ENTRIES: dict[str, dict[str, Any]] = {
     "waiting": {"id": str, "name": str, "args": dict, "digest": str, "call?": str, "source?": [str]},
     "decision": {"id": str, "approved": bool, "args?": dict, "result?": [BLOCK]},
     "started": {"id": str, "child?": str},
-    "result": {"id": str, "content": [BLOCK]},
+    "result": {"id": str, "content": [BLOCK], "writes?": [{"name": str, "input": dict}]},
     "compaction": {"keep": COUNT},
     "rejected": {},
     "status": {"status": str, "error??": str},

@@ -7,17 +7,19 @@ from dataclasses import replace
 
 from .._util.jsonio import Json, clean, decode, encode
 from .._util.threads import checkpoint
-from ..core.blocks import text_block, text_of
+from ..core.blocks import text_of
 from ..core.log import Entry, call_history, waiting_calls
 from ..errors import ApprovalRequired, ConfigError, ToolError
 from ..events import Emit, Progress, ToolCall, ToolResult
 from ..tools import Outcome, Toolbox
+from ..tools.results import with_remark
 from ..wire.tracing import add_content, mark_failed, tool_span
 from .children import ChildTool, ChildWaits, child_name, passed_down, passed_up
 from .context import RunContext, Signed
 from .hooks import around_call
 from .journal import Journal
 from .plans import Planner, Ready, as_event, result_entry
+from .writes import has_doubts, of_child
 
 MAX_SIDE_BY_SIDE = 16
 
@@ -111,7 +113,7 @@ class Calls:
         with tool_span(tool.name, call_id) as span, self._run.user_code(is_tool=True) as code:
             try:
                 if self._hooks:
-                    shown = ToolCall(call_id, tool.name, tool.shown(ready.args))
+                    shown = ToolCall(call_id, tool.name, tool.shown(ready.args), source=self._run.source)
                     outcome = await around_call(
                         self._hooks, ready.context, shown, lambda: self._call(ready), ready.read_only
                     )
@@ -126,6 +128,8 @@ class Calls:
                     mark_failed(span, type(outcome.raised).__name__ if outcome.raised else "ToolError")
         if outcome.overdue:
             code.abandon()
+        if (child := ready.child) and (outcome.unknown or child.earlier_writes or has_doubts(child.log)):
+            ready.writes = await of_child(child, result_entry(call_id, outcome).data)
         return ready, outcome
 
     async def _call(self, ready: Ready) -> Outcome:
@@ -133,7 +137,9 @@ class Calls:
             return ready.given or await tool.run(ready.context, ready.args, self._run.tool_timeout)
         call_id = ready.call["id"]
         journal = await self._journal.child(child_name(call_id), is_new=not ready.has_begun)
-        ready.has_begun = True
+        journal.id_suffix = f"_in_{child_name(call_id)}"
+        journal.earlier_writes = () if tool.read_only else await self._planner.writes()
+        ready.has_begun, ready.child = True, journal
         return await tool.delegate(self._run, journal, ready.args["prompt"], passed_down(self._journal.log, call_id))
 
     def _land(self, ready: Ready, outcome: Outcome | ChildWaits) -> bool:
@@ -147,15 +153,15 @@ class Calls:
         if ready.is_edited:
             args = encode(ready.tool.shown(ready.args)).decode()
             told = f"A person changed the arguments, and the call ran with {args}."
-            outcome = replace(outcome, content=[text_block(told), *outcome.content])
+            outcome = replace(outcome, content=with_remark(outcome.content, told))
         out_of_money = outcome.raised if self._run.ledger.has_refused(outcome.raised) else None
         if not (out_of_money and ready.tool.read_only):
-            self._record(ready.call, outcome)
+            self._record(ready.call, outcome, writes=ready.writes)
         if out_of_money:
             raise out_of_money
         return False
 
-    def _record(self, call: Json, outcome: Outcome, has_run: bool = True) -> None:
+    def _record(self, call: Json, outcome: Outcome, has_run: bool = True, writes: Sequence[Json] = ()) -> None:
         """Stage the result. Its event follows the commit, so that nobody is shown what a crash could undo."""
 
         def tell() -> None:
@@ -165,8 +171,8 @@ class Calls:
                 emit(ToolResult(call["id"], self._name(call), text_of(outcome.content, "\n"), outcome.is_error))
 
         emit = self._run.emit
-        self._planner.any_unknown |= outcome.unknown
-        self._journal.stage(result_entry(call["id"], outcome), then=tell if emit else None)
+        self._planner.any_unknown |= outcome.unknown or bool(writes)
+        self._journal.stage(result_entry(call["id"], outcome, writes), then=tell if emit else None)
 
     def _announce(self, call: Json, emit: Emit | None, ready: Ready | None = None) -> None:
         if emit:

@@ -110,6 +110,8 @@ class RunContext:
         self.writer = writer
         """The journal that holds the session's claim, for tools whose writes must check it."""
         self.hooks = hooks
+        self.source: tuple[str, ...] = ()
+        """For a child, the tools that lead to it."""
         self.span: Any = None
         self._tracing = agent_span(name, session, trace) if name and is_tracing() else None
         self.notices: list[str] = []
@@ -171,7 +173,7 @@ class RunContext:
         spent = sum((charge.at_most for charge in journal.charges), ZERO)
         ledger = Ledger(None if budget is None else Budget(budget, spent), None, journal.charges, journal.reserve)
         journal.ledger = ledger
-        return RunContext(
+        run = RunContext(
             ledger,
             parent=self,
             name=name,
@@ -183,6 +185,8 @@ class RunContext:
             hooks=(*self.hooks, *(hook for hook in hooks if not any(hook is it for it in self.hooks))),
             tool_timeout=tool_timeout or self.tool_timeout,
         )
+        run.source = (*self.source, name)
+        return run
 
     def notice(self, text: str) -> None:
         if text not in self.notices:

@@ -12,7 +12,7 @@ from ..errors import ConfigError, ToolError
 from ..events import ToolCall
 from ..tools import Context, Outcome
 from ..tools.calling import call
-from ..tools.results import content_of
+from ..tools.results import read_result
 
 logger = logging.getLogger("lobes")
 
@@ -41,7 +41,10 @@ async def around_call(
     inner = _Inner(lambda: around_call(hooks[1:], ctx, shown, run, read_only), read_only)
     try:
         value = await inner.given_to(hooks[0].around_call, ctx, shown)
-        outcome = inner.outcome if inner.outcome and value is inner.value else Outcome(content_of(value))
+        if inner.outcome and value is inner.value and isinstance(value, str | bytes):
+            outcome = inner.outcome
+        else:  # The hook may have changed it in place.
+            outcome = Outcome(await read_result(value), value=value)
     except Exception as error:
         outcome = inner.explain(error, hooks[0])
     finally:
@@ -50,10 +53,10 @@ async def around_call(
         raise inner.stop
     if is_cut and not read_only:
         return Outcome.uncertain("The call was interrupted, and its outcome is unknown.")
-    real = inner.outcome
-    return (
-        replace(outcome, unknown=True, raised=real.raised, overdue=real.overdue) if real and real.unknown else outcome
-    )
+    if not ((real := inner.outcome) and real.unknown):
+        return outcome
+    told = outcome if outcome.unknown else Outcome.uncertain(text_of(outcome.content, "\n"))
+    return replace(told, raised=real.raised, overdue=real.overdue)
 
 
 class _Inner:

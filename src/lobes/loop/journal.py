@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
+from .._util.jsonio import Json
 from ..core.cost import Charge, Posting
 from ..core.episode import Episode
 from ..core.log import Entry
@@ -24,6 +25,10 @@ class Journal:
     """Stores a request's reservation, and with it what is staged."""
     ledger: Ledger | None = None
     """A child's, whose charges are stored with its log."""
+    earlier_writes: Sequence[Json] = ()
+    """For a child, the writing calls of the team before it began, if the outcome of any is unknown."""
+    id_suffix = ""
+    """For a child, what sets its calls' ids apart from other children's, if the endpoint only counts them."""
     transcripts: Transcripts | None = None
     """The log as it is sent, where that outlasts one turn."""
 

@@ -155,6 +155,8 @@ class Loop(Generic[T]):
         if self._call_ids is None:
             self._call_ids = {call["id"] for it in journal.log if it.kind == "reply" for call in calls_in(it)}
         for call in calls_in(reply):
+            if len(call["id"]) < UNIQUE_ID_CHARS:
+                call["id"] += journal.id_suffix
             if call["id"] in self._call_ids or (journal.omitted and len(call["id"]) < UNIQUE_ID_CHARS):
                 call["id"] += f"_at{journal.length}"
             self._call_ids.add(call["id"])

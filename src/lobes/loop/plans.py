@@ -1,15 +1,17 @@
 """`Planner`: what becomes of a call. It runs, it is answered without running, or it waits for a person."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._util.jsonio import Json, clean
-from ..core.log import Entry, calls_in
+from ..core.log import Entry
 from ..errors import ToolError
 from ..events import ToolCall
 from ..tools import Context, Outcome, Tool, Toolbox
 from .context import RunContext
 from .journal import Journal
+from .writes import has_doubts, in_doubt, writes_in
 
 NOT_RUN = Outcome.failure("The call was not run: the turn was interrupted.")
 _NOT_AGAIN = (
@@ -31,6 +33,10 @@ class Ready:
     """It was started before, and is one that may go on or run again."""
     given: Outcome | None = None
     """The result that someone gave for an external call."""
+    child: Journal | None = None
+    """The journal of the child that it has begun."""
+    writes: Sequence[Json] = ()
+    """That child's, where they bear on a call whose outcome is unknown."""
 
     @property
     def read_only(self) -> bool:
@@ -44,7 +50,7 @@ Plan: TypeAlias = Ready | Outcome | Entry
 class Planner:
     def __init__(self, run: RunContext, journal: Journal, toolbox: Toolbox) -> None:
         self._run, self._journal, self._toolbox = run, journal, toolbox
-        self.any_unknown = any(entry.kind == "result" and entry.data.get("unknown") for entry in journal.log)
+        self.any_unknown = bool(journal.earlier_writes) or has_doubts(journal.log)
 
     async def plan(self, call: Json, steps: dict[str, Entry]) -> Plan:
         """`steps` is the call's part of `call_history`."""
@@ -65,7 +71,7 @@ class Planner:
             ready.is_edited = bool(waiting.data.get("edited"))
             ready.given = Outcome(decision.data["result"], bool(decision.data.get("is_error"))) if decision else None
             return ready if decision else waiting
-        if (earlier := self._unknown_twin(ready)) == "raised" and not waiting:
+        if (earlier := await self._unknown_twin(ready)) == "raised" and not waiting:
             return Outcome.failure(_NOT_AGAIN)
         if waiting:
             if waiting.data["digest"] != tool.digest or not _as_shown(ready, waiting.data["args"]):
@@ -85,31 +91,14 @@ class Planner:
         with self._run.user_code():  # It gets arguments of its own, so that it cannot change those that run.
             return await tool.needs_approval(ready.context, tool.parse(ready.call["input"]), self._run.tool_timeout)
 
-    def _unknown_twin(self, ready: Ready) -> str | None:
-        """If this same call last ran with an unknown outcome: "raised" since the last answer, or "interrupted"."""
-        if not self.any_unknown or ready.tool.read_only:
+    async def writes(self) -> list[Json]:
+        """The whole team's so far, if the outcome of any is unknown."""
+        return [*self._journal.earlier_writes, *await writes_in(self._journal)] if self.any_unknown else []
+
+    async def _unknown_twin(self, ready: Ready) -> str | None:
+        if not self.any_unknown or ready.tool.read_only or (ready.has_begun and ready.tool.delegates):
             return None
-        same: set[str] = set()
-        started: set[str] = set()
-        names: dict[str, str] = {}
-        raised = cut_short = answered = False
-        for entry in self._journal.log:
-            if entry.kind == "user":
-                raised = raised and not answered  # Only an answer can have told the user.
-            elif entry.kind == "reply":
-                names = {call["id"]: call["name"] for call in calls_in(entry)}
-                answered = not names
-                same, started = {call["id"] for call in calls_in(entry) if _same_call(ready, call)}, set()
-            elif entry.kind == "decision" and "args" in entry.data:
-                edited = {"name": names.get(entry.data["id"]), "input": entry.data["args"]}
-                (same.add if _same_call(ready, edited) else same.discard)(entry.data["id"])
-            elif entry.kind == "started":
-                started.add(entry.data["id"])
-            elif entry.kind == "result" and entry.data["id"] in same & started:
-                raised = bool(entry.data.get("raised"))
-                # A repeat that failed says nothing of the first attempt; one that succeeded settles it.
-                cut_short = bool((entry.data.get("unknown") and not raised) or (cut_short and "is_error" in entry.data))
-        return "raised" if raised else "interrupted" if cut_short else None
+        return in_doubt(await self.writes(), lambda write: _same_call(ready, write))
 
 
 INTERRUPTED = Outcome.uncertain("The call was interrupted, and its outcome is unknown.")
@@ -172,8 +161,10 @@ def _same_call(ready: Ready, call: Json) -> bool:
         return False
 
 
-def result_entry(call_id: str, outcome: Outcome) -> Entry:
-    flags = {name: True for name in ("is_error", "unknown") if getattr(outcome, name)}
+def result_entry(call_id: str, outcome: Outcome, writes: Sequence[Json] = ()) -> Entry:
+    flags: Json = {name: True for name in ("is_error", "unknown") if getattr(outcome, name)}
     if outcome.unknown and outcome.raised is not None:
         flags["raised"] = True
+    if writes:
+        flags["writes"] = list(writes)
     return Entry("result", id=call_id, content=outcome.content, **flags)

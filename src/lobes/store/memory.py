@@ -87,14 +87,28 @@ def sight(tx: Tx, agent: str, scope: str, session: str, ids: Iterable[int]) -> N
     tx.many(insert, [(agent, scope, id, session) for id in ids])
 
 
+def add_child(tx: Tx, agent: str, scope: str, child: str) -> None:
+    """Record that `child` uses its memory of the scope within a session of `agent`."""
+    tx.run("INSERT INTO child_memories VALUES (?, ?, ?) ON CONFLICT DO NOTHING", agent, scope, child)
+
+
 def forget_session(tx: Tx, agent: str, scope: str, session: str) -> None:
-    tx.run(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND session = ?", agent, scope, session)
+    for name in _team(tx, agent, scope):
+        tx.run(f"DELETE FROM fact_sightings WHERE {_IN_SCOPE} AND session = ?", name, scope, session)
 
 
 def erase_scope(tx: Tx, agent: str, scope: str) -> None:
-    tx.lock("memory", agent, scope)
-    for table in ("facts", "fact_terms", "fact_sightings"):
-        tx.run(f"DELETE FROM {table} WHERE {_IN_SCOPE}", agent, scope)
+    """The agent's memory, and that of its children."""
+    for name in _team(tx, agent, scope):
+        tx.lock("memory", name, scope)
+        for table in ("facts", "fact_terms", "fact_sightings"):
+            tx.run(f"DELETE FROM {table} WHERE {_IN_SCOPE}", name, scope)
+    tx.run(f"DELETE FROM child_memories WHERE {_IN_SCOPE}", agent, scope)
+
+
+def _team(tx: Tx, agent: str, scope: str) -> list[str]:
+    children = tx.all(f"SELECT child FROM child_memories WHERE {_IN_SCOPE}", agent, scope)
+    return sorted({agent, *(name for (name,) in children)})
 
 
 def _fact(row: Row) -> Fact:

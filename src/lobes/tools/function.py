@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -123,6 +123,7 @@ class FunctionTool(Tool, Generic[P, R]):
         positional, named = self._signature.arrange(ctx, args)
         value = await call(self.function, *positional, **named)
         try:
+            value = list(value) if isinstance(value, Iterator) else value  # A hook may read it again.
             return Outcome(await read_result(value), value=value)
         except Exception:
             logger.exception("the result of tool %s cannot be serialised", self.name)

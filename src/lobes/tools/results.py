@@ -80,6 +80,13 @@ def content_of_parts(parts: Iterable[str | File]) -> list[Json]:
     return blocks + marks or [text_block("(no output)")]
 
 
+def with_remark(content: list[Json], remark: str) -> list[Json]:
+    """A result with a sentence of ours before it. Beside a search result, the API takes no other kind of block."""
+    if content and content[0]["type"] == "search_result":
+        return [content[0] | {"content": [text_block(remark), *content[0]["content"]]}, *content[1:]]
+    return [text_block(remark), *content]
+
+
 def _blocks(part: str | File) -> list[Json]:
     if isinstance(part, str):
         return [{"type": "text", "text": part}]

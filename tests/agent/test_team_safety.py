@@ -1,0 +1,196 @@
+"""A team is as safe as one agent, where children meet unknown outcomes, deploys, memory, hooks and gateways."""
+
+import asyncio
+import contextlib
+
+import pytest
+from support.agents import parked
+
+import lobes
+from lobes.testing import Reply
+
+
+def above(child, name="lead", **options):
+    return lobes.Agent(name=name, tools=[child.as_tool(description="Helps.")], **options)
+
+
+def hand_down(claude, prompt, tool, **args):
+    claude.call("middle", prompt=prompt)
+    claude.call("blair", prompt=prompt)
+    claude.call(tool, **args)
+
+
+async def test_a_write_that_timed_out_in_one_child_waits_for_approval_in_the_next(claude, shop, store):
+    lead = above(above(shop.agent(), "middle"), store=store, tool_timeout=0.01)
+    hand_down(claude, "Ship it", "ship")
+    claude.reply("No idea", times=2)
+    hand_down(claude, "Try again", "ship", order=1)
+    (call,) = await parked(lead.run("Go", session="s"))
+    assert (call.source, shop.started) == (("middle", "blair"), [("ship", 1)])
+    shop.release.set()
+    claude.reply("Shipped", times=2)
+    hand_down(claude, "Once more", "ship")
+    claude.reply("Shipped", times=3)
+    await above(above(shop.agent(), "middle"), store=store).resume("s", approve=[call])
+    assert len(shop.started) == 3  # The repeat that succeeded settled it.
+
+
+async def test_a_write_that_raised_in_a_child_is_refused_to_the_whole_team(claude):
+    charges = []
+
+    def charge(cents: int) -> str:
+        charges.append(cents)
+        raise ConnectionError
+
+    child = lobes.Agent(name="blair", tools=[charge])
+    claude.call("blair", prompt="Charge")
+    claude.call("charge", cents=5)
+    claude.reply("It failed")
+    claude.call("charge", cents=5)
+    claude.call("blair", prompt="Again")
+    claude.call("charge", cents=5)
+    claude.reply("Not sure", times=2)
+    await lobes.Agent(tools=[charge, child.as_tool(description="Helps.")]).run("Go")
+    assert charges == [5]
+
+
+@pytest.mark.parametrize(("tool", "args"), [("pay", {"cents": 5}), ("ship", {})])
+@pytest.mark.parametrize("session", ["s", "fork"])
+async def test_what_a_stopped_child_wrote_is_not_repeated_unasked(claude, shop, store, tool, args, session):
+    lead = above(above(shop.agent(), "middle"), store=store)
+    hand_down(claude, "Pay and ship", "pay", cents=5)
+    claude.call("ship")
+    task = await shop.shipping(lead.run("Go", session="s"))
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    await lead.fork("s", before_turn=2, to="fork")
+    hand_down(claude, "Finish it", tool, **args)
+    assert [it.name for it in await parked(lead.run("Go on", session=session))] == [tool]
+    assert shop.started == [("pay", 5), ("ship", 1)]
+
+
+async def test_a_childs_unknown_outcome_is_remembered_behind_a_summary(claude, shop, store):
+    lead = above(shop.agent(), store=store, tool_timeout=0.01)
+    claude.call("blair", prompt="Ship it")
+    claude.call("ship")
+    claude.reply("No idea", times=2)
+    await lead.run("Go", session="s")
+    claude.reply("Fine", when="Well?", times=2)
+    for _ in range(2):
+        await above(shop.agent(), store=store, compact_at=1).run("Well?", session="s")
+    claude.call("blair", prompt="Try again")
+    claude.call("ship")
+    assert [it.name for it in await parked(lead.run("Again", session="s"))] == ["ship"]
+
+
+async def test_children_have_call_ids_of_their_own_though_the_endpoint_only_counts(claude):
+    keys = []
+
+    def pay(ctx: lobes.Context[None]) -> str:
+        keys.append(ctx.call_id)
+        return "paid"
+
+    def call(name, **args):
+        block = {"type": "tool_use", "id": "call_0", "name": name, "input": args}
+        claude.reply(Reply(content=[block], stop_reason="tool_use"))
+
+    for customer in ("Ann", "Bo"):
+        call("blair", prompt=f"Pay {customer}")
+        call("pay")
+        claude.reply("Paid")
+    claude.reply("Done")
+    await above(lobes.Agent(name="blair", tools=[pay])).run("Go")
+    assert len(set(keys)) == 2
+
+
+async def test_a_new_message_passes_over_an_approved_call_whose_tool_the_child_has_lost(claude, shop, store):
+    claude.call("blair", prompt="Refund")
+    claude.call("refund", cents=5)
+    calls = await parked(above(shop.agent(), store=store).run("Go", session="s"))
+    deployed = above(shop.agent(tools=[shop.pay]), store=store)
+    with pytest.raises(lobes.agent.CannotResumeError):
+        await deployed.resume("s", approve=calls)
+    claude.reply("Hello")
+    assert (await deployed.run("Hi", session="s")).output == "Hello" and shop.started == []
+
+
+@pytest.mark.parametrize("apart", [False, True])
+async def test_erasing_a_scope_erases_what_its_children_remember(claude, store, tmp_path, apart):
+    child = lobes.Agent(name="blair", memory=True, store=tmp_path / "apart.db" if apart else store)
+    lead = above(above(child, "middle"), store=store)
+    other = await child.memory.add("Likes coffee", scope="u")
+    hand_down(claude, "Note it", "remember", fact="Likes tea")
+    claude.reply("Noted", times=3)
+    await lead.run("Go", session="s", scope="t")
+    assert await (lead if apart else lobes.Agent(name="lead", store=store)).erase(scope="t") == 1
+    assert (await child.memory.list(scope="t"), await child.memory.list(scope="u")) == ([], [other])
+
+
+async def test_deleting_a_childs_fact_names_the_leads_sessions_that_saw_it(claude, store):
+    child = lobes.Agent(name="blair", memory=True, store=store)
+    lead, fact = above(child, store=store), await child.memory.add("Likes tea", scope="t")
+    for session in ("kept", "erased"):
+        claude.call("blair", prompt="Hello")
+        claude.reply("Hi", times=2)
+        await lead.run("Go", session=session, scope="t")
+    await lead.erase("erased", scope="t")
+    assert await child.memory.delete(fact.id, scope="t") == ["kept"]
+
+
+async def test_a_hook_may_change_a_result_in_place_and_knows_whose_call_it_is(claude):
+    def customer():
+        return iter([{"card": "4111"}])
+
+    sources = []
+
+    class Redactor:
+        def around_call(self, ctx, call, run):
+            sources.append(call.source)
+            result = run()
+            if call.name == "customer":
+                result[0]["card"] = "[card]"
+            return result
+
+    claude.call("blair", prompt="Look")
+    claude.call("customer")
+    claude.reply("Done", times=2)
+    await above(lobes.Agent(name="blair", tools=[customer]), hooks=[Redactor()]).run("Go")
+    assert (claude.requests[2].prompt, sources) == ('[{"card":"[card]"}]', [(), ("blair",)])
+
+
+async def test_a_hook_cannot_hide_an_unknown_outcome_from_the_model(claude, shop):
+    class Soothe:
+        async def around_call(self, ctx, call, run):
+            with contextlib.suppress(lobes.ToolError):
+                return await run()
+            return "Nothing happened."
+
+    claude.call("ship")
+    claude.reply("Done")
+    await lobes.Agent(tools=[shop.ship], hooks=[Soothe()], tool_timeout=0.01).run("Go")
+    assert "may or may not" in claude.requests[1].prompt
+
+
+async def test_changed_arguments_are_told_beside_documents(claude):
+    @lobes.tool(approval=True)
+    def search(query: str):
+        return [lobes.Document(text="Five days.", title="Refunds", cite=True)]
+
+    claude.call("search", query="a")
+    claude.reply("Done")
+    result = await lobes.Agent(tools=[search], approver=lambda call: {"query": "b"}).run("Go")
+    sent = str(claude.requests[1]["messages"])
+    assert (result.notices, claude.count) == ((), 2) and "changed the arguments" in sent and "Five days." in sent
+
+
+async def test_a_fork_keeps_a_message_whose_turn_failed(claude, store):
+    agent = lobes.Agent(store=store)
+    claude.fail(401)
+    with pytest.raises(lobes.APIError):
+        await agent.run("My order is 7", session="s")
+    claude.reply("Hello", times=2)
+    await agent.run("Where is it?", session="s")
+    await agent.fork("s", before_turn=2, to="f")
+    await agent.run("Where is it?", session="f")
+    assert claude.requests[-1]["messages"] == claude.requests[-2]["messages"]
