@@ -181,7 +181,15 @@ PANELS = [PANEL + b'kind = "quorum"\nn = 1\n', PANEL + b"max_error = 0.1\nseed =
 CSV = [
     b'id,item,voter,position,confidence,positions\n1,a,x,yes,50%,"[""a"",""b""]"\n2,b,y,no,1,"a, b"\n',
     b'\xef\xbb\xbfTitle\r\n\r\n ID; Text;\r\n1; "a\r\nb";\r\n',
+    b'id\tdue\tdue\n\tEUR\n"a" b\t1,5\t2\nc\t(2)\nTotal\t-0,5\t2\n\nPage 1 of 1\n',
 ]
+JSON_ARRAY = lines({"rows": [{"id": 1, "text": ["a"]}, {"id": "2"}]})
+SHEET = (
+    b'<worksheet xmlns="x"><sheetData><row r="1"><c r="A1" t="inlineStr"><is><r><t>id</t></r></is></c></row>'
+    b'<row><c><v>1.5</v></c><c r="C2" t="b"><v>1</v></c><c t="e"><v>#N/A</v></c><c><f>A1</f></c></row>'
+    b'<row r="4"><c r="B4" t="str"><v>_x000D_</v></c></row></sheetData><mergeCell ref="A2:A4"/></worksheet>'
+)
+NUMBER_FORMATS = [b'"INV-"0000', b"[<=99]##-#;(#) #", b"#,##0.00 [$EUR-407];-0%", b"[h]:mm", b"d/m/y h:mm"]
 JSON_LINES = lines(
     {"id": 1, "item": "a", "voter": "x", "position": "yes", "confidence": 0.5, "positions": ["a", "b"]},
     {"id": "2", "item": "b", "voter": "x", "position": "no", "category": "c"},

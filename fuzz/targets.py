@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import io
 import tempfile
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +13,7 @@ from lobes._util.jsonio import decode, encode
 from lobes.core.models import StrictLimits
 from lobes.core.schema import Invalid, shape_of
 from lobes.core.turns import read_turns
+from lobes.documents.spreadsheet.cells import number_text
 from lobes.panel.files import read_history, read_items
 from lobes.repl import history as repl_history
 from lobes.tables import Table
@@ -180,6 +183,28 @@ def csv_rows(data):
 @target(seeds.JSON_LINES)
 def json_rows(data):
     rows(data, "rows.jsonl")
+
+
+@target(seeds.JSON_ARRAY)
+def json_array(data):
+    rows(data, "rows.json")
+
+
+@target(seeds.SHEET)
+def sheet_rows(data):
+    with saved(b"", "rows.xlsx") as path:
+        with lobes.write_table(path, []):
+            pass
+        with zipfile.ZipFile(path) as empty, zipfile.ZipFile(book := io.BytesIO(), "w") as archive:
+            for name in empty.namelist():
+                archive.writestr(name, data if name.endswith("sheet1.xml") else empty.read(name))
+    rows(book.getvalue(), "rows.xlsx")
+
+
+@target(*seeds.NUMBER_FORMATS)
+def number_format(data):
+    for value in (0, 42, -1.5, 46400.25, 1e300):
+        assert number_text(value, data.decode(errors="replace"))
 
 
 @target(seeds.CLAUDE_CODE)

@@ -75,6 +75,8 @@ def test_another_encoding_is_found_or_named(tmp_path, encoding):
     ("name", "content", "message"),
     [
         ("in.csv", "id,text\n1,a\n2,b, c\n", "line 3: the row has 3 cells, and the header has 2"),
+        ("in.csv", "id,text,\n1,b, c\n2,a\n", "line 2: the row has 3 cells, and the header has 2"),
+        ("in.csv", "id,text,\n1,a,\n2,b, c,\n", "line 3: the row has 4 cells, and the header has 2"),
         ("in.csv", "id,text\n1,a\nb\n", "line 3: the row has 1 cells"),
         ("in.csv", 'id,text\n1,"a\n2,b\n3,c\n', "line 2: a cell that opens with a quote"),
         ("in.csv", 'id,text\n1,"a\n2,"b"\n', "line 2: a cell that opens with a quote"),

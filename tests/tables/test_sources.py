@@ -59,6 +59,18 @@ def test_valid_utf8_is_always_read_as_such(tmp_path, text):
     assert ([record.text("text") for record in table], table.notices) == ([f"<{text}>"], [])
 
 
+def test_utf8_with_a_stray_byte_is_not_taken_for_another_encoding(tmp_path):
+    (path := tmp_path / "in.csv").write_bytes(FILES["in.csv"].encode() + b"3,it\x92s\n")
+    for read in (lobes.read_table, lambda path: lobes.Document(path).blocks()):
+        with pytest.raises(lobes.ConfigError, match="is UTF-8 text, but line 4 holds bytes that are not"):
+            read(path)
+
+
+def test_a_file_whose_lines_are_padded_with_nul_is_still_text(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Thé and scones\0\r\nwith jam\0\0".encode())
+    assert lobes.read_table(tmp_path / "*.txt", needs=["text"])[0]["text"] == "Thé and scones\nwith jam"
+
+
 @pytest.mark.parametrize("name", ["in.json", "in.jsonl"])
 def test_the_encoding_of_json_is_never_guessed(tmp_path, name):
     (path := tmp_path / name).write_bytes(FILES[name].removeprefix("\ufeff").encode("cp1252"))

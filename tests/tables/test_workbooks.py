@@ -113,11 +113,13 @@ def test_an_ods_file_gives_what_an_xlsx_file_would(tmp_path):
         ["shop", "a", "b"],
         [("North", {"numberrowsspanned": 2}), number("PO-0007", 7), number("13%", 0.125, "percentage")],
         [None, number("1,235", 1234.5), number("1.200,00 €", 1200, "currency")],
+        ["West", number("1.5 kg", 1.5), number("1.5M", 1500000)],
         ["two\nlines", ("4/3/27", {"valuetype": "date", "datevalue": "2027-03-04", "numbercolumnsrepeated": 2})],
     )
     assert values(path) == [
         ["North", "PO-0007", "12.5%"],
         ["North", "1234.5", "1200 €"],
+        ["West", "1.5 kg", "1500000"],
         ["two\nlines", "2027-03-04", "2027-03-04"],
     ]
 
@@ -141,6 +143,11 @@ def test_a_formula_with_no_result_matters_only_in_a_used_column(tmp_path):
     assert lobes.read_table(path, needs=["item"]) == [{"item": "tea", "size": "=LEN(A2)", "column 4": "ask Kim"}]
     with pytest.raises(lobes.ConfigError, match="cell B2: the formula has no saved result"):
         lobes.read_table(path, needs=["size"])
+
+
+def test_a_total_that_was_never_worked_out_is_known_by_its_formula(tmp_path):
+    path = xlsx(tmp_path / "in.xlsx", [["item", "due"], ["tea", 4], ["jam", 2], ["Total", "=SUM(B2:B3)"]])
+    assert values(path, ["item", "due"]) == [["tea", "4"], ["jam", "2"]]
 
 
 def test_far_rows_and_vast_merges_cost_nothing(tmp_path):

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import hashlib
 
 import openpyxl
@@ -94,6 +95,13 @@ def test_in_a_workbook_text_is_text_and_numbers_are_numbers(tmp_path):
     assert [cell.value for cell in cells] == ["=1+1", "007", -1.5, True, None, '["<x>"]', str(10**17 + 1), str(10**400)]
     assert "f" not in {cell.data_type for cell in (*header, *cells)}
     assert digest == hashlib.sha256((tmp_path / "out.xlsx").read_bytes()).digest()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
+def test_the_values_of_a_data_frame_are_written_plainly(tmp_path, name):
+    with write_table(tmp_path / name, ["a", "b", "c"]) as writer:
+        writer.write({"a": datetime.date(2027, 5, 4), "b": float("nan"), "c": float("inf")})
+    assert read_table(tmp_path / name) == [{"a": "2027-05-04", "b": "", "c": "Infinity"}]
 
 
 def test_a_number_from_a_workbook_goes_back_as_a_number(tmp_path):

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 
 from ..errors import ConfigError
 
 MAX_FILE_BYTES = 90 * 2**20  # In base64 this nearly fills the largest request.
+
+_PADDING = re.compile(rb"(?<!\0)\0++(?=[\r\n]|\Z)")  # What fixed-width exports leave at the end of a line.
 
 
 def read_bytes(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> bytes:
@@ -37,6 +40,8 @@ def guess_text(data: bytes, name: str, notice: Callable[[str], None] | None = No
     """Text in any common encoding. `notice` is told of one that is not UTF-8."""
     with contextlib.suppress(ConfigError):
         return decode_text(data, name)
+    if _is_text(unpadded := _PADDING.sub(b"", data), "utf-8") and len(unpadded) > len(data) * 0.75:
+        return decode_text(unpadded, name)
     encoding = guess_encoding(data, name)
     if notice:
         notice(f"{name} was read as {encoding}")
@@ -47,6 +52,7 @@ def guess_encoding(data: bytes, name: str) -> str:
     """An encoding that reads all of the data as text. It is "utf-8-sig" for all valid UTF-8."""
     if _is_text(data, "utf-8-sig"):
         return "utf-8-sig"
+    _refuse_mixed(data, name)
     import chardet
 
     encoding = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
@@ -54,6 +60,15 @@ def guess_encoding(data: bytes, name: str) -> str:
         cause = " (it holds NUL bytes)" if b"\0" in data else ""
         raise ConfigError(f"{name} is not text in any common encoding{cause}")
     return encoding
+
+
+def _refuse_mixed(data: bytes, name: str) -> None:
+    """UTF-8 with a stray byte is in no other encoding either, and a guess would garble all its accents."""
+    text = data.decode(errors="replace")
+    wrong = text.count("\ufffd")
+    if b"\0" not in data and len(text) - len(text.encode("ascii", "ignore")) >= 2 * wrong:
+        line = text.count("\n", 0, text.find("\ufffd")) + 1
+        raise ConfigError(f"{name} is UTF-8 text, but line {line} holds bytes that are not")
 
 
 def _is_text(data: bytes, encoding: str) -> bool:

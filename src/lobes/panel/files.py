@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -167,7 +168,7 @@ def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, st
     for record, item, position in _positions_in(votes, spellings):
         with blaming(votes.where(record.line)):
             vote = Vote(position, _share(record.text(confidence or "").strip() or "1")) if position else None
-            if not (who := record.text(voter).strip()):
+            if not (who := unicodedata.normalize("NFC", record.text(voter).strip())):
                 raise ConfigError("the voter is blank")
             if cast.setdefault(item, {}).setdefault(who, vote) != vote:
                 raise ConfigError(f"{who} has two different votes on item {item!r}")

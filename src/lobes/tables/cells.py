@@ -7,7 +7,7 @@ from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from .._util.jsonio import encode
+from .._util.jsonio import decode, encode
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_HEADER_ROW = 100
@@ -67,8 +67,12 @@ def as_json(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, nothing for null, and JSON for the rest."""
-    return value if isinstance(value, str) else "" if value is None else as_json(value)
+    """Text as it is, nothing for null or a data frame's NaN, and JSON for the rest, with no quotes around a date."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value and not isinstance(value, Number)):
+        return ""
+    return str(decode(text)) if (text := as_json(value)).startswith('"') else text
 
 
 def folded(name: str) -> str:

@@ -23,7 +23,7 @@ def delimited_rows(file: InputFile, needs: set[str], notices: list[str]) -> Grid
     file.guess_encoding(notices)
     where = f"{file.name}, line"
     header = _header(file, needs, notices)
-    spaced = len(header.names) > 1 and all(name.startswith(" ") for name in header.names[1:])
+    spaced = {name[0] for name in header.names[1:] if name} == {" "}
     try:
         return Grid(lambda: _rows(file, header.delimiter, spaced=spaced), header, needs, where, notices)
     except _QuoteError:

@@ -8,11 +8,12 @@ from itertools import islice
 from ..errors import ConfigError
 from .cells import Record, folded
 from .header import Header, Line
-from .layout import ERRORS, FOOTER, TOTAL, are_units, could_be_total, filled, find_totals
+from .layout import ERRORS, FOOTER, TOTAL, are_units, could_be_total, filled, find_totals, is_sum_formula
 
 MAX_FOOTER_ROWS = 10
 MAX_NAMED_ROWS = 3
 
+_SUM = "it is the sum of rows above"
 _DIGIT = re.compile(r"\d").search
 
 
@@ -34,7 +35,8 @@ class Grid:
         self._skipped: dict[int, str] = {}
         self._totals: set[int] = set()
         self._short: list[int] = []
-        self._has_ids = True
+        self._has_ids, self._is_ragged = True, False
+        self._overflow: Line | None = None
         self.count = 0
         self._survey()
         self._places = sorted(self._kept)
@@ -50,6 +52,9 @@ class Grid:
             if has_gaps or len(cells) < width:
                 cells = [cells[at] if at < len(cells) else "" for at in places]
             yield Record(line, dict(zip(columns, cells, strict=False)), skipped.get(line))
+
+    def skips(self, line: int) -> bool:
+        return line in self._skipped
 
     def where(self, line: int) -> str:
         return f"{self._where} {line}"
@@ -84,13 +89,13 @@ class Grid:
         if last and self._width > filled(last[1]) < self._fewest_cells_above(last[0]) and could_be_total(last[1]):
             self._totals.add(last[0])
         first = list(islice(self._data(), 20))
-        if first and are_units(first[0][1], [cells for line, cells in first[1:] if line not in self._skipped]):
+        if first and self._width > 1 and not "".join(first[0][1]).strip(" -"):
+            self._skipped[first[0][0]] = "it underlines the header"
+        elif first and are_units(first[0][1], [cells for line, cells in first[1:] if line not in self._skipped]):
             self._skipped[first[0][0]] = "it gives the columns' units"
         if self._totals:
             rows = (row for row in self._data() if row[0] in self._totals or row[0] not in self._skipped)
-            self._skipped.update(
-                (line, "it is the sum of rows above") for line in list(find_totals(rows, self._totals))
-            )
+            self._skipped.update((line, _SUM) for line in list(find_totals(rows, self._totals)))
 
     def _fewest_cells_above(self, line: int) -> int:
         return min((filled(cells) for at, cells in islice(self._data(), 100) if at < line), default=0)
@@ -98,9 +103,12 @@ class Grid:
     def _check(self, line: int, cells: list[str]) -> None:
         self.count += 1
         first = cells[0] or next(filter(None, cells))
-        if len(first) < 50 and TOTAL.match(first) and could_be_total(cells):
-            self._totals.add(line)
-        if len(cells) != self._width:
+        if len(first) < 50 and TOTAL.match(first):
+            if any(map(is_sum_formula, cells)):
+                self._skipped[line] = _SUM
+            elif could_be_total(cells):
+                self._totals.add(line)
+        if not len(cells) == self._width == len(self._names):
             self._check_width(line, cells)
         if self._has_ids and not _DIGIT(cells[0]):
             self._has_ids = False
@@ -121,8 +129,13 @@ class Grid:
         if not delimiter:
             self._kept.update(at for at in range(written, len(cells)) if cells[at].strip())
             return
-        if len(cells) > self._width:
-            fits = len(cells) <= written or not filled(cells[self._width :])
+        if len(cells) >= self._width:
+            # Past the last name, a cell is a column of its own only if the header and all the rows have room for it.
+            self._is_ragged |= len(cells) != written
+            if filled(cells[self._width :]) and (not self._overflow or len(cells) > written):
+                self._overflow = (line, cells)
+            fits = not (self._overflow and self._is_ragged)
+            line, cells = self._overflow or (line, cells)
         else:  # Among rows that start with an id, a short one that does not is the rest of a cell with a line break.
             fits = not (self._has_ids and self.count > 1 and not _DIGIT(cells[0]) and not TOTAL.match(cells[0]))
             if len(self._short) <= MAX_NAMED_ROWS:
@@ -140,7 +153,7 @@ class Grid:
             lone = filled(cells) == 1 and bool(cells[0].strip()) and self._width > 1
             askable = not self._used or any(at < len(cells) and cells[at].strip() for at in self._used)
             unlike_above = self._has_ids and not _DIGIT(cells[0][:8])
-            if FOOTER.match(cells[0]):
+            if FOOTER.match(cells[0][:200]):
                 is_remark = (is_apart and filled(cells) <= 3) or (lone and (unlike_above or not askable))
                 is_remark |= lone and len(cells) == 1 and bool(self._header.delimiter) and not self._short
             else:

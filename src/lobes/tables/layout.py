@@ -17,13 +17,12 @@ FOOTER = re.compile(
     r"|confidential\b|copyright\b)|©",
     re.IGNORECASE,
 )
+_SUM_DOWN = re.compile(r"=SUM\(([A-Z]+)\d+:\1\d+\)")
 _UNIT = re.compile(
     r"[(\[].{1,20}[)\]]|(?:in )?(?:[%$€£¥]|°[CF]?|[kmcµ]?[gmlsWV][²³23]?|kWh|h|hrs?|hours|min|days|years|pcs"
     r"|units?|lbs?|ft|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)(?:/\w{1,5})?"
 )
-_NUMBER = re.compile(
-    r"\s*([-\u2212(]?)\s*(?:[$€£¥]|[A-Z]{3} )?\s*(-?)(\d[\d.,'\s]{0,30})(?:[$€£¥%]|[A-Za-z]{1,3})?\)?\s*"
-)
+_NUMBER = re.compile(r"([-\u2212(]?)\s*(?:[$€£¥]|[A-Z]{3} )?\s*(-?)(\d[\d.,'\s]{0,30})(?:[$€£¥%]|[A-Za-z]{1,3})?\)?")
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -31,7 +30,7 @@ def filled(cells: Sequence[str]) -> int:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    return len(cell) < 50 and bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def are_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
@@ -41,6 +40,10 @@ def are_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return False
     columns = ([row[at] for row in below if at < len(row) and row[at].strip()] for at in units)
     return any(column and all(map(is_number, column)) for column in columns)
+
+
+def is_sum_formula(cell: str) -> bool:
+    return bool(_SUM_DOWN.fullmatch(cell))
 
 
 def could_be_total(cells: Sequence[str]) -> bool:
@@ -85,19 +88,18 @@ class _Column:
 
 
 def _add_up(numbers: dict[int, list[float]], columns: dict[int, _Column], fewest_rows: int) -> bool:
-    """One number at least must be a sum, and each of the others a sum, a mean or a count."""
+    """Two of the numbers must be sums, or else one, with each of the others a mean or a count."""
     if not all(at in columns and columns[at].count >= fewest_rows for at in numbers):
         return False
     pairs = [(columns[at], number) for at, number in numbers.items()]
-    return any(column.is_summed_by(number) for column, number in pairs) and all(
-        column.is_summed_by(number) or column.gives(number, column.count) or number[0] == column.count
-        for column, number in pairs
-    )
+    others = [(column, number) for column, number in pairs if not column.is_summed_by(number)]
+    explained = all(column.gives(number, column.count) or number[0] == column.count for column, number in others)
+    return len(pairs) - len(others) >= (1 if explained else 2)
 
 
 def _readings(cell: str) -> list[float] | None:
     """The cell's value with a decimal point, and with a decimal comma."""
-    if not (found := _NUMBER.fullmatch(cell)):
+    if len(cell) >= 50 or not (found := _NUMBER.fullmatch(cell.strip())):
         return None
     sign, digits = -1 if found[1] or found[2] else 1, re.sub(r"['\s]", "", found[3])
     spellings = (digits.replace(",", ""), digits.replace(".", "").replace(",", "."))

@@ -18,10 +18,11 @@ def workbook_rows(file: InputFile, title: str | None, needs: set[str], notices: 
     with open_workbook(file.whole(advice), Allowance(file.name, MAX_CELLS, advice)) as sheets:
         rows = _choose(sheets, file.name, title, needs, notices).read(None)
     header = find_header({"": list(islice(_with_blanks(rows), MAX_HEADER_ROW))}, needs, where, notices)
+    grid = Grid(lambda: _with_blanks(rows), header, needs, where, notices)
     used = {at for at, name in enumerate(header.names) if folded(name) in needs}
     unsaved = False
     for line, cells in rows:
-        if Formula in map(type, cells):
+        if Formula in map(type, cells) and not grid.skips(line):
             unsaved = True
             if places := [at for at in used if at < len(cells) and isinstance(cells[at], Formula)]:
                 raise ConfigError(
@@ -30,7 +31,7 @@ def workbook_rows(file: InputFile, title: str | None, needs: set[str], notices: 
                 )
     if unsaved:
         notices.append(f"{file.name} has formulas with no saved result, which are read as they are written")
-    return Grid(lambda: _with_blanks(rows), header, needs, where, notices)
+    return grid
 
 
 def _with_blanks(rows: list[Line]) -> Iterator[Line]:

@@ -83,7 +83,7 @@ class Workbook:
         return f'<row r="{number}">{"".join(cells)}</row>'
 
     def pack(self, rows: IO[bytes], size: int, target: IO[bytes]) -> None:
-        """Writes the workbook around the rows' XML. The same rows always give the same bytes."""
+        """Writes the workbook around the rows' XML."""
         header = "".join(_text_cell(f"{it}1", name) for it, name in zip(self._letters, self._names, strict=True))
         with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             for name, xml in _PARTS.items():
@@ -108,7 +108,8 @@ class Workbook:
 
 def _is_exact(number: str) -> bool:
     """Whether a spreadsheet would keep the number whole. It cuts a long id to 15 digits."""
-    return math.isfinite(float(number)) and (len(number.lstrip("-")) <= 15 or not number.lstrip("-").isdigit())
+    digits = number.lower().partition("e")[0].lstrip("-0.")
+    return math.isfinite(float(number)) and len(digits) <= (15 if number.lstrip("-").isdigit() else 18)
 
 
 def _split(text: str) -> list[str]:

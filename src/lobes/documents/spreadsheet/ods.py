@@ -75,7 +75,7 @@ def _text(cell: Element, allowance: Allowance) -> str:
             return duration_text(int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3]))
         case "boolean":
             return cell.attrib[_OFFICE + "boolean-value"].upper()
-        case None if not shown and (formula := cell.get(_TABLE + "formula")):
+        case None if not len(cell) and (formula := cell.get(_TABLE + "formula")):
             return Formula(formula.removeprefix("of:"))
     return shown or cell.get(_OFFICE + "string-value", "")
 
@@ -88,7 +88,9 @@ def _format(kind: str, value: str, shown: str) -> str:
     if value.isdigit() and not is_grouped and re.sub(r"\D", "", shown).lstrip("0") == value:
         return "".join("0" if it.isdigit() else "\\" + it for it in shown[:100])
     around = re.fullmatch(r'([^\d"]*)[\d.,\'\s]*\d([^\d"]*)', re.sub(r"[-\u2212()]", "", shown[:100]))
-    return f'"{around[1]}"0.0"{around[2]}"' if around and kind == "currency" else "General"
+    whole = value.lstrip("-").partition(".")[0]
+    is_scaled = len(re.sub(r"\D", "", shown)) < len(whole)  # It shows millions, say, so its unit is not the value's.
+    return f'"{around[1]}"0.0"{around[2]}"' if around and not is_scaled else "General"
 
 
 def _words(element: Element, allowance: Allowance) -> str:

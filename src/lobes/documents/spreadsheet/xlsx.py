@@ -1,7 +1,7 @@
 """The sheets of an xlsx file.
 
-No library serves here: openpyxl takes longer to import than this takes to read 5,000 rows, and calamine gives neither
-number formats nor errors, and ends the process if one cell lies far from the rest.
+No library serves here: openpyxl is several times slower, and calamine gives no number formats, so it would read the
+postcode 02134 as 2134.
 """
 
 import functools
