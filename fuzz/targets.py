@@ -38,7 +38,7 @@ def target(*examples):
 class Canned:
     """A transport that gives one response, and then a plain answer."""
 
-    platform, regional, secrets = "anthropic", False, ()
+    platform, region, secrets = "anthropic", None, ()
 
     def __init__(self, *first):
         self.responses = [first] if first else []

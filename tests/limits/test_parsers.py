@@ -8,7 +8,7 @@ from fuzz.mutate import every_change
 from fuzz.seeds import CALLING, EPISODE, STREAM, lines
 from fuzz.targets import TARGETS
 
-NOT_JSON = ("agent_file", "panel_file", "csv_rows")
+NOT_JSON = ("agent_file", "panel_file", "csv_rows", "sheet_rows", "number_format")
 MARKS = {"claude_code": pytest.mark.slow}
 DRAFT = "http://json-schema.org/draft-0%d/schema#"
 HUGE = "9" * 5000
