@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .agent import Agent
     from .agent.probing import probe, probe_sync
     from .atom import Atom
+    from .atom.evaluation import evaluate, evaluate_sync
     from .bulk import Prompt, Row
     from .core.cost import Cost, Price, Usage
     from .core.episode import Episode
@@ -76,6 +77,8 @@ __all__ = [
     "WeightedVote",
     "costs",
     "costs_sync",
+    "evaluate",
+    "evaluate_sync",
     "events",
     "probe",
     "probe_sync",
@@ -91,6 +94,7 @@ _HOMES = {
     "agent": "Agent",
     "agent.probing": "probe probe_sync",
     "atom": "Atom",
+    "atom.evaluation": "evaluate evaluate_sync",
     "bulk": "Prompt Row",
     "core.cost": "Cost Price Usage",
     "core.episode": "Episode",

@@ -62,10 +62,12 @@ def test_json_lines_keep_their_values_through_a_batch_that_is_not_waited_for(api
     api.batching.delay = 1000
     Path("in.jsonl").write_text('{"n":1.10,"text":"a"}\n')
     command = ["map", "in.jsonl", "--prompt", "{text}", "--out", "out.jsonl", "--batch", "--no-wait", "--json"]
-    assert json.loads(lobes(*command).stdout)["waiting"] == 1
+    waiting = lobes(*command)
+    assert (json.loads(waiting.stdout)["waiting"], waiting.exit_code) == (1, 3)
     assert not Path("out.jsonl").exists()
     api.advance(1000)
-    assert json.loads(lobes(*command).stdout)["failed"] == 0
+    done = lobes(*command)
+    assert (json.loads(done.stdout)["failed"], done.exit_code) == (0, 0)
     assert Path("out.jsonl").read_text() == '{"n":1.10,"text":"a","answer":"A","error":null}\n'
 
 
@@ -217,7 +219,8 @@ def test_ctrl_c_lets_requests_in_flight_land_and_a_second_one_does_not_wait(api)
         while "39 to ask" not in lobes(*MAP, "--dry-run").stdout:
             assert child.poll() is None
         child.send_signal(signal.SIGINT)
-        assert (child.stderr.read(), child.wait(), api.count) == (b"", 130, 12)
+        assert child.stderr.read().startswith(b"stopped: the job has 11 answers stored, and 50 rows in its input")
+        assert (child.wait(), api.count) == (130, 12)
     assert not Path("out.csv").exists()
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+import functools
+from collections.abc import AsyncGenerator, Callable, Generator
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from .._util.ordered import ClosedInOrder, fed, fed_iter
 from .._util.sync import blocking
@@ -23,6 +24,36 @@ from ..wire import ModelLike, RequestOptions, Reuse, as_claude
 if TYPE_CHECKING:
     from ..bulk.bulk import Bulk
     from ..store import StoreSpec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Frame = TypeVar("Frame")
+
+
+def _refusing_frames(twin: Callable[P, R]) -> Callable[P, R]:
+    """A sync twin reads its input before the method sees it, and so must check it first."""
+
+    @functools.wraps(twin)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        from ..bulk.bulk import refuse_frame
+
+        refuse_frame(args[1] if len(args) > 1 else None)
+        return twin(*args, **kwargs)
+
+    return checked
+
+
+def _releasing(twin: Callable[P, Generator[R, None, None]]) -> Callable[P, Generator[R, None, None]]:
+    """So that a loop which an exception has ended does not keep its job."""
+
+    @functools.wraps(twin)
+    def watched(*args: P.args, **kwargs: P.kwargs) -> Generator[R, None, None]:
+        from ..bulk.abandoned import watch_sync
+
+        rows, job = twin(*args, **kwargs), kwargs.get("job")
+        return watch_sync(rows, job) if isinstance(job, str) else rows
+
+    return watched
 
 
 class Atom:
@@ -83,10 +114,43 @@ class Atom:
         With `job`, each answer is stored as it lands, and a later run asks only for what is missing or has failed.
         `batch` sends the job through Message Batches, at half price. `budget` is dollars, over all the job's runs.
         """
+        from ..bulk.abandoned import AsyncLoop
+
         bulk = self._bulk(output, briefs, max_tokens, check, job, store, batch, budget, concurrency)
         async with ClosedInOrder(bulk.rows(prompts)) as rows:
+            loop = AsyncLoop(rows, bulk.job)
             async for row in rows:
+                loop.pause()
                 yield row
+                loop.resume()
+
+    async def map_table(
+        self,
+        frame: Frame,
+        prompt: str,
+        /,
+        *,
+        output: Output[T] = str,  # type: ignore[assignment]
+        attach: str | list[str] | None = None,
+        briefs: Briefs | None = None,
+        max_tokens: int | None = None,
+        check: Check[T] | None = None,
+        job: str | None = None,
+        store: StoreSpec = None,
+        batch: bool = False,
+        budget: Decimal | float | str | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> Frame:
+        """`map` over a pandas or polars frame. Returns a copy with the answer's fields, `error` and `cost` as columns.
+
+        In `prompt` and in `attach`, which gives each row's files, `{name}` stands for the cell of that column.
+        """
+        from ..bulk.frames import map_frame
+
+        bulk = self._bulk(output, briefs, max_tokens, check, job, store, batch, budget, concurrency)
+        templates = [attach] if isinstance(attach, str) else attach or []
+        mapped: Frame = await map_frame(bulk, frame, prompt, templates, output)
+        return mapped
 
     async def submit(
         self,
@@ -117,8 +181,8 @@ class Atom:
         store: StoreSpec = None,
         batch: bool = False,
     ) -> Estimate:
-        """What `map` would cost. It makes no request, and needs no key."""
-        return await self._bulk(output, briefs, max_tokens, check, job, store, batch).estimate(prompts)
+        """What `map` would cost, going by the answers that `job` has. It makes no request, and needs no key."""
+        return (await self._bulk(output, briefs, max_tokens, check, job, store, batch).survey(prompts)).estimate()
 
     async def cancel(self, job: str, *, store: StoreSpec = None) -> None:
         """Stop the job's run, in any process, and cancel its batches. The answers so far are kept."""
@@ -156,9 +220,10 @@ class Atom:
 
     ask_sync = blocking(ask)
     stream_sync = blocking_stream(stream)
-    map_sync = fed_iter(map)
-    submit_sync = fed(submit)
-    estimate_sync = fed(estimate)
+    map_sync = _refusing_frames(_releasing(fed_iter(map)))
+    map_table_sync = blocking(map_table)
+    submit_sync = _refusing_frames(fed(submit))
+    estimate_sync = _refusing_frames(fed(estimate))
     cancel_sync = blocking(cancel)
     erase_sync = blocking(erase)
 
@@ -174,11 +239,12 @@ class Atom:
         budget: Decimal | float | str | None = None,
         concurrency: int = CONCURRENCY,
     ) -> Bulk[T]:
-        from ..bulk.bulk import Bulk
+        from ..bulk.bulk import Bulk, optional_job
         from ..bulk.question import Question
 
         system = read_briefs(self.briefs if briefs is None else briefs)
-        return Bulk(Question(self.claude, system, output, max_tokens, check), job, store, batch, budget, concurrency)
+        question = Question(self.claude, system, output, max_tokens, check)
+        return Bulk(question, optional_job(job, store), batch, budget, concurrency)
 
     async def _ask(
         self,

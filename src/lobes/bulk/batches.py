@@ -13,18 +13,19 @@ from ..core.cost import ZERO, dollars
 from ..errors import ConfigError
 from ..loop import Budget
 from ..wire import Attempt, Request
-from .estimate import estimate, worst_case
+from .estimate import Survey, batch_worst_case
 from .job import Job
 from .row_runner import RowRunner
 from .rows import Prompt, Prompts, Row
 from .submissions import Asked, Submissions, log
+from .waves import Wave
 
 T = TypeVar("T")
 
 MAX_BATCH_REQUESTS = 100_000
 MAX_BATCH_BYTES = 64_000_000
 """A quarter of what the API takes: a body is built in memory, and a broken upload leaves its rows in doubt."""
-_WRAPPING_BYTES = 80
+_WRAPPING_BYTES = 90
 READ_AT_ONCE = 8
 """Rows. Those that are read ahead wait in memory, with their attachments, while a batch is uploaded."""
 
@@ -37,8 +38,8 @@ class _Draft:
     def fits(self, request: Request) -> bool:
         return len(self.rows) < MAX_BATCH_REQUESTS and self.size + len(request.body) < MAX_BATCH_BYTES
 
-    def add(self, digest: bytes, request: Request, reserved: Decimal) -> None:
-        self.rows.append(Asked(digest, request.body, reserved))
+    def add(self, digest: bytes, request: Request, reserved: Decimal, lowered: int) -> None:
+        self.rows.append(Asked(digest, request.body, reserved, lowered))
         self.size += len(request.body) + _WRAPPING_BYTES
 
 
@@ -76,6 +77,7 @@ class Batched(Generic[T]):
     def __init__(self, runner: RowRunner[T], job: Job, budget: Decimal | None) -> None:
         self._runner, self._job, self._budget = runner, job, budget
         self._submissions = Submissions(runner.question.claude, job, runner.run.ledger)
+        self._has_warned = False
 
     async def rows(self, prompts: Prompts) -> AsyncGenerator[Row[T], None]:
         async with self._begun(prompts) as spool:
@@ -97,15 +99,6 @@ class Batched(Generic[T]):
     async def _begun(self, prompts: Prompts) -> AsyncIterator[_Spool]:
         async with spooled(prompts) as spool, self._job.held(), self._runner.run:
             await self._submissions.look()
-            if budget := await self._room():
-                needed = (await estimate(self._runner, spool, batch=True)).at_most or ZERO
-                if needed > budget.left:
-                    log.warning(
-                        "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so "
-                        "they go in several waves of up to 24 hours each; a lower max_tokens avoids that",
-                        dollars(needed),
-                        dollars(max(ZERO, budget.left)),
-                    )
             yield spool
 
     async def _room(self) -> Budget | None:
@@ -117,29 +110,47 @@ class Batched(Generic[T]):
         limit = min([*limits, *(spent + budget.left for budget in outer)])
         return Budget(limit, spent, sum((it.reserved for it in await self._job.submissions()), ZERO))
 
+    async def _plan(self, spool: _Spool, budget: Budget) -> Wave:
+        survey = await Survey.of(self._runner, spool, batch=True)
+        wave = Wave(survey, budget.left)
+        if survey.requests and not (wave.fits or self._has_warned):
+            self._has_warned = True
+            log.warning(
+                "the rows could cost %s if every reply ran to max_tokens, and the budget has %s left, so they may go "
+                "in several waves of up to 24 hours each, usually three at most; a lower max_tokens avoids that",
+                dollars(survey.at_most),
+                dollars(max(ZERO, budget.left)),
+            )
+        return wave
+
     async def _wave(self, spool: _Spool) -> bool:
         """Submit the missing requests that the budget has room for. Returns whether any batch is under way."""
         budget, seen = await self._room(), set[bytes]()
+        wave = await self._plan(spool, budget) if budget else None
         drafts: dict[tuple[str, ...], _Draft] = {}  # By betas, which hold for a whole batch.
         async with contextlib.aclosing(self._runner.over(spool)) as rows:
             async for row in rows:
                 if isinstance(row, Row) or row.attempt is None or row.digest in seen:
                     continue
-                amount = worst_case(row.attempt, batch=True) or ZERO
+                seen.add(row.digest)
+                if wave and not wave.takes_next():
+                    continue
+                full = row.attempt.request.max_tokens
+                max_tokens = wave.max_tokens(row.attempt, row.cut_at) if wave else full
+                amount = batch_worst_case(row.attempt, max_tokens)
                 if budget and not budget.take(amount):
                     break
-                request = self._unstreamed(row.attempt)
+                request = self._request(row.attempt, max_tokens)
                 if request.betas in drafts and not drafts[request.betas].fits(request):
                     await self._submissions.create(drafts.pop(request.betas).rows, request.betas)
                 if request.betas not in drafts:
                     drafts[request.betas] = _Draft()
-                drafts[request.betas].add(row.digest, request, amount)
-                seen.add(row.digest)
+                drafts[request.betas].add(row.digest, request, amount, max_tokens if max_tokens < full else 0)
         for betas, draft in drafts.items():
             await self._submissions.create(draft.rows, betas)
         return bool(await self._job.submissions())
 
-    def _unstreamed(self, attempt: Attempt) -> Request:
-        if not attempt.request.stream:
+    def _request(self, attempt: Attempt, max_tokens: int) -> Request:
+        if not attempt.request.stream and max_tokens == attempt.request.max_tokens:
             return attempt.request
-        return attempt.rebuilt(stream=False)
+        return replace(attempt, options=replace(attempt.options, max_tokens=max_tokens)).rebuilt(stream=False)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from decimal import Decimal
 from typing import Generic, TypeVar
@@ -17,6 +18,7 @@ from ..store import (
     Tx,
     check_key,
     jobs,
+    jobs_status,
     need_store,
     open_store,
     revoke,
@@ -24,6 +26,8 @@ from ..store import (
     spend,
 )
 from ..store.book import Book
+from ..store.claims import is_held
+from .abandoned import release_abandoned
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -35,11 +39,19 @@ ADVANCE_TOLERANCE = 20
 
 
 class Job:
-    def __init__(self, name: str, store: StoreSpec) -> None:
+    def __init__(self, name: str, store: StoreSpec, *, shares: bool = False) -> None:
+        """A job that `shares` copies the answers that other such jobs have, and lets them copy its own."""
         self.name = check_key(name, "job name")
         self.store = need_store(open_store(store), "a job")
         self.claim = Claim(self.store, "job", self.name, what=f"the job {self.name!r}")
+        self.shares = shares
+        self.copied: Counter[str] = Counter()
+        """How many answers came from each other job."""
+        self.command: tuple[int, bytes] | None = None
+        """The size of the input and the command that is running, to be recorded once it holds the job."""
+        self.partners: list[str] = []
         self._finds = Grouped(self._find_all)
+        self._shared_finds = Grouped(self._find_shared)
         self._saves = Grouped(self._save_all)
         self.book = _GroupedBook(self.store, self.name, self._saves)
 
@@ -52,8 +64,12 @@ class Job:
                 raise self._unknown()
             self.claim.take(tx)
             shards.clear(tx, self.name)
-            jobs.forget_failures(tx, self.name)
+            if not seize:
+                jobs.forget_failures(tx, self.name)
+            if self.command:
+                jobs_status.start(tx, self.name, *self.command)
 
+        await release_abandoned(self.name, self.store)
         async with self.claim:
             deadline = time.monotonic() + CLAIM_SECONDS
             while not self.claim.held:
@@ -79,6 +95,26 @@ class Job:
     async def find(self, digest: bytes) -> jobs.StoredRow:
         self.book.loop = asyncio.get_running_loop()
         return (await self._finds.add(digest)).get(digest) or jobs.StoredRow()
+
+    async def meet_partners(self, question: str) -> None:
+        """Find the jobs that share their answers to this question, and join them if the job is held."""
+        if self.shares:
+            if self.claim.held:
+                await self.write(lambda tx: jobs.share(tx, self.name, question))
+            self.partners = [
+                it for it in await self.store.read(lambda tx: jobs.sharing(tx, question)) if it != self.name
+            ]
+
+    async def find_shared(self, digest: bytes) -> list[tuple[str, jobs.StoredRow]]:
+        """What each partner has for this request."""
+        found = await self._shared_finds.add(digest)
+        return [(partner, rows[digest]) for partner, rows in found.items() if digest in rows]
+
+    async def exists(self) -> bool:
+        return await self.store.read(lambda tx: jobs.exists(tx, self.name) or is_held(tx, "job", self.name))
+
+    async def status(self) -> jobs_status.Status:
+        return await self.store.read(lambda tx: jobs_status.status(tx, self.name))
 
     async def save(self, digest: bytes, tape: bytes, failed: bool) -> None:
         """Goes ahead even if the caller is cancelled, since the row has been paid for."""
@@ -109,6 +145,9 @@ class Job:
 
     async def _find_all(self, digests: list[bytes]) -> dict[bytes, jobs.StoredRow]:
         return await self.store.read(lambda tx: jobs.find(tx, self.name, digests))
+
+    async def _find_shared(self, digests: list[bytes]) -> dict[str, dict[bytes, jobs.StoredRow]]:
+        return await self.store.read(lambda tx: {partner: jobs.find(tx, partner, digests) for partner in self.partners})
 
     async def _save_all(self, items: list[jobs.NewResponses | Posting]) -> None:
         """One commit for the rows that have landed, their charges, and the reservations of the next requests."""

@@ -38,7 +38,9 @@ class Question(Generic[T]):
         output: Output[T],
         max_tokens: int | None = None,
         check: Check[T] | None = None,
+        repeat: int = 0,
     ) -> None:
+        """Questions that differ in their `repeat` share no answers."""
         claude.cap(max_tokens)
         self.claude = claude
         self.system = system
@@ -51,6 +53,8 @@ class Question(Generic[T]):
         settings = (str(endpoint), claude.model.id, claude.thinking, claude.effort, claude.betas, claude.extra_body)
         schema = None if shape.is_text else shape.prompted.schema
         self._shared = hashlib.sha256(encode((settings, system, schema, native)))
+        if repeat:
+            self._shared.update(b"repeat %d" % repeat)
 
     @property
     def fingerprint(self) -> str:

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from .._util.jsonio import Json
 from .._util.ordered import in_order
+from ..core.cost import Charge
 from ..errors import APIError, ConfigError, LobesError, SessionBusyError, StoreError
 from ..loop import Budget, Ledger, RunContext
 from ..wire import Attempt, Wrapper
@@ -17,6 +18,7 @@ from .outage import Outage, RowFailures
 from .pace import Halted, Pace
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Prompts, Row
+from .seen import Seen
 from .tape import Tape, Unanswered
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ T = TypeVar("T")
 GRACE_SECONDS = 10
 """How long a job's requests in flight may take to land after Ctrl-C. They are paid for either way."""
 
+OnReplay = Callable[[Attempt, Sequence[Charge]], None]
+"""Is given a stored row's first request, and what the row cost."""
+
 
 class Missing(NamedTuple):
     """A row that needs a request. It has no `attempt` if that is in a batch already."""
@@ -34,6 +39,8 @@ class Missing(NamedTuple):
     key: object
     digest: bytes
     attempt: Attempt | None
+    cut_at: int = 0
+    """The lowered `max_tokens` that its latest reply ran into."""
 
 
 class RowRunner(Generic[T]):
@@ -45,7 +52,9 @@ class RowRunner(Generic[T]):
         *,
         forgets_failures: bool = False,
         share: float = 1,
+        row_costs: bool = True,
     ) -> None:
+        """Equal rows have one answer, whose cost goes to the first. Without `row_costs`, nobody reads a row's cost."""
         self.question = question
         self.job = job
         self.run = RunContext(Ledger(book=job.book if job else None))
@@ -56,6 +65,9 @@ class RowRunner(Generic[T]):
         self._pace = Pace(share, self._outage.answered)
         self._lookahead = Lookahead()
         self._live = self._reports = False
+        self._row_costs = row_costs
+        self._seen: Seen | None = None
+        self._on_replay: OnReplay | None = None
         self._asking: dict[bytes, asyncio.Event | None] = {}
         """The rows in hand. Each has an event if an equal row waits for it."""
 
@@ -74,10 +86,18 @@ class RowRunner(Generic[T]):
                     assert isinstance(row, Row)
                     yield row
 
-    def over(self, prompts: Prompts, *, reports: bool = False) -> AsyncGenerator[Row[T] | Missing, None]:
+    async def over(
+        self, prompts: Prompts, *, reports: bool = False, on_replay: OnReplay | None = None
+    ) -> AsyncGenerator[Row[T] | Missing, None]:
         """With `reports` the rows reach the caller, so their failures are marked to be asked again by the next run."""
-        self._reports = reports
-        return in_order(prompts, self._row, self._concurrency, grace=GRACE_SECONDS if self._live and self.job else 0)
+        self._reports, self._on_replay = reports, on_replay
+        if self.job:
+            await self.job.meet_partners(self.question.fingerprint)
+        grace = GRACE_SECONDS if self._live and self.job else 0
+        with Seen() if self.job and (self._row_costs or on_replay) else contextlib.nullcontext() as self._seen:
+            async with contextlib.aclosing(in_order(prompts, self._row, self._concurrency, grace=grace)) as rows:
+                async for row in rows:
+                    yield row
 
     async def _row(self, position: int, prompt: str | Prompt) -> Row[T] | Missing:
         key = prompt.key if isinstance(prompt, Prompt) and prompt.key is not None else position
@@ -92,7 +112,7 @@ class RowRunner(Generic[T]):
             ledger = Ledger()
             return await self._answer(key, content, ledger, () if self._live else (Tape(b"", False, ledger.charges),))
         except Unanswered as unanswered:
-            return Missing(key, self.question.digest(content), unanswered.attempt)
+            return Missing(key, self.question.digest(content), unanswered.attempt, unanswered.cut_at)
         except Exception as error:
             self._pace.halt(error)
             self._outage.give_up()
@@ -112,10 +132,15 @@ class RowRunner(Generic[T]):
                 return Missing(key, digest, None)
             if has_failed and self._forgets_failures:
                 recorded = b""
+            is_first = self._seen is None or self._seen.add(digest)
+            if not recorded and job.partners and (copy := await self._shared_row(key, content, digest, job, is_first)):
+                return copy
             ledger, failed = Ledger(), False
-            tape = Tape(recorded, self._live, ledger.charges)
+            tape = Tape(recorded, self._live, ledger.charges if is_first else [])
             try:
                 row = await self._answer(key, content, ledger, (tape,))
+                if self._on_replay and is_first and tape.first:
+                    self._on_replay(tape.first, ledger.charges)
                 # Any other error is a fault in the caller's `check`, and the answer may pass once that is mended.
                 failed = self._reports and isinstance(row.error, LobesError)
                 if self._live and isinstance(row.error, APIError) and row.error.retryable:
@@ -127,6 +152,33 @@ class RowRunner(Generic[T]):
         finally:
             if awaited := self._asking.pop(digest):
                 awaited.set()
+
+    async def _shared_row(
+        self, key: object, content: list[Json], digest: bytes, job: "Job", is_first: bool
+    ) -> Row[T] | Missing | None:
+        """The row from another job's answer, which is copied if this job is held. A failure is never copied."""
+        found = await job.find_shared(digest)
+        for partner, stored in found:
+            if stored.failed or stored.sent:
+                continue
+            ledger = Ledger()
+            tape = Tape(stored.tape, False, ledger.charges if is_first else [])
+            with contextlib.suppress(Unanswered):
+                if (row := await self._answer(key, content, ledger, (tape,))).result:
+                    if job.claim.held:
+                        await job.save(digest, stored.tape, False)
+                    job.copied[partner] += is_first
+                    if self._on_replay and is_first and tape.first:
+                        self._on_replay(tape.first, ledger.charges)
+                    return row
+        if waiting := next((partner for partner, stored in found if stored.sent), None):
+            if not job.claim.held:
+                return Missing(key, digest, None)
+            raise ConfigError(
+                f"the job {waiting!r} has sent some of these rows in a batch, and they would be paid for twice: "
+                "give that name as --job to go on with it, or cancel it"
+            )
+        return None
 
     async def _answer(self, key: object, content: list[Json], ledger: Ledger, tape: Sequence[Wrapper]) -> Row[T]:
         patience = functools.partial(self._outage.goes_on, RowFailures(self._outage.answers)) if self._live else None

@@ -1,9 +1,10 @@
 """`Shard`: a worker's part of a job. It is an ordinary run, whose prompts come from the store."""
 
 import contextlib
+import copy
 from collections.abc import AsyncIterator, Callable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ConfigError, LimitError, LobesError, SessionBusyError, StoreError
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     """Of the rate limits."""
     budget: str | None
     spent: str
+    effort: str | None = None
 
 
 class _Stored(Question[Any]):
@@ -72,11 +74,13 @@ class Shard(Job):
 
     async def _ask(self, plan: Plan, claude_for: Callable[[str, int], Claude], stopping: Callable[[], bool]) -> None:
         output: Any = str if plan.schema is None else plan.schema
-        question = _Stored(claude_for(plan.model, plan.max_tokens), plan.system, output)
+        claude = copy.copy(claude_for(plan.model, plan.max_tokens))
+        claude.effort = cast(Any, plan.effort)
+        question = _Stored(claude, plan.system, output)
         if question.fingerprint != plan.fingerprint:
             raise ConfigError("a worker has another ANTHROPIC_BASE_URL, or another version of lobes, than this command")
         budget = ShardBudget(self, self._number, Decimal(plan.budget), Decimal(plan.spent)) if plan.budget else None
-        run = RowRunner(question, self, plan.concurrency, share=plan.share)
+        run = RowRunner(question, self, plan.concurrency, share=plan.share, row_costs=False)
         count, done = 0, b""
         try:
             async with contextlib.aclosing(run.live(self._prompts(stopping), budget)) as rows:

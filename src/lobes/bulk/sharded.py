@@ -78,6 +78,7 @@ class Sharded:
         shared: Json = {
             "model": question.claude.model.id,
             "max_tokens": question.claude.cap(),
+            "effort": question.claude.effort,
             "system": question.system,
             "schema": question.schema,
             "fingerprint": question.fingerprint,

@@ -21,7 +21,7 @@ from ..wire.failures import failure, stops_all_requests
 from ..wire.source import terms_for
 from .api import BatchApi
 from .job import Job
-from .tape import error_line, message_line, priced
+from .tape import cut_line, error_line, message_line, priced
 
 FIRST_POLL_SECONDS = 0.25
 MAX_POLL_SECONDS = 60
@@ -41,14 +41,16 @@ class Asked(NamedTuple):
     digest: bytes
     body: bytes
     reserved: Decimal
+    lowered: int
+    """Its `max_tokens`, if that is lower than the job's own, and otherwise 0."""
 
 
 def new_id() -> int:
     return int.from_bytes(os.urandom(7)) + 1
 
 
-def custom_id(submission: int, digest: bytes) -> str:
-    return f"{submission:x}-{digest.hex()}"
+def custom_id(submission: int, digest: bytes, lowered: int = 0) -> str:
+    return f"{submission:x}-{digest.hex()}" + (f"_{lowered:x}" if lowered else "")
 
 
 class Submissions:
@@ -201,7 +203,8 @@ class Submissions:
         async with contextlib.aclosing(self._api.results(batch)) as results:
             async for line in results:
                 if (id := str(line.get("custom_id"))).startswith(prefix):
-                    group.append(self._landed(bytes.fromhex(id.removeprefix(prefix)), line["result"], batch))
+                    digest, _, lowered = id.removeprefix(prefix).partition("_")
+                    group.append(self._landed(bytes.fromhex(digest), int(lowered or "0", 16), line["result"], batch))
                 if len(group) >= RESULTS_PER_WRITE:
                     await flush()
         await flush()
@@ -209,12 +212,14 @@ class Submissions:
             raise APIError(f"the results of {batch} lack {lacking:,} rows", retryable=True)
         log.info("%s has ended", batch)
 
-    def _landed(self, digest: bytes, result: Json, batch: str) -> jobs.NewResponses:
+    def _landed(self, digest: bytes, lowered: int, result: Json, batch: str) -> jobs.NewResponses:
         match result["type"]:
             case "succeeded":
                 message = result["message"]
                 claude = next((it for it in self._claude.chain if it.model.id == message.get("model")), self._claude)
                 charges = priced(message, claude.model.id, terms_for(claude, self._api.sdk, batch=True))
+                if lowered and message.get("stop_reason") == "max_tokens":
+                    return jobs.NewResponses(digest, cut_line(lowered, charges), charges)
                 try:
                     normalise(message)
                     check_blocks(message["content"])
@@ -241,7 +246,7 @@ class Submissions:
 def _body(id: int, rows: list[Asked]) -> bytes:
     parts = [b'{"requests":[']
     for row in rows:
-        parts += b'{"custom_id":"%b","params":' % custom_id(id, row.digest).encode(), row.body, b"},"
+        parts += b'{"custom_id":"%b","params":' % custom_id(id, row.digest, row.lowered).encode(), row.body, b"},"
     parts[-1] = b"}]}"
     return b"".join(parts)
 

@@ -19,8 +19,8 @@ from ..wire.failures import stops_all_requests
 class Unanswered(Exception):
     """The tape has ended, and nothing may be sent."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self.attempt = attempt
+    def __init__(self, attempt: Attempt, cut_at: int) -> None:
+        self.attempt, self.cut_at = attempt, cut_at
 
 
 def message_line(message: Json, batch: bool = False, native: bool | None = None) -> bytes:
@@ -31,6 +31,16 @@ def error_line(error: APIError, charges: Sequence[Charge] = (), batch: bool = Fa
     facts = {name: getattr(error, name) for name in ("status", "retryable", "request_id", "type", "code")}
     line = {"error": str(error), "facts": facts, "charges": [it.to_json() for it in charges], "batch": batch}
     return encode(line) + b"\n"
+
+
+def cut_line(max_tokens: int, charges: Sequence[Charge]) -> bytes:
+    """For a reply that was cut only because a batch lowered its `max_tokens`. The row is asked again."""
+    return encode({"cut": max_tokens, "charges": [it.to_json() for it in charges]}) + b"\n"
+
+
+def last_message(recorded: bytes) -> Json | None:
+    line: Json = decode(recorded.splitlines()[-1]) if recorded else {}
+    return line.get("message")
 
 
 def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
@@ -46,21 +56,27 @@ class Tape:
         self.recorded = recorded
         self._ahead = [decode(line) for line in reversed(recorded.splitlines())] if recorded else []
         self._live, self._charges = live, charges
+        self.first: Attempt | None = None
+        """The first request, if its reply was replayed."""
 
     async def __call__(self, send: Send, attempt: Attempt) -> None:
+        cut_at = 0
         while self._ahead:
             line = self._ahead.pop()
             if "message" in line:
+                self.first = self.first or attempt
                 attempt.parser.message, terms = line["message"], replace(attempt.terms, batch=line["batch"])
                 self._charges += priced(line["message"], attempt.request.model.id, terms)
                 if line.get("native") is not None:
                     attempt.native = line["native"]
                 return
             self._charges += map(Charge.from_json, line["charges"])
-            if not line["facts"]["retryable"] or self._counts_as_a_try(line):
+            if "cut" in line:
+                cut_at = line["cut"]
+            elif not line["facts"]["retryable"] or self._counts_as_a_try(line):
                 raise APIError(line["error"], **line["facts"], retry_after=0)
         if not self._live:
-            raise Unanswered(attempt)
+            raise Unanswered(attempt, cut_at)
         try:
             await send(attempt)
         except APIError as error:

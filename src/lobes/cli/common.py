@@ -17,11 +17,13 @@ import click
 from .._util.files import MAX_FILE_BYTES, check_size, guess_text, read_bytes, read_text
 from .._util.jsonio import Json, decode, encode
 from ..core.episode import Episode
+from ..core.models import EFFORTS
 from ..core.result import Result
 from ..documents import Document
 from ..errors import ConfigError
 from ..events import Citation
 from ..loop.inputs import Brief
+from .schemas import is_short_schema, short_schema
 
 MAX_EPISODE_BYTES = 2**30
 QUOTE_CHARS = 200
@@ -35,7 +37,12 @@ temporal_option = click.option(
     "--temporal", metavar="ADDRESS", help="Hand the work to `lobes worker`, through this Temporal server."
 )
 store_option = click.option("--store", metavar="PATH|URL", help="A SQLite file or a postgresql:// URL.")
-schema_option = click.option("--schema", type=FILE, help="A JSON Schema that the answer must match.")
+schema_option = click.option(
+    "--schema",
+    metavar="FILE|FIELDS",
+    help="A JSON Schema file, or fields such as 'team: billing|shipping, urgent: bool'.",
+)
+effort_option = click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks.")
 brief_option = click.option(
     "--brief", "briefs", multiple=True, metavar="TEXT|PATH", help="Instructions: text, a file or a folder. Repeatable."
 )
@@ -180,12 +187,16 @@ def read_briefs_option(briefs: Sequence[str]) -> list[Brief] | None:
     return [Path(brief) if os.path.exists(brief) else brief for brief in briefs] or None
 
 
-def read_schema(path: Path | None) -> Json | type[str]:
-    """What `output=` takes."""
-    if path is None:
+def read_schema(given: str | Path | None) -> Json | type[str]:
+    """What `output=` takes, from a file, from JSON or from a few words."""
+    if given is None:
         return str
+    path, is_file = str(given), os.path.exists(given)
+    is_json = not is_file and re.match(r'\s*\{\s*["}]', path)
+    if not (is_file or is_json) and is_short_schema(path):
+        return short_schema(path)
     try:
-        schema = decode(read_text(path))
+        schema = decode(path if is_json else read_text(path))
     except ValueError as error:
         raise ConfigError(f"{path} is not JSON: {error}") from None
     if not isinstance(schema, dict):

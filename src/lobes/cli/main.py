@@ -11,6 +11,8 @@ import click
 COMMANDS: dict[str, tuple[str, str]] = {
     "ask": ("ask", "Ask for one answer, as text or as typed JSON."),
     "map": ("map", "Ask one question of every row of a file."),
+    "eval": ("eval", "Compare models or prompts on the rows of a file."),
+    "jobs": ("jobs", "List, export, cancel and erase bulk jobs."),
     "run": ("run", "Send an agent a message, and run its tools until it answers."),
     "chat": ("chat", "Talk with an agent."),
     "approve": ("approve", "Approve the calls that a session waits on."),
@@ -82,5 +84,7 @@ class _Lazy(click.Group):
 def main() -> None:
     """Claude for programs that have to be right.
 
-    Answers go to stdout, all else to stderr. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 waiting for a person.
+    Answers go to stdout, all else to stderr.
+
+    Exit codes: 0 done, 1 failed, 2 wrong usage, 3 waiting for a person or a batch.
     """

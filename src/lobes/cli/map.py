@@ -3,154 +3,241 @@
 import asyncio
 import contextlib
 import functools
-import hashlib
-import logging
-import sys
-from collections.abc import AsyncGenerator, Callable, Iterator
+import os
+from collections.abc import AsyncGenerator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..bulk import CONCURRENCY, Estimate, Row
+from .._util.jsonio import Json
+from ..bulk import Row, progress
 from ..bulk.bulk import Bulk, cancel
+from ..bulk.estimate import Survey
 from ..bulk.job import Job
 from ..bulk.question import Question
 from ..bulk.sheet import Sheet
-from ..core.cost import NO_COST, dollars, totals
-from ..errors import ConfigError, LimitError
+from ..core.cost import dollars
+from ..errors import LimitError, LobesError
 from ..loop.inputs import read_briefs
-from ..store import jobs, spend
-from ..tables import check_writable, write_table
-from . import common
+from ..store import Tx, jobs_status, spend
+from ..tables import as_text
+from . import common, sheets
 from .settings import claude_for, shared_store, store_for
+from .sheets import WAITING, Command, OutputFile, Tally, counted
 
-MAX_SHOWN_ERRORS = 5
+MAX_SHOWN_CHARS = 60
 
 
 @click.command()
-@click.argument("input", type=common.FILE)
-@click.option("--prompt", required=True, metavar="TEMPLATE", help="The question; {name} stands for a column's cell.")
-@click.option("--out", required=True, type=common.FILE, help="The .csv, .tsv or .jsonl file to write.")
-@common.schema_option
-@click.option("--attach", multiple=True, metavar="TEMPLATE", help="A file for each row, such as '{path}'. Repeatable.")
-@common.cite_option
-@common.brief_option
+@click.option("--prompt", metavar="TEMPLATE", help="The question; {name} stands for a column's cell.")
+@click.option("--prompt-file", type=common.FILE, help="A file that holds the --prompt.")
+@click.option("--out", type=common.FILE, help="The .csv, .tsv, .xlsx or .jsonl file to write.")
+@click.option("--explode", metavar="FIELD", help="Write a row for each item of this list in the answer.")
 @common.model_option
-@common.max_tokens_option
-@click.option("--batch", is_flag=True, help="Use Message Batches: half the price, and up to 24 hours.")
-@click.option("--budget", metavar="DOLLARS", help="The most that the job may cost, over all its runs.")
-@click.option("--concurrency", type=click.IntRange(min=1), default=CONCURRENCY, metavar="N", help="Most in flight.")
-@click.option("--dry-run", is_flag=True, help="Estimate the bill, and ask nothing.")
-@click.option("--no-wait", is_flag=True, help="With --batch: submit, and leave the rest to a later run.")
+@sheets.job_options
+@common.cite_option
 @click.option("--cancel", "cancels", is_flag=True, help="Stop the job and cancel its batches.")
 @click.option("--erase", is_flag=True, help="Delete the job's stored answers.")
-@click.option("--force", is_flag=True, help="Replace an --out that this job did not write.")
-@click.option("--job", "name", metavar="NAME", help="What answers are stored under; by default, the path of --out.")
-@common.store_option
 @common.temporal_option
-@click.option("--encoding", metavar="NAME", help="Of INPUT, if it is not UTF-8: cp1252, utf-16, ...")
-@click.option("--sheet", metavar="NAME", help="The sheet of an xlsx INPUT.")
-@common.json_option
-def map(input: Path, prompt: str, out: Path, name: str | None, as_json: bool, **flags: Any) -> None:
-    """Ask one question of each row of INPUT, a CSV, TSV, JSON Lines or xlsx file. The same command again resumes."""
-    if sum(flags[action] for action in ("dry_run", "no_wait", "cancels", "erase")) > 1:
-        raise click.UsageError("give only one of --dry-run, --no-wait, --cancel and --erase")
-    if flags["no_wait"] and not flags["batch"]:
-        raise click.UsageError("--no-wait needs --batch")
-    temporal = flags["temporal"]
+def map(out: Path | None, name: str | None, as_json: bool, **flags: Any) -> None:
+    """Ask one question of each row of INPUT. The same command again resumes.
+
+    INPUT is a CSV, JSON, Parquet or workbook file, - for standard input, or a folder or glob with one row a file.
+    """
+    input, temporal = sheets.checked_input(flags), flags["temporal"]
+    if sum(bool(flags[action]) for action in ("sample", "dry_run", "no_wait", "cancels", "erase")) > 1:
+        raise click.UsageError("give only one of --sample, --dry-run, --no-wait, --cancel and --erase")
     if temporal is not None and flags["batch"]:
         raise click.UsageError("a --batch is run by the API, and needs no --temporal")
-    claude = claude_for(flags["model"], flags["max_tokens"])
+    if not (out or flags["sample"] or flags["dry_run"] or (name and (flags["cancels"] or flags["erase"]))):
+        raise click.UsageError("give --out, the file to write, or try a few rows with --sample 20")
     store = store_for(flags["store"]) if temporal is None else shared_store(flags["store"])
-    job = Job(str(out.resolve()) if name is None else name, store)
+    unnamed = str(out.resolve()) if out else sheets.job_about("sample", input)
+    job = Job(unnamed if name is None else name, store, shares=name is None)
     if flags["cancels"] or flags["erase"]:
-        asyncio.run(job.erase() if flags["erase"] else cancel(claude, job))
+        asyncio.run(job.erase() if flags["erase"] else cancel(claude_for(flags["model"]), job))
         common.remark("the job is erased" if flags["erase"] else "the job is stopped; its answers so far are kept")
         return
+    command = _command(input, sheets.own_files(job, out, flags["prompt_file"]), flags)
+    question, sheet = command.question(), command.read()
+    output = OutputFile(out, sheet.table, job, flags["force"]) if out else None
+    run = _Run(question, sheet, job, output, as_json, flags)
+    with sheets.reporting(job, sheet.count):
+        if code := asyncio.run(run.go(command)):
+            raise SystemExit(code)
+
+
+def _command(input: str, exclude: list[Path], flags: dict[str, Any]) -> Command:
+    if (flags["prompt"] is None) == (flags["prompt_file"] is None):
+        raise click.UsageError("give either --prompt or --prompt-file")
+    claude = claude_for(flags["model"], flags["max_tokens"], effort=flags["effort"])
     schema = common.read_schema(flags["schema"])
-    question: Question[Any] = Question(claude, read_briefs(common.read_briefs_option(flags["briefs"])), schema)
-    bulk = Bulk(question, job.name, job.store, flags["batch"], flags["budget"], flags["concurrency"])
-    sheet = Sheet(input, prompt, flags["attach"], schema, flags["encoding"], flags["sheet"], flags["cite"])
-    for notice in sheet.notices:
-        common.remark(f"note: {notice}")
-    output = _Output(out, sheet, job, flags["force"])
-    asyncio.run(output.check())
-    with _logs_shown():
+    return Command(
+        folder=os.getcwd(),
+        input=input,
+        exclude=[str(path) for path in exclude],
+        prompt=sheets.read_template(flags["prompt_file"]) if flags["prompt_file"] else flags["prompt"],
+        attach=list(flags["attach"]),
+        schema=schema if isinstance(schema, dict) else None,
+        system=read_briefs(common.read_briefs_option(flags["briefs"])),
+        model=claude.model.id,
+        max_tokens=claude.cap(),
+        **{name: flags[name] for name in ("effort", "encoding", "sheet", "cite", "explode")},
+    )
+
+
+class _Unwritten(LobesError):
+    """The output is left as it is."""
+
+
+class _Run:
+    def __init__(
+        self,
+        question: Question[Any],
+        sheet: Sheet,
+        job: Job,
+        output: OutputFile | None,
+        as_json: bool,
+        flags: dict[str, Any],
+    ) -> None:
+        self._sheet, self._job, self._output, self._as_json, self._flags = sheet, job, output, as_json, flags
+        bulk = functools.partial(Bulk, question, job, budget=flags["budget"], concurrency=flags["concurrency"])
+        self._live = bulk(False)
+        self._bulk = bulk(flags["batch"], row_costs=progress.has_terminal())
+        self._written: int | None = None
+        """The answers in the job's output before this run, if that is known."""
+        self._tokens_before = 0
+
+    async def go(self, command: Command) -> int:
+        """Returns the exit code."""
+        job, flags = self._job, self._flags
+        if self._output:
+            await self._output.check()
         if flags["dry_run"]:
-            _say_estimate(asyncio.run(bulk.estimate(sheet.prompts())), as_json)
-        elif flags["no_wait"] and (waiting := asyncio.run(bulk.submit(sheet.prompts()))):
-            common.remark(f"{waiting:,} requests are under way: run the same command again to collect them")
-            if as_json:
-                common.say_json({"job": job.name, "waiting": waiting})
-        elif asyncio.run(_run(bulk, sheet, output, job, as_json, temporal)):
-            raise SystemExit(1)
+            survey = await self._survey()
+            sheets.say_copied(job)
+            common.say_json(asdict(survey.estimate())) if self._as_json else _say_estimate(survey)
+            return 0
+        last_run = await job.store.read(lambda tx: jobs_status.last_run(tx, job.name))
+        self._written, self._tokens_before = last_run.written if last_run else None, await self._output_tokens()
+        if not (flags["sample"] and last_run and last_run.finished):
+            job.command = (self._sheet.count, command.dumps())
+        if flags["sample"]:
+            return await self._sample(flags["sample"])
+        if flags["no_wait"] and (waiting := await self._bulk.submit(self._sheet.prompts())):
+            sheets.say_copied(job)
+            sheets.say_waiting(job, waiting, self._as_json)
+            return WAITING
+        return await self._all()
 
+    async def _all(self) -> int:
+        assert self._output
+        job, sheet = self._job, self._sheet
+        try:
+            tally = await self._write(self._output, await self._rows(), finished=True)
+        except LimitError as error:
+            common.remark(f"lobes: {error}")
+            rows = self._bulk.stored(sheet.prompts(), LimitError("not asked: over the budget", limit=error.limit))
+            tally = await self._write(self._output, rows, finished=False)
+        cost = (await job.status()).cost
+        for line in tally.remarks:
+            common.remark(line)
+        sheets.say_copied(job)
+        skipped = f", {tally.skipped:,} of them skipped" if tally.skipped else ""
+        failures = f", of which {tally.failed:,} failed (run it again to retry them)" if tally.failed else ""
+        common.remark(
+            f"wrote {counted(tally.rows, 'row')} to {self._output.path}{failures}{skipped} · {cost} for the job"
+        )
+        if self._as_json:
+            counts = {"rows": tally.rows, "failed": tally.failed, "skipped": tally.skipped}
+            common.say_json({"job": job.name, **counts, "reused": job.copied.total(), "cost": cost.to_json()})
+        return 1 if tally.failed else 0
 
-class _Output:
-    def __init__(self, path: Path, sheet: Sheet, job: Job, force: bool) -> None:
-        self.path = path
-        self.failed = 0
-        self.errors: list[str] = []
-        """The first few."""
-        self._sheet, self._job, self._force = sheet, job, force
-
-    async def check(self) -> None:
-        check_writable(self.path)
-        if self._force or not self.path.exists():
-            return
-        if self.path.samefile(self._sheet.table.path):
-            raise ConfigError(f"--out {self.path} is the input: choose another name, or pass --force")
-        with self.path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
-        if not await self._job.store.read(lambda tx: jobs.is_output(tx, self._job.name, digest)):
-            raise ConfigError(
-                f"{self.path} was not written by this job, or has been edited since: move it, or pass --force"
-            )
-
-    async def write(self, rows: AsyncGenerator[Row[Any], None]) -> None:
-        sheet, job = self._sheet, self._job
-        self.failed, self.errors = 0, []
-        async with contextlib.aclosing(rows):
-            with write_table(self.path, sheet.columns) as writer, _progress(sheet.count) as advance:
-                async for row in rows:
-                    writer.write(cells := sheet.cells(row))
-                    advance(row)
-                    self.failed += row.error is not None
-                    if row.error and len(self.errors) < MAX_SHOWN_ERRORS:
-                        self.errors.append(f"{sheet.table.where(row.key.line)}: {cells[sheet.error_column]}")
-                await self.check()  # Hours may have passed.
-                digest = writer.digest()
-                await job.store.write(lambda tx: jobs.add_output(tx, job.name, digest))
-
-
-async def _run(bulk: Bulk[Any], sheet: Sheet, output: _Output, job: Job, as_json: bool, temporal: str | None) -> int:
-    """Returns how many rows failed."""
-    if temporal is None:
-        rows = bulk.rows(sheet.prompts())
-    else:
+    async def _rows(self) -> AsyncGenerator[Row[Any], None]:
+        if self._flags["temporal"] is None:
+            return self._bulk.rows(self._sheet.prompts())
         from ..workers.temporal import Temporal
 
-        rows = bulk.on_workers(sheet.prompts(), functools.partial((await Temporal.connect(temporal)).run, "shard"))
-    try:
-        await output.write(rows)
-    except LimitError as error:
-        common.remark(f"lobes: {error}")
-        await output.write(bulk.stored(sheet.prompts(), LimitError("not asked: over the budget", limit=error.limit)))
-    _, cost = totals(await job.store.read(lambda tx: spend.charges(tx, spend.Account(job=job.name))))
-    for line in output.errors:
-        common.remark(line)
-    failures = f", of which {output.failed:,} failed (run it again to retry them)" if output.failed else ""
-    common.remark(f"wrote {sheet.count:,} rows to {output.path}{failures} · {cost} for the job")
-    if as_json:
-        common.say_json({"job": job.name, "rows": sheet.count, "failed": output.failed, "cost": cost.to_json()})
-    return output.failed
+        temporal = await Temporal.connect(self._flags["temporal"])
+        return self._bulk.on_workers(self._sheet.prompts(), functools.partial(temporal.run, "shard"))
+
+    async def _write(self, output: OutputFile, rows: AsyncGenerator[Row[Any], None], finished: bool) -> Tally:
+        job, sheet = self._job, self._sheet
+        async with contextlib.aclosing(rows), output.writing(sheet.columns) as write:
+            tally = await sheets.write_rows(rows, sheet, write, sheet.count)
+            if output.path.exists() and await self._would_blank(tally):
+                for line in tally.remarks:
+                    common.remark(line)
+                raise _Unwritten(f"this run got no new answer, so {output.path} is left as it was")
+
+        def record(tx: Tx) -> None:
+            jobs_status.wrote(tx, job.name, tally.answered)
+            if finished:
+                jobs_status.finish(tx, job.name)
+
+        await job.store.write(record)
+        return tally
+
+    async def _would_blank(self, tally: Tally) -> bool:
+        """Whether a run that paid for nothing would put blanks or errors where the output has answers."""
+        if self._written is not None and tally.answered >= self._written:
+            return False
+        if not tally.answered:
+            return bool(tally.failed) or not self._flags["force"]
+        return bool(tally.failed) and not self._flags["force"] and await self._output_tokens() == self._tokens_before
+
+    async def _output_tokens(self) -> int:
+        charges = await self._job.store.read(lambda tx: spend.charges(tx, spend.Account(job=self._job.name)))
+        return sum(charge.usage.output_tokens for charge in charges)
+
+    async def _survey(self) -> Survey:
+        sheet = self._sheet
+        survey = await self._bulk.survey(prompt for prompt in sheet.prompts() if not sheet.skipped(prompt.key))
+        survey.rows = sheet.count
+        return survey
+
+    async def _sample(self, count: int) -> int:
+        job, sheet, cells = self._job, self._sheet, list[Json]()
+        lines = sheets.picked([it.line for it in sheet.table.records() if not sheet.skipped(it)], count)
+        rows = self._live.rows(prompt for prompt in sheet.prompts() if prompt.key.line in lines)
+        tally = await sheets.write_rows(rows, sheet, cells.append, len(lines))
+        sheets.say_copied(job)
+        await self._write_sample(cells, tally)
+        survey, cost = await self._survey(), (await job.status()).cost
+        if self._as_json:
+            estimate = asdict(survey.estimate())
+            common.say_json({"job": job.name, "sample": cells, "cost": cost.to_json(), "estimate": estimate})
+        else:
+            shown = [it for it in sheet.columns if it != sheet.error_column or tally.failed]
+            common.say_table(
+                [common.inert(it) for it in shown], ([_brief(row.get(it)) for it in shown] for row in cells)
+            )
+            for line in tally.remarks:
+                common.remark(line)
+            common.say(f"\n{counted(tally.rows, 'row')} sampled · {cost} for the job so far")
+            _say_estimate(survey)
+        return 1 if tally.failed else 0
+
+    async def _write_sample(self, cells: list[Json], tally: Tally) -> None:
+        if (output := self._output) is None:
+            return
+        if output.path.exists() and (self._written is None or self._written > tally.answered):
+            return sheets.note(f"{output.path} is left as it was, since a sample never replaces more answers")
+        async with output.writing(self._sheet.columns) as write:
+            for row in cells:
+                write(row)
+        return await self._job.store.write(lambda tx: jobs_status.wrote(tx, self._job.name, tally.answered))
 
 
-def _say_estimate(estimate: Estimate, as_json: bool) -> None:
-    if as_json:
-        return common.say_json(asdict(estimate))
+def _brief(value: object) -> str:
+    text = " ".join(as_text(value).split())
+    return text if len(text) <= MAX_SHOWN_CHARS else text[: MAX_SHOWN_CHARS - 1] + "…"
+
+
+def _say_estimate(survey: Survey) -> None:
+    estimate = survey.estimate()
     unfit = f", {estimate.unfit:,} that cannot be sent" if estimate.unfit else ""
     common.say(
         f"{estimate.rows:,} rows: {estimate.requests:,} to ask{unfit}; about {estimate.input_tokens:,} tokens in"
@@ -159,45 +246,9 @@ def _say_estimate(estimate: Estimate, as_json: bool) -> None:
         common.say("the model's price is unknown")
     elif estimate.requests:
         each = estimate.output_tokens // estimate.requests
-        common.say(f"about {dollars(estimate.likely)} if a reply, with its thinking, is {each:,} tokens")
+        if survey.measured:
+            basis = f"going by {counted(survey.measured, 'answer')}, of {each:,} tokens on average"
+        else:
+            basis = f"if a reply, with its thinking, is {each:,} tokens; --sample 20 measures that"
+        common.say(f"about {dollars(estimate.likely)} {basis}")
         common.say(f"up to {dollars(estimate.at_most)} if every reply runs to --max-tokens")
-    return None
-
-
-@contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[Row[Any]], None]]:
-    if not sys.stderr.isatty():
-        yield lambda row: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    class Rate(bars.ProgressColumn):
-        def render(self, task: bars.Task) -> str:
-            return f"{task.speed or 0:,.1f} rows/s"
-
-    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), Rate(), bars.TimeRemainingColumn(), "{task.fields[cost]}")
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=total, cost=(cost := NO_COST))
-
-        def advance(row: Row[Any]) -> None:
-            nonlocal cost
-            cost += getattr(row.result or row.error, "cost", NO_COST)
-            bar.update(task, advance=1, cost=cost)
-
-        yield advance
-
-
-@contextlib.contextmanager
-def _logs_shown() -> Iterator[None]:
-    class Remarks(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            common.remark(record.getMessage())
-
-    log = logging.getLogger("lobes.bulk")
-    log.addHandler(handler := Remarks())
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from .._util import extras
 from .._util.files import read_text
 from .._util.jsonio import Json, decode
-from ..core.models import DEFAULT_MODEL
+from ..core.models import DEFAULT_MODEL, SLUGS
 from ..errors import ConfigError, StoreError
 from ..wire import Claude
 from ..wire.route import Route
@@ -103,7 +103,9 @@ def setup_token() -> str | None:
     return str(found.value).strip() if found else None
 
 
-def claude_for(model: str | None = None, max_tokens: int | None = None, default: str = DEFAULT_MODEL) -> Claude:
+def claude_for(
+    model: str | None = None, max_tokens: int | None = None, default: str = DEFAULT_MODEL, effort: Any = None
+) -> Claude:
     found = settings(model=model, max_tokens=max_tokens)
     # The library reads the ANTHROPIC_* variables by itself, and names them in its errors.
     values = {name: it.value for name, it in found.items() if name != "store" and not it.source.startswith("ANTHROPIC")}
@@ -112,7 +114,8 @@ def claude_for(model: str | None = None, max_tokens: int | None = None, default:
             raise ConfigError(f"{found['max_tokens'].source} must give max_tokens as a whole number, not {cap!r}")
         values["max_tokens"] = int(cap)
     subscribed = values.pop("setup_token", None)
-    claude = Claude(values.pop("model", default), **values)
+    name = values.pop("model", default)
+    claude = Claude(f"claude/{name}".lower() if f"claude/{name}".lower() in SLUGS else name, effort=effort, **values)
     if subscribed:
         claude.route = _SubscriptionRoute(None, None, claude.route.base_url, None)
     return claude

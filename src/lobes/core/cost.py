@@ -35,6 +35,10 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, _counts(self), _counts(other)))
 
+    def __radd__(self, other: int) -> "Usage":
+        """So that `sum`, which starts from 0, works."""
+        return self if other == 0 else NotImplemented
+
     def to_json(self) -> dict[str, int]:
         return dict(zip(self.__slots__, _counts(self), strict=True))
 
@@ -68,6 +72,10 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         input, output, cache_read, cache_write, tools = map(EXACT.add, self.parts, other.parts)
         return Cost(input, output, cache_read, cache_write, tools, self.complete and other.complete)
+
+    def __radd__(self, other: int) -> "Cost":
+        """So that `sum`, which starts from 0, works."""
+        return self if other == 0 else NotImplemented
 
     def __str__(self) -> str:
         if self.complete:

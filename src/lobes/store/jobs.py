@@ -14,7 +14,12 @@ from .tx import Tx
 MAX_DIGESTS = 500
 """In one statement."""
 
-_TABLES = ("job_rows", "job_submissions", "job_outputs")
+TABLES = ("job_rows", "job_submissions", "job_outputs", "job_commands", "job_sharing")
+
+_PARTNERS = (
+    "SELECT DISTINCT job FROM job_sharing "
+    "WHERE job <> ? AND question IN (SELECT question FROM job_sharing WHERE job = ?)"
+)
 
 
 class StoredRow(NamedTuple):
@@ -47,6 +52,21 @@ def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, StoredRow]:
         for digest, tape, sent, failed in tx.all(query, job, *some):
             found[digest] = StoredRow(_tape(tape, job), sent, bool(failed))
     return found
+
+
+def share(tx: Tx, job: str, question: str) -> None:
+    tx.run("INSERT INTO job_sharing VALUES (?, ?) ON CONFLICT DO NOTHING", question, job)
+
+
+def sharing(tx: Tx, question: str) -> list[str]:
+    return [job for (job,) in tx.all("SELECT job FROM job_sharing WHERE question = ? ORDER BY job", question)]
+
+
+def page(tx: Tx, job: str, after: bytes) -> list[tuple[bytes, bytes]]:
+    """The next digests and tapes, less those of rows that have failed or are in a batch."""
+    query = "SELECT digest, tape FROM job_rows WHERE job = ? AND digest > ? AND sent = 0 AND failed = 0"
+    rows = tx.all(f"{query} ORDER BY digest LIMIT {MAX_DIGESTS}", job, after)
+    return [(digest, _tape(tape, job)) for digest, tape in rows]
 
 
 def _tape(stored: bytes, job: str) -> bytes:
@@ -116,10 +136,15 @@ def is_output(tx: Tx, job: str, digest: bytes) -> bool:
 
 
 def exists(tx: Tx, job: str) -> bool:
-    return any(tx.one(f"SELECT 1 FROM {table} WHERE job = ? LIMIT 1", job) for table in _TABLES)
+    return any(tx.one(f"SELECT 1 FROM {table} WHERE job = ? LIMIT 1", job) for table in TABLES)
 
 
 def erase(tx: Tx, job: str) -> bool:
-    """Whether there was anything to erase."""
+    """Whether there was anything to erase. The jobs that share its answers lose their copies."""
+    for (partner,) in tx.all(_PARTNERS, job, job):
+        copies = "WHERE job = ? AND digest IN (SELECT digest FROM job_rows WHERE job = ?)"
+        if tx.run(f"DELETE FROM job_rows {copies} AND sent = 0", partner, job):
+            tx.run("UPDATE job_commands SET finished = 0 WHERE job = ?", partner)
+        tx.run(f"UPDATE job_rows SET tape = ? {copies}", checksummed(b""), partner, job)  # Its batch is still awaited.
     spend.forget_job(tx, job)
-    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in _TABLES) > 0
+    return sum(tx.run(f"DELETE FROM {table} WHERE job = ?", job) for table in TABLES) > 0

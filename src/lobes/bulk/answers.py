@@ -1,0 +1,31 @@
+"""Answers of any output type as plain data, for tables and for comparing."""
+
+from typing import Any
+
+from .._util.jsonio import Json
+
+
+def schema_of(output: Any) -> Json | type[str]:
+    """The JSON Schema of an answer once it is `plain`. It is empty if the type has none."""
+    if output is str:
+        return str
+    if isinstance(output, dict):
+        return output
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        schema = TypeAdapter(output).json_schema(by_alias=False, mode="serialization")
+    except PydanticUserError:
+        return {}
+    if "$ref" in schema:  # A recursive model.
+        schema = schema["$defs"][schema["$ref"].rpartition("/")[2]] | {"$defs": schema["$defs"]}
+    return schema
+
+
+def plain(answer: Any) -> Any:
+    """As JSON would hold it, with fields under their Python names."""
+    if isinstance(answer, str) and type(answer) is str:
+        return answer
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(answer, by_alias=False, fallback=str)

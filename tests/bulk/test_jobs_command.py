@@ -1,0 +1,126 @@
+"""`lobes jobs`, and the ways in and out of `lobes map`."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support.bulk import echo
+
+import lobes
+
+MAP = ["map", "in.csv", "--prompt", "{text}", "--out", "out.csv"]
+
+
+@pytest.fixture(autouse=True)
+def rows(command):
+    Path("in.csv").write_text("id,text\n1,a\n2,b\n3,\n")
+
+
+def printed(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_a_job_is_found_exported_and_erased_by_the_name_of_its_output(api, command, store, monkeypatch):
+    echo(api)
+    assert command(*MAP, "--store", store).exit_code == 0
+    [status] = printed(command("jobs", "status", "out.csv", "--store", store, "--json"))
+    assert [status[name] for name in ("state", "answers", "failed", "rows")] == ["finished", 2, 0, 3]
+    assert "finished" in command("jobs", "list", "--store", store).stdout
+    monkeypatch.chdir("..")
+    exported = printed(command("jobs", "export", "work/out.csv", "--store", store))
+    assert [(row["id"], row["answer"]) for row in exported] == [("1", "A"), ("2", "B"), ("3", None)]
+    assert command("jobs", "export", "work/out.csv", "--store", store, "--out", "copy.xlsx").exit_code == 0
+    assert lobes.read_table("copy.xlsx")[1]["answer"] == "B"
+    os.remove("work/in.csv")
+    assert {row["reply"] for row in printed(command("jobs", "export", "work/out.csv", "--store", store))} == {"A", "B"}
+    assert command("jobs", "export", "work/out.csv", "--store", store, "--out", "work/out.csv").exit_code == 2
+    assert [command("jobs", "erase", "work/out.csv", "--store", store).exit_code for _ in range(2)] == [0, 1]
+    assert (printed(command("jobs", "list", "--store", store, "--json")), api.count) == ([[]], 2)
+
+
+@pytest.mark.parametrize("action", ["cancel", "export"])
+def test_a_waiting_batch_is_cancelled_or_collected_by_name(api, command, action):
+    echo(api)
+    api.batching.delay = 1000
+    command(*MAP, "--batch", "--no-wait", "--job", "j")
+    assert "j: waiting" in command("jobs", "status", "j").stdout
+    api.advance(1000 if action == "export" else 510)
+    assert command("jobs", action, "j").exit_code == 0
+    [status] = printed(command("jobs", "status", "j", "--json"))
+    assert (status["waiting"], status["answers"]) == (0, 2 if action == "export" else 1)
+
+
+@pytest.mark.parametrize("cause", ["budget", "budget, forced", "refused", "no rows"])
+def test_a_run_that_gets_no_answer_leaves_a_finished_output_alone(api, command, cause):
+    echo(api)
+    api.fail(400, when="Again", times=None)
+    assert command(*MAP).exit_code == 0
+    before = Path("out.csv").read_bytes()
+    if cause == "no rows":
+        Path("in.csv").write_text("id,text\n")
+    flags = ["--budget", "0.0001"] * ("budget" in cause) + ["--force"] * ("forced" in cause)
+    done = command(*MAP, "--prompt", "Again: {text}", *flags)
+    assert (done.exit_code, Path("out.csv").read_bytes()) == (1, before) and "left as it was" in done.stderr
+
+
+def test_a_folder_becomes_a_workbook_with_a_row_for_each_item(api, command):
+    Path("notes").mkdir()
+    Path("notes/a.txt").write_text("two pens")
+    Path("notes/prompt.md").write_text("List the items: {text}\n")
+    api.reply({"items": [{"name": "+pen", "count": 2}, {"name": "ink", "count": None}]})
+    flags = ["--schema", "items: [{name, count: int?}]", "--explode", "items", "-m", "sonnet", "--effort", "low"]
+    for _ in range(2):
+        done = command("map", "notes", "--prompt-file", "notes/prompt.md", "--out", "notes/out.xlsx", *flags)
+        assert done.exit_code == 0, done.stderr
+    assert [(row["file"], row["name"]) for row in lobes.read_table("notes/out.xlsx")] == [
+        ("a.txt", "+pen"),
+        ("a.txt", "ink"),
+    ]
+    [request] = api.requests
+    assert (request.prompt, request["output_config"]["effort"]) == ("List the items: two pens", "low")
+    assert request["model"] == lobes.Claude("claude/sonnet").model.id
+
+
+def test_rows_come_from_a_pipe(api, command):
+    echo(api)
+    assert command("map", "-", "--prompt", "{text}", "--out", "out.jsonl", input='[{"text": "a"}]').exit_code == 0
+    assert json.loads(Path("out.jsonl").read_text())["answer"] == "A"
+
+
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        (
+            "team: billing | post office, urgent: bool",
+            {"team": "post office", "urgent": True},
+            {"team": "x", "urgent": True},
+        ),
+        ("name, born: date?", {"name": "a", "born": None}, {"name": None, "born": None}),
+        ("stars: 1|2|3", {"stars": 2}, {"stars": 4}),
+        ("tags: list[a|b]", {"tags": ["a"]}, {"tags": ["c"]}),
+        ("yes|no", "yes", "maybe"),
+        ('{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}', {"n": 1}, {"n": "x"}),
+    ],
+)
+def test_a_schema_in_a_few_words(schema, right, wrong):
+    from jsonschema import Draft202012Validator
+
+    from lobes.cli.common import read_schema
+
+    validator = Draft202012Validator(read_schema(schema))
+    assert validator.is_valid(right) and not validator.is_valid(wrong)
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ("urgent: boolen", "'boolen' is not a type"),
+        ("a: [str", "brackets"),
+        ("a, a", "own"),
+        ("triage.json", "cannot read"),
+    ],
+)
+def test_a_mistyped_schema_costs_nothing(api, command, schema, message):
+    done = command(*MAP, "--schema", schema)
+    assert (done.exit_code, api.count) == (2, 0) and message in done.stderr
