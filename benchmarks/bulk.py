@@ -1,6 +1,6 @@
 """Typed rows, 200 in flight, against a mock that answers in 20 ms. The SDK is at its best: aiohttp, a fixed pool of
-workers, and the schema made once. `lobes map` is timed from start to exit, CSV to CSV, with its job on disk. The paced
-runs face the simulator's token buckets, whose first fill counts as allowed."""
+workers, and the schema made once. `lobes map` is timed from start to exit, to a CSV file, with its job on disk. The
+paced runs face the simulator's token buckets, whose first fill counts as allowed."""
 
 import asyncio
 import json
@@ -35,8 +35,9 @@ def measure():
         for name, trial, target in (("`map` with `job=`", "rows_on_disk", 2), ("`map_sync`", "rows_sync", None)):
             results = plain | run(trial, 3, url=url, count=ROWS)
             yield compared(name, "rows/s", results, "per_second", target, more_is_better=True)
-        results = plain | {"lobes": command(url, COMMAND_ROWS)}
-        yield compared("`lobes map`", "rows/s", results, "per_second", more_is_better=True)
+        for kind in ("csv", "xlsx"):
+            results = plain | {"lobes": command(url, COMMAND_ROWS, kind)}
+            yield compared(f"`lobes map`, from {kind}", "rows/s", results, "per_second", 2, more_is_better=True)
     for limit, per_minute in LIMITS.items():
         used, refused = asyncio.run(paced(limit, per_minute))
         name = f"Limit on {limit.replace('_', ' ')}"
@@ -44,13 +45,13 @@ def measure():
         yield Figure(f"{name}: requests refused", "%", refused * 100, target=2)
 
 
-def command(url, count):
+def command(url, count, kind="csv"):
     with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "in.csv").open("w") as file:
-            file.write("text\n")
-            file.writelines(f"{prompt}\n" for prompt in work.rows(count))
+        with lobes.write_table(Path(folder, f"in.{kind}"), ["text"]) as table:
+            for prompt in work.rows(count):
+                table.write({"text": prompt})
         Path(folder, "form.json").write_text(json.dumps(work.form_type(4).model_json_schema()))
-        words = f"map in.csv --prompt {{text}} --schema form.json --out out.csv --store jobs.db --model {work.MODEL}"
+        words = f"map in.{kind} --prompt {{text}} --schema form.json --out out.csv --store jobs.db --model {work.MODEL}"
         arguments = [Path(sys.executable).with_name("lobes"), *words.split(), "--concurrency", str(work.IN_FLIGHT)]
         start = time.perf_counter()
         child = subprocess.Popen(arguments, cwd=folder, env=os.environ | {"ANTHROPIC_BASE_URL": url})

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 from ..core.cost import NO_COST, NO_USAGE, ZERO, Charge, Cost, totals
-from ..core.models.pricing import BATCH, Terms, charges_for, worst_case
+from ..core.models.pricing import BATCH, Terms, charges_for
 from ..wire import Attempt
 from .row_runner import Missing, RowRunner
 from .rows import Estimate, Prompts, Row
@@ -19,8 +19,10 @@ BYTES_PER_TOKEN = 3
 
 def batch_worst_case(attempt: Attempt, max_tokens: int) -> Decimal:
     """The most that the request can cost in a batch, with this `max_tokens`."""
-    request = attempt.request
-    return (worst_case(request.model, attempt.size.most, max_tokens, attempt.terms, request.cached) or ZERO) * BATCH
+    if attempt.worst_case is None:
+        return ZERO
+    saved = (attempt.cost_with(attempt.request.max_tokens) or ZERO) - (attempt.cost_with(max_tokens) or ZERO)
+    return (attempt.worst_case - saved) * BATCH
 
 
 class _Kind(NamedTuple):
