@@ -17,6 +17,7 @@ from lobes.documents.spreadsheet.cells import number_text
 from lobes.panel.files import read_history, read_items
 from lobes.repl import history as repl_history
 from lobes.tables import Table
+from lobes.wire.refusals import Refusals
 
 from . import seeds
 
@@ -38,10 +39,11 @@ def target(*examples):
 class Canned:
     """A transport that gives one response, and then a plain answer."""
 
-    platform, region, secrets = "anthropic", None, ()
+    platform, region, secrets = "anthropic", "", ()
 
     def __init__(self, *first):
         self.responses = [first] if first else []
+        self.refusals = Refusals()
 
     async def post(self, request, parser):
         status, headers, body = self.responses.pop() if self.responses else (200, {}, encode(seeds.ANSWER))
