@@ -39,7 +39,7 @@ def measure():
         with serving(folder, "short.db", model := f"{model}/text/{DELTAS}/0") as url:
             for label, spread, rounds, target in (
                 ("50 streaming", DELTAS * PACE, 5, 10),
-                ("50 sent at once", 0, 1, None),
+                ("50 sent at once", 0, 1, 15),
             ):
                 direct, served = (asyncio.run(first_token(it, spread, rounds)) for it in (model, url))
                 yield Figure(f"Added to the first token, {label}", "median ms", served - direct, target=target)

@@ -1,5 +1,6 @@
 """The entry point. It loads only the command that was named, and turns errors into exit codes."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -35,9 +36,15 @@ COMMANDS: dict[str, tuple[str, str]] = {
 }
 
 FAILED, WRONG_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
+OBJECTS_PER_COLLECTION = 50_000
 
 
 class _Lazy(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # By default the collector walks all that is being imported, again and again, and stalls a busy server.
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
+        return super().main(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
