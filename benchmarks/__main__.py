@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 
 from .figures import Figure, publish, table
 
@@ -28,9 +29,11 @@ SECTIONS = (
     "postgres",
     "workers",
 )
+ON_REQUEST = ("bulk_memory",)
+"""Each takes over five minutes."""
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all by default")
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}")
 parser.add_argument("--publish", action="store_true", help="write the figures and the chart into docs/")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
@@ -46,13 +49,14 @@ with tempfile.TemporaryDirectory(prefix="lobes-bench-") as scratch:
         "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
-    for section in arguments.sections or SECTIONS:
+    for section in arguments.sections or [it for it in SECTIONS if it not in ON_REQUEST]:
         # A process of its own, so that one section's imports do not weigh on the next.
         code = f"from benchmarks import figures, {section}; figures.emit({section}.measure())"
+        began = time.monotonic()
         output = subprocess.run(
             [sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True
         ).stdout
         figures = [Figure(**fields) for fields in json.loads(output.splitlines()[-1])]
-        print(f"\n## {section}\n\n{table(figures)}", flush=True)
+        print(f"\n## {section} ({time.monotonic() - began:.0f} s)\n\n{table(figures)}", flush=True)
         if arguments.publish and figures:
             publish(section, figures)

@@ -12,5 +12,5 @@ def measure():
                 results = run(trial, 7, url=url, fields=fields, calls=calls)
                 work = f"Typed call, {fields} fields, {door}"
                 yield compared(work, "CPU ms", results, "cpu_ms", target if fields < 400 else None)
-        results = run("typed", 5, url=f"{server}/form/4/10", fields=4, calls=1000, in_flight=200)
+        results = run("typed", 3, url=f"{server}/form/4/10", fields=4, calls=1000, in_flight=200)
         yield compared("200 calls in flight", "calls/s", results, "per_second", 3, more_is_better=True)

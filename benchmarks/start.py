@@ -12,7 +12,7 @@ from . import mock, work
 from .contest import EVERYONE, compared, interleaved
 from .figures import Figure
 
-ROUNDS = 7
+ROUNDS = 5
 LOBES = str(Path(sys.executable).with_name("lobes"))
 
 _FIRST_ANSWER = """

@@ -1,11 +1,10 @@
 """The switch by which `lobes.testing` points every `Claude` and every store at a sandbox."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Redirect:
+class Redirect(NamedTuple):
     base_url: str
     api_key: str
     stores: Path

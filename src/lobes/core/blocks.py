@@ -13,6 +13,8 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # The API takes 10 MiB of base64.
 MAX_IMAGE_SIDE = 8000
 
+ZIP = b"PK\x03\x04"
+OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _SIGNATURES = (
     (0, b"\x89PNG\r\n\x1a\n", "image/png"),
     (0, b"\xff\xd8\xff", "image/jpeg"),

@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 from .._util.files import MAX_FILE_BYTES, check_size, guess_text, read_bytes
 from .._util.jsonio import Json
-from ..core.blocks import media_block, media_type, text_document
+from ..core.blocks import OLD_OFFICE, ZIP, media_block, media_type, text_document
 from ..errors import ConfigError
-from .spreadsheet import OLD_OFFICE, ZIP
 
 Notice: TypeAlias = Callable[[str], None]
 

@@ -6,9 +6,9 @@ import re
 import zipfile
 from collections.abc import Callable, Generator
 
+from ..core.blocks import OLD_OFFICE
 from ..errors import ConfigError
 from .markup import MAX_CELLS, too_many_cells
-from .spreadsheet import OLD_OFFICE
 from .word import word_lines
 from .workbook import workbook_lines
 

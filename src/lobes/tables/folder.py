@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from .._util.jsonio import clean
+from ..core.blocks import OLD_OFFICE, ZIP
 from ..documents.convert import file_blocks, read_source
-from ..documents.spreadsheet import OLD_OFFICE, ZIP
 from ..errors import ConfigError
 from .cells import Record
 

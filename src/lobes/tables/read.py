@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..documents.spreadsheet import OLD_OFFICE, ZIP
+from ..core.blocks import OLD_OFFICE, ZIP
 from ..errors import ConfigError
 from .cells import JSON_LINES, Reader, Record, folded
 from .delimited import delimited_rows

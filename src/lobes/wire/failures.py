@@ -12,13 +12,13 @@ from ..errors import APIError
 SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 
 _MAX_MESSAGE = 1000
-_OUT_OF_MONEY = re.compile(r"usage limit|spend limit|credit balance", re.IGNORECASE)
-_OVERFLOW = re.compile(
+_OUT_OF_MONEY = r"(?i)usage limit|spend limit|credit balance"
+_OVERFLOW = (
     r"(?i)(prompt|input) is too long|input tokens exceeded|maximum (context|model) length"
     r"|context.?(window|length).?exceeded"
     r"|exceeds? (the )?(available |model's )?context (limit|size|window|length)"
 )
-_LOST_CONTAINER = re.compile(r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required")
+_LOST_CONTAINER = r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required"
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -60,7 +60,7 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
     return APIError(
         f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
         status=status,
-        retryable=retryable and code not in SPEND_CAPS and not (status == 500 and _OVERFLOW.search(message)),
+        retryable=retryable and code not in SPEND_CAPS and not (status == 500 and re.search(_OVERFLOW, message)),
         request_id=request_id(headers) or _text_in(outer, "request_id"),
         type=kind,
         code=code,
@@ -103,18 +103,18 @@ def is_mismatch(error: APIError) -> bool:
 
 def stops_all_requests(error: APIError) -> bool:
     """Whether the fault is in the key, the account or the model's name, and so would be any other request's too."""
-    broke = error.code in SPEND_CAPS or (error.status == 400 and bool(_OUT_OF_MONEY.search(str(error))))
+    broke = error.code in SPEND_CAPS or (error.status == 400 and bool(re.search(_OUT_OF_MONEY, str(error))))
     return broke or (error.status in (401, 402, 403, 404) and not lost_container(error))
 
 
 def lost_container(error: APIError) -> bool:
     """Whether the container in which the conversation's code ran is gone."""
-    return error.status in (400, 404) and bool(_LOST_CONTAINER.search(str(error)))
+    return error.status in (400, 404) and bool(re.search(_LOST_CONTAINER, str(error)))
 
 
 def is_overflow(error: APIError) -> bool:
     """Whether the context is full, in the words of the API, a cloud or a gateway. Some gateways call that a 500."""
-    worded = error.type == "exceed_context_size_error" or bool(_OVERFLOW.search(str(error)))
+    worded = error.type == "exceed_context_size_error" or bool(re.search(_OVERFLOW, str(error)))
     return worded and error.status in (400, 413, 422, 500)
 
 

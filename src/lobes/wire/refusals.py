@@ -14,24 +14,24 @@ SCOUT_SECONDS = 5
 REMEMBERED_SECONDS = 3600
 _MAX_REMEMBERED = 1000
 
-_SCHEMA = re.compile(
+_SCHEMA = (
     r"(?i)too complex for compilation|grammar is too large|output_config|json_schema"
     r"|structured.output|(output|response).format"
 )
-_NO_SCHEMAS = re.compile(
+_NO_SCHEMAS = (
     r"(?i)(disallowed feature|not support) structured.output|structured.outputs? (is |are )?not (supported|enabled)"
     r"|output_config(\.format)?: Extra inputs"
 )
-_STRICT = re.compile(r"(?i)\bstrict\b|structured.output|too complex for compilation|grammar is too large")
-_NO_STRICT = re.compile(r"\.strict: Extra inputs")
+_STRICT = r"(?i)\bstrict\b|structured.output|too complex for compilation|grammar is too large"
+_NO_STRICT = r"\.strict: Extra inputs"
 
 
 def is_about_schema(error: APIError) -> bool:
-    return error.status in (400, 422) and bool(_SCHEMA.search(str(error))) and "effort" not in str(error)
+    return error.status in (400, 422) and bool(re.search(_SCHEMA, str(error))) and "effort" not in str(error)
 
 
 def is_about_strict_tools(error: APIError) -> bool:
-    return error.status in (400, 422) and bool(_STRICT.search(str(error))) and "citation" not in str(error).lower()
+    return error.status in (400, 422) and bool(re.search(_STRICT, str(error))) and "citation" not in str(error).lower()
 
 
 class Features(NamedTuple):
@@ -89,10 +89,14 @@ def _refused(asked: Features, error: APIError) -> list[Hashable]:
     keys: list[Hashable] = [beta for beta in asked.betas if beta in text and "anthropic-beta" in text.replace("_", "-")]
     if "citation" in text.lower():  # That is about this request's documents.
         return keys
-    if asked.strict_tools and is_about_strict_tools(error) and (_NO_STRICT.search(text) or _NO_SCHEMAS.search(text)):
+    if (
+        asked.strict_tools
+        and is_about_strict_tools(error)
+        and (re.search(_NO_STRICT, text) or re.search(_NO_SCHEMAS, text))
+    ):
         keys.append("strict tools")
     if asked.schema and is_about_schema(error):
-        if _NO_SCHEMAS.search(text):
+        if re.search(_NO_SCHEMAS, text):
             keys.append("any schema")
         elif not asked.strict_tools:
             keys.append(encode(asked.schema))

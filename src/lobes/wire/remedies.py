@@ -12,9 +12,9 @@ from .refusals import is_about_schema, is_about_strict_tools
 from .request import RequestTooLarge, can_drop_blocks
 from .source import Attempt
 
-_FEATURE = re.compile(r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role")
+_FEATURE = r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role"
 _FILES = {"image": re.compile(r"(?i)\bimages?\b"), "document": re.compile(r"(?i)\b(pdf|document)s?\b")}
-_TOO_MANY = re.compile(r"too many|too much media|maximum of \d+|dimensions")
+_TOO_MANY = r"too many|too much media|maximum of \d+|dimensions"
 _SMALL_BYTES = 2_000  # Leaving out less makes no room.
 
 NOTICES = {
@@ -35,7 +35,7 @@ def lacks_room(error: LobesError) -> bool:
     if not isinstance(error, APIError):
         return isinstance(error, RequestTooLarge)
     files = error.status == 400 and any(sign.search(str(error)) for sign in _FILES.values())
-    return is_overflow(error) or error.status == 413 or bool(files and _TOO_MANY.search(str(error)))
+    return is_overflow(error) or error.status == 413 or bool(files and re.search(_TOO_MANY, str(error)))
 
 
 def next_mode(error: APIError, attempt: Attempt, claude: Claude, tried: set[str]) -> Entry | None:
@@ -53,7 +53,7 @@ def next_mode(error: APIError, attempt: Attempt, claude: Claude, tried: set[str]
     elif transcript.preamble.strict and is_about_strict_tools(error):
         # Where the two are too much only together, the schema goes first, for this turn alone.
         modes += [] if refuses_schema(error, attempt) else ["no_strict"]
-    elif error.status == 400 and "plain" not in transcript.modes and _FEATURE.search(str(error)):
+    elif error.status == 400 and "plain" not in transcript.modes and re.search(_FEATURE, str(error)):
         unasked = transcript.appends or set(attempt.request.betas) - set(claude.betas)
         modes += ["plain"] if unasked else []
     mode = next((mode for mode in modes if mode not in tried), None)
@@ -75,7 +75,7 @@ def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
         large = sorted((it for it in sizes if sizes[it] > _SMALL_BYTES), key=sizes.__getitem__)
         suspects = old or large[len(large) // 2 :]
     else:  # Where the files are too many, those that the model has seen make room. A bad one has only just come.
-        suspects = (old or new) if _TOO_MANY.search(str(error)) else (new or old)
+        suspects = (old or new) if re.search(_TOO_MANY, str(error)) else (new or old)
     mark = f"[Left out, since a request that held this was refused: {error}]"
     return [Entry("withheld", entry=index, block=at, mark=mark) for index, at in suspects]
 

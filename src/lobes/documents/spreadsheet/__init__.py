@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ...core.blocks import OLD_OFFICE
 from ...errors import ConfigError
 from .cells import Figure, Formula
 from .sheets import Allowance, Worksheet
 
-__all__ = ["OLD_OFFICE", "ZIP", "Allowance", "Figure", "Formula", "Worksheet", "open_workbook"]
-
-ZIP = b"PK\x03\x04"
-OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+__all__ = ["Allowance", "Figure", "Formula", "Worksheet", "open_workbook"]
 
 
 @contextmanager
