@@ -89,7 +89,7 @@ async def test_a_call_from_code_is_answered_after_a_wait_for_approval(claude, ag
         await agent(tools=tools).run("Go", session="s")
     claude.advance(wait)
     assert (await agent(tools=tools).resume("s", approve=[parked.value.calls[0].id])).output == "Done."
-    assert ("container" in claude.requests[-1]) == (not wait) and claude.requests[-1].prompt == "Paid."
+    assert ("container" in claude.requests[-1]) == (not wait) and claude.requests[-1].prompt.startswith("Paid.")
 
 
 async def test_skills_go_with_the_containers_id_and_need_code_execution(claude, agent):
@@ -268,3 +268,19 @@ async def test_connections_are_kept_alive(monkeypatch):
     async with serving(handler) as url:
         await lobes.Atom(claude_on("default", url)).ask("Hi")
     assert len(flags) == 1 and flags[0]
+
+
+async def test_a_fork_gets_a_container_of_its_own_with_the_uploads(claude, agent):
+    upload = lobes.Document(file_id=claude.upload("a.csv", "1,2"), container=True)
+    claude.reply("Done.", files={}, times=5)
+    await agent(tools=[CODE]).run("Read it", attach=[upload], session="s")
+    await agent(tools=[CODE]).run("Delete a row", session="s")
+    await agent(tools=[CODE]).fork("s", before_turn=2, to="t")
+    for session in "tts":
+        await agent(tools=[CODE]).run("Count the rows", session=session)
+    first, _, forked, again, original = claude.requests
+    told, given, _ = forked["messages"][-1]["content"]
+    assert "container" not in forked and "new container" in told["text"] and given["file_id"] == upload.file_id
+    assert again["container"] == forked.response["container"]["id"]
+    assert original["container"] == first.response["container"]["id"]
+    assert [turn["status"] for turn in (await agent().show("t"))["history"]] == ["done"] * 3

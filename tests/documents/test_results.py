@@ -119,3 +119,25 @@ async def test_documents_beside_anything_else_stay_documents(sent, tmp_path):
     blocks = await sent({"total": 3, "hits": [Document(text="One."), Document(b"%PDF-1.4"), Document(tmp_path / "no")]})
     assert [block["type"] for block in blocks] == ["text", "document", "document", "text"]
     assert "cannot read" in blocks[-1]["text"]
+
+
+async def test_a_person_sees_a_tools_documents_alike_in_events_and_in_show(claude, tmp_path):
+    found = [lobes.Document(text="Free.\n\nAlways.", title="FAQ", url="https://example.com/faq")]
+    agent = lobes.Agent(tools=[lobes.tool(lambda: found, name="find", description="Find.")], store=tmp_path / "a.db")
+    claude.call("find")
+    claude.reply("Free.")
+    async with agent.stream("Returns?", session="s") as stream:
+        (event,) = [it.to_json() async for it in stream if isinstance(it, lobes.events.ToolResult)]
+    (step,) = (await agent.show("s"))["history"][0]["steps"]
+    assert step["result"] == "[document: FAQ https://example.com/faq]\nFree.\n\nAlways."
+    assert step["result"] in event.values()
+
+
+async def test_an_images_title_goes_in_front_of_it_and_is_no_part_of_the_prompt(claude, tmp_path):
+    agent = lobes.Agent(store=tmp_path / "a.db")
+    claude.reply("The second.")
+    await agent.run("Which?", attach=[lobes.Document(png(), title=it) for it in ("Before", "After")], session="s")
+    sent = [block.get("text", block["type"]) for block in claude.requests[0].blocks]
+    assert sent == ["Before:", "image", "After:", "image", "Which?"]
+    (turn,) = (await agent.show("s"))["history"]
+    assert (turn["prompt"], turn["attachments"]) == ("Which?", ["Before", "After"])

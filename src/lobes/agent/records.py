@@ -10,7 +10,7 @@ from .._util.checks import whole_number
 from .._util.jsonio import Json, decode
 from .._util.sync import blocking
 from ..core.episode import Episode
-from ..core.log import Entry, final_reply
+from ..core.log import Entry, final_reply, has_container
 from ..core.turns import Status, Turn, ending, read_turns
 from ..errors import ConfigError, ConflictError, NotFoundError
 from ..events import ToolCall
@@ -170,6 +170,8 @@ class SessionRecords:
         origin, about, log, is_unfinished = await self._read(key, work)
         for entry in log:
             entry.data.pop("key", None)  # A retry of the original message must not find the copy.
+        # Two sessions must not write in one container, and this one's holds what its later turns did.
+        apart = [Entry("mode", name="new_container")] if has_container(log) else []
         ended = ending(log)
         is_done = not log or (ended.data["status"] == "done" if ended else bool(final_reply(log)) and not is_unfinished)
         async with holding(self.store, self.key(name, scope)) as journal:
@@ -179,7 +181,7 @@ class SessionRecords:
             journal.about["title"] = about["title"] if log else ""
             journal.with_last_commit = lambda tx, id: copy_children(tx, origin, id, log)
             await journal.close(
-                "done" if is_done else "cancelled", *log, *closing(log), logged=not is_done and not ended
+                "done" if is_done else "cancelled", *log, *closing(log), *apart, logged=not is_done and not ended
             )
         return await self.session(name, scope=scope)
 

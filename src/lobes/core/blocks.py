@@ -42,6 +42,39 @@ def text_of(blocks: Iterable[Json] | str, separator: str = "") -> str:
     return separator.join([block["text"] for block in blocks if block["type"] == "text"])
 
 
+def as_plain_text(blocks: Iterable[Json]) -> str:
+    """All the text of a message or a tool's result, that of its documents too, and a mark for anything else."""
+    return "\n".join([block["text"] if block["type"] == "text" else _described(block) for block in blocks])
+
+
+def _described(block: Json) -> str:
+    source = block["source"] if isinstance(block.get("source"), dict) else block
+    names = (block.get("title"), block.get("context") or source.get("url") or source.get("source"))
+    name = " ".join(dict.fromkeys(it for it in names if it and isinstance(it, str)))
+    text = source.get("data") if source.get("type") == "text" else source.get("content")
+    if isinstance(text, list):
+        text = "".join(it["text"] for it in text if isinstance(it, dict) and isinstance(it.get("text"), str))
+    kind = "document" if block["type"] == "search_result" else block["type"]
+    return (f"[{kind}: {name}]" if name else f"[{kind}]") + (f"\n{text}" if text and isinstance(text, str) else "")
+
+
+def with_image_titles(blocks: list[Json]) -> list[Json]:
+    """The API takes no title for an image, so it goes in front as text."""
+    sent: list[Json] = []
+    for block in blocks:
+        if block["type"] == "image" and "title" in block:
+            sent.append(text_block(f"{block['title']}:"))
+            block = {name: value for name, value in block.items() if name != "title"}
+        sent.append(block)
+    return sent
+
+
+def file_id_of(block: Json) -> str | None:
+    """The id in the Files API, if the block stands for an uploaded file."""
+    id = (block["source"] if isinstance(block.get("source"), dict) else block).get("file_id")
+    return id if isinstance(id, str) else None
+
+
 def answer_text(content: list[Json]) -> str:
     """The text of a reply. Citations split one passage into blocks; anything else between blocks starts a paragraph."""
     text, interrupted = "", False

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from .._util.jsonio import Json, clean, decode, encode
 from ..errors import ConfigError
-from .blocks import THINKING, text_block, text_of
+from .blocks import THINKING, text_block, text_of, with_image_titles
 from .log import Entry, calls_in, check_blocks, current_setup, served, withdrawn
 from .turns import read_turns
 
@@ -79,6 +79,7 @@ class Episode:
         """Role and content dicts, without briefs, thinking or unfinished calls. Content that is all text is a `str`."""
         messages: list[Json] = []
         for role, blocks in _portable(self.log):
+            blocks = with_image_titles(blocks)
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += clean(blocks)
             elif blocks:
@@ -152,7 +153,7 @@ def call_block(call: Entry) -> Json:
 def result_block(result: Entry) -> Json:
     """A result as the API takes it: an error holds only text, and search results stand only among their own kind."""
     block: Json = {"type": "tool_result", "tool_use_id": result.data["id"]}
-    content = [block for block in result.content if block["type"] != "text" or block["text"].strip()]
+    content = [block for block in with_image_titles(result.content) if block["type"] != "text" or block["text"].strip()]
     kinds = {block["type"] for block in content}
     if result.data.get("is_error"):
         if kinds <= {"text"}:

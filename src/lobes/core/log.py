@@ -24,12 +24,13 @@ status      status, [error], [output]       How a stored turn ended: "done", "fa
                                             "cancelled". `output` is a typed answer as JSON. A later reply voids it.
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
 rejected                                    The last `user` entry was refused unanswered. A new one takes its place.
-withheld    entry, block, mark              The API refused this block of the result at index `entry`. `mark` is sent
-                                            in its place.
+withheld    entry, block, mark              The API refused this block of the result, or this lost file of the message,
+                                            at index `entry`. `mark` is sent in its place.
 mode        name                            How this conversation is sent from here on: "drop_block" (the API drops
                                             mismatched thinking), "no_thinking" (thinking so far is left out),
                                             "plain" (no beta and no system message: the endpoint refused one),
-                                            "no_strict" (tools are not strict) or "new_container" (the old one is gone).
+                                            "no_strict" (tools are not strict) or "new_container" (the old one is gone,
+                                            or is another session's).
 
 An entry may hold further keys, which requests ignore.
 """
@@ -201,6 +202,16 @@ def withheld(log: Sequence[Entry], skipped: set[int]) -> dict[int, dict[int, str
         if entry.kind == "withheld" and index not in skipped:
             marks.setdefault(entry.data["entry"], {})[entry.data["block"]] = entry.data["mark"]
     return marks
+
+
+def has_container(log: Sequence[Entry]) -> bool:
+    """Whether code has run in a container that the next request would name."""
+    for entry in reversed(log):
+        if entry.kind == "mode" and entry.data["name"] == "new_container":
+            break
+        if entry.kind == "reply" and entry.data["message"].get("container"):
+            return True
+    return False
 
 
 def calls_in(reply: Entry) -> list[Json]:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 from .._util.jsonio import Json
 from ..events import Citation, Event, Reset, Text, ToolCall, ToolResult
-from .blocks import answer_text, text_of
+from .blocks import answer_text, as_plain_text, text_of
 from .citations import citations_in, cited_content, made_files, server_result
 from .cost import Charge, Cost, Usage, totals
 from .log import Entry, final_reply, last, served, turns_of, waiting_calls
@@ -292,4 +292,4 @@ def _advance(call: CallStep, entry: Entry) -> None:
         case "result":
             if call.status != "denied":
                 call.status = "unknown" if data.get("unknown") else "error" if data.get("is_error") else "done"
-            call.result = "\n".join(it["text"] if it["type"] == "text" else f"[{it['type']}]" for it in entry.content)
+            call.result = as_plain_text(entry.content)

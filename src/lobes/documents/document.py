@@ -72,4 +72,6 @@ class Document:
             details["context"] = clean(self.url)
         if self.cite:
             details["citations"] = {"enabled": True}
-        return [block | details if block["type"] == "document" else block for block in blocks]
+        if blocks[0]["type"] == "document":
+            return [blocks[0] | details]
+        return [blocks[0] | {"title": details["title"]}, *blocks[1:]] if title and title != self.url else blocks

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .._util.jsonio import Json, clean, decode, encode
 from .._util.threads import checkpoint
-from ..core.blocks import text_of
+from ..core.blocks import as_plain_text
 from ..core.log import Entry, call_history, waiting_calls
 from ..errors import ApprovalRequired, ConfigError, ToolError
 from ..events import Emit, Progress, ToolCall, ToolResult
@@ -123,7 +123,7 @@ class Calls:
                 return ready, waits
             if span:
                 add_content(span, "gen_ai.tool.call.arguments", tool.shown(ready.args))
-                add_content(span, "gen_ai.tool.call.result", text_of(outcome.content, "\n"))
+                add_content(span, "gen_ai.tool.call.result", as_plain_text(outcome.content))
                 if outcome.is_error:
                     mark_failed(span, type(outcome.raised).__name__ if outcome.raised else "ToolError")
         if outcome.overdue:
@@ -168,7 +168,7 @@ class Calls:
             if not has_run:
                 self._announce(call, emit)
             if emit:
-                emit(ToolResult(call["id"], self._name(call), text_of(outcome.content, "\n"), outcome.is_error))
+                emit(ToolResult(call["id"], self._name(call), as_plain_text(outcome.content), outcome.is_error))
 
         emit = self._run.emit
         self._planner.any_unknown |= outcome.unknown or bool(writes)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from .._util.jsonio import Json, encode
-from ..core.blocks import answer_text, text_block, text_of
+from ..core.blocks import answer_text, as_plain_text, text_block
 from ..core.log import Entry, calls_in, last, withdrawn, withheld
 from ..errors import APIError, ConfigError
 from ..wire import ReplySource, RequestOptions, judge
@@ -90,11 +90,11 @@ def as_text(log: Sequence[Entry], stop: int) -> Iterator[str]:
     for index in range(start, stop):
         entry = log[index]
         if entry.kind in ("user", "note") and index not in skipped:
-            yield "User: " + text_of(entry.content, "\n")
+            yield "User: " + as_plain_text(entry.content)
         elif entry.kind == "reply":
             yield "\n".join(["Assistant: " + answer_text(entry.content), *map(_call_text, calls_in(entry))])
         elif entry.kind == "result":
-            yield "Result: " + ("[left out]" if index in marks else text_of(entry.content, "\n"))
+            yield "Result: " + ("[left out]" if index in marks else as_plain_text(entry.content))
 
 
 def _call_text(call: Json) -> str:

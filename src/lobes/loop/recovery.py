@@ -7,8 +7,8 @@ from typing import Any
 from ..core.log import Entry, last
 from ..errors import APIError, LobesError
 from ..wire import Attempt, ReplySource, RequestOptions
-from ..wire.failures import is_mismatch, is_overflow, stops_all_requests
-from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding
+from ..wire.failures import is_mismatch, is_overflow, lost_file, stops_all_requests
+from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding, without_lost_files
 from .compaction import SUMMARISED, Compaction, as_text, first_unanswered
 from .goal import Goal
 from .opening import note
@@ -22,7 +22,9 @@ _LEFT_OUT = "[The call ran, but this part of its result is left out, since a req
 
 def is_refusal(error: LobesError) -> bool:
     """Whether the API refused what the request held, as far as its answer tells."""
-    return isinstance(error, APIError) and error.status in (400, 413, 422) and not stops_all_requests(error)
+    if not isinstance(error, APIError):
+        return False
+    return lost_file(error) or (error.status in (400, 413, 422) and not stops_all_requests(error))
 
 
 class Recovery:
@@ -50,6 +52,12 @@ class Recovery:
         return self.log[self._start :]
 
     async def has_another_way(self, error: LobesError, attempt: Attempt | None) -> bool:
+        if isinstance(error, APIError) and lost_file(error):
+            if attempt and attempt.claude.route is not self._source.claude.route:
+                self.blames_message = False  # The file may well be with the first model's account.
+                return False
+            marks = without_lost_files(error, self.log)
+            return bool(marks) and self._try(f"a mark stands in for an earlier file: {error}", *marks)
         return await self._known(error, attempt) or (is_refusal(error) and await self._unknown(error))
 
     async def _known(self, error: LobesError, attempt: Attempt | None) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, clean, encode
-from ..core.blocks import THINKING, text_block, text_of
+from ..core.blocks import THINKING, as_plain_text, text_block, text_of
 from ..core.cost import by_model, dollars
 from ..core.log import Entry, calls_in, current_setup, final_reply, last, open_calls
 from ..core.result import Result
@@ -284,7 +284,7 @@ class ClaudeCodeLoop(Generic[T]):
                 outcome = Outcome([text_block(given)] if isinstance(given, str) else given, bool(block.get("is_error")))
                 await self.journal.append(result_entry(call_id, outcome))
                 if name != FINISHING:
-                    self._emit(ToolResult(call_id, name, text_of(outcome.content, "\n"), outcome.is_error))
+                    self._emit(ToolResult(call_id, name, as_plain_text(outcome.content), outcome.is_error))
         if said := [block for block in blocks if block["type"] != "tool_result"]:
             await self.journal.append(Entry("note", content=said))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._util.jsonio import Json
 from .._util.outline import COUNT, check, tagged
+from ..core.blocks import as_plain_text, text_block, with_image_titles
 from ..core.log import BLOCK, Entry
 from ..errors import APIError, ConfigError, LobesError
 from ..tools import Toolbox
@@ -100,7 +101,7 @@ def serve_tools(message: Json, toolbox: Toolbox, log: list[Entry]) -> Json:
             entry = next((it for it in reversed(log) if it.kind == "result" and it.data["id"] == call_id), None)
             if entry is None:
                 raise APIError("Claude Code asked for the result of a call that did not pass its gate")
-            result = {"content": [_as_mcp(block) for block in entry.content], "isError": "is_error" in entry.data}
+            result = {"content": [*map(_as_mcp, with_image_titles(entry.content))], "isError": "is_error" in entry.data}
     return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), "result": result}}
 
 
@@ -137,6 +138,8 @@ def _as_mcp(block: Json) -> Json:
     if block["type"] == "text":
         return block
     source = block["source"]
-    if block["type"] == "image":
+    if block["type"] == "search_result" or source["type"] == "text":
+        return text_block(as_plain_text([block]))
+    if block["type"] == "image" and source["type"] == "base64":
         return {"type": "image", "data": source["data"], "mimeType": source["media_type"]}
-    return {"type": "text", "text": "(A PDF, which Claude Code cannot take from a tool.)"}
+    return text_block(f"{as_plain_text([block])} (Claude Code cannot take a PDF or a link to a file from a tool.)")

@@ -99,8 +99,7 @@ def _blocks(part: str | File) -> list[Json]:
             return [text_block(blocks[0]["source"]["data"]), *(text_block(f"[Note: {it}.]") for it in notices)]
         if part.container:
             raise ConfigError("only a message can give a file to code execution")
-        blocks = part.blocks()
-        return [text_block(f"{part.title}:"), *blocks] if part.title and blocks[0]["type"] == "image" else blocks
+        return part.blocks()
     except ConfigError as error:
         return [text_block(f"[Returned, but not shown: {error}.]")]
 

@@ -19,6 +19,8 @@ _OVERFLOW = (
     r"|exceeds? (the )?(available |model's )?context (limit|size|window|length)"
 )
 _LOST_CONTAINER = r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required"
+FILE_ID = r"\bfile_(?!id\b|expired\b|not_)[\w-]+"
+_GONE = r"(?i)not found|expired|not exist|deleted"
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -104,7 +106,15 @@ def is_mismatch(error: APIError) -> bool:
 def stops_all_requests(error: APIError) -> bool:
     """Whether the fault is in the key, the account or the model's name, and so would be any other request's too."""
     broke = error.code in SPEND_CAPS or (error.status == 400 and bool(re.search(_OUT_OF_MONEY, str(error))))
-    return broke or (error.status in (401, 402, 403, 404) and not lost_container(error))
+    return broke or (error.status in (401, 402, 403, 404) and not (lost_container(error) or lost_file(error)))
+
+
+def lost_file(error: APIError) -> bool:
+    """Whether a file that the request names by its id has been deleted, has expired or never was."""
+    if error.status not in (400, 404):
+        return False
+    is_named = re.search(FILE_ID, str(error)) and (error.status == 404 or re.search(_GONE, str(error)))
+    return bool(is_named) or error.code in ("file_expired", "file_not_found")
 
 
 def lost_container(error: APIError) -> bool:

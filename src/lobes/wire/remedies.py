@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 
 from .._util.jsonio import encode
+from ..core.blocks import file_id_of
 from ..core.log import Entry, last, withdrawn, withheld
 from ..errors import APIError, LobesError
 from .claude import Claude
-from .failures import is_mismatch, is_overflow, lost_container
+from .failures import FILE_ID, is_mismatch, is_overflow, lost_container
 from .refusals import is_about_schema, is_about_strict_tools
 from .request import RequestTooLarge, can_drop_blocks
 from .source import Attempt
@@ -65,7 +66,7 @@ def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
 
     The caller's own attachments are never left out. If they were the cause, these are withdrawn with their message.
     """
-    status, replied, sent = getattr(error, "status", None), last(log, "reply"), _result_blocks(log)
+    status, replied, sent = getattr(error, "status", None), last(log, "reply"), _sent_blocks(log, "result")
     too_large = status == 413 or isinstance(error, RequestTooLarge)
     kinds = [kind for kind, sign in _FILES.items() if too_large or (status == 400 and sign.search(str(error)))]
     files = [(index, at) for index, at in sent if log[index].content[at]["type"] in kinds]
@@ -80,14 +81,25 @@ def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
     return [Entry("withheld", entry=index, block=at, mark=mark) for index, at in suspects]
 
 
-def _result_blocks(log: Sequence[Entry]) -> list[tuple[int, int]]:
+def without_lost_files(error: APIError, log: Sequence[Entry]) -> list[Entry]:
+    """`withheld` entries for the files that are gone, or none if the caller's unanswered message needs one of them."""
+    ids = {(index, at): file_id_of(log[index].content[at]) for index, at in _sent_blocks(log, "user", "result")}
+    named, replied = set(re.findall(FILE_ID, str(error))), last(log, "reply")
+    lost = [place for place, id in ids.items() if id and (id in named or not named)]
+    asked = [(index, at) for index, at in lost if index > replied and log[index].kind == "user"]
+    mark = "[A file was here. It has been deleted, or has expired.]"
+    marks = [Entry("withheld", entry=index, block=at, mark=mark) for index, at in lost if (index, at) not in asked]
+    return [] if named and asked else marks
+
+
+def _sent_blocks(log: Sequence[Entry], *kinds: str) -> list[tuple[int, int]]:
     """Those that are still sent, by entry and block."""
     compacted, skipped = last(log, "compaction"), withdrawn(log)
     marks = withheld(log, skipped)
     return [
         (index, at)
         for index in range(log[compacted].data["keep"] if compacted >= 0 else 0, len(log))
-        if log[index].kind == "result" and index not in skipped
+        if log[index].kind in kinds and index not in skipped
         for at in range(len(log[index].content))
         if at not in marks.get(index, ())
     ]

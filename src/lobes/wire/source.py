@@ -23,7 +23,7 @@ from .caching.plan import NO_MARKS, Plan, plan_for
 from .caching.policy import LONG
 from .claude import Claude
 from .connections import slots
-from .failures import explain_not_found, lost_container, request_id, scrubbed
+from .failures import explain_not_found, request_id, scrubbed, stops_all_requests
 from .files import add_file_names
 from .parser import ResponseParser
 from .refusals import Features
@@ -151,7 +151,7 @@ class ReplySource:
         except APIError as error:
             if emit and parser.emitted:
                 emit(Reset(str(error)))
-            if error.status == 404 and not lost_container(error):
+            if error.status == 404 and stops_all_requests(error):
                 explain_not_found(error, request.model)
             raise
         if plan and plan.notice and self._notice:

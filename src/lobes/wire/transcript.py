@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from .._util.jsonio import Json, encode
-from ..core.blocks import THINKING, text_block
+from ..core.blocks import THINKING, text_block, with_image_titles
 from ..core.episode import call_block, result_block
 from ..core.log import Entry, last, withdrawn, withheld
 from ..core.models import Model, find
@@ -25,6 +25,7 @@ _RESHAPING = frozenset({"setup", "compaction", "mode", "withheld"})
 _SPOKEN = ("user", "note", "call")
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
+_NEW_CONTAINER = encode(text_block("[Code now runs in a new container. Make again any earlier file that you need.]"))
 _UPLOAD = "container_upload"
 _TYPE = itemgetter("type")
 
@@ -192,13 +193,13 @@ class Transcript:
         asked = places.get("user", [-1])[-1]
         for index in range(start, len(log)):
             entry = mended.get(index, log[index])
-            if index in marks and entry.kind == "result":
+            if index in marks and entry.kind in ("user", "result"):
                 entry = _marked(entry, marks[index])
-            elif entry.kind == "user" and index < asked and not self.preamble.runs_code:
+            if entry.kind == "user" and index < asked and not self.preamble.runs_code:
                 entry = _without_uploads(entry)
             elif entry.kind == "mode" and entry.data["name"] == "new_container" and self.preamble.runs_code:
                 earlier = set(places.get("user", ())) - skipped
-                self._upload_again(log[at] for at in range(start, index) if at in earlier)
+                self._upload_again(_marked(log[at], marks.get(at, {})) for at in range(start, index) if at in earlier)
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
         self.container: str | None = None
@@ -214,6 +215,8 @@ class Transcript:
 
     def _upload_again(self, messages: Iterable[Entry]) -> None:
         """A new container gets only the files of the message that is being answered."""
+        if _NEW_CONTAINER not in self._said:
+            self._said.append(_NEW_CONTAINER)
         for upload in (encode(block) for message in messages for block in message.content if block["type"] == _UPLOAD):
             if upload not in self._said:
                 self._said.append(upload)
@@ -244,7 +247,7 @@ class Transcript:
             if self._cite_all:
                 entry = Entry(kind, content=history.citing(entry.content, self._cite_all))
             if entry.encoded is None:
-                entry.encoded = [encode(block) for block in entry.content if _sendable(block)]
+                entry.encoded = [encode(block) for block in with_image_titles(entry.content) if _sendable(block)]
             if kind == "user":
                 self._last_message_changes = _has_uploads(entry)
                 self._attached = max(0, len(self._said) + len(entry.encoded) - 1)
@@ -369,9 +372,9 @@ def _encode(reply: Entry, reader: Model | None) -> _Encoded:
     )
 
 
-def _marked(result: Entry, marks: dict[int, str]) -> Entry:
-    content = [text_block(marks[at]) if at in marks else block for at, block in enumerate(result.content)]
-    return Entry("result", **result.data | {"content": content})
+def _marked(entry: Entry, marks: dict[int, str]) -> Entry:
+    content = [text_block(marks[at]) if at in marks else block for at, block in enumerate(entry.content)]
+    return Entry(entry.kind, **entry.data | {"content": content})
 
 
 def _is_claude_last(log: Sequence[Entry]) -> bool:
