@@ -99,3 +99,11 @@ def api(monkeypatch):
         yield simulator
     assert not simulator.problems
     assert not simulator.rejected
+
+
+@pytest.fixture(autouse=True)
+def forget_refusals():
+    """A later test's server may get the port of one that refused a feature."""
+    yield
+    if refusals := sys.modules.get("lobes.wire.refusals"):
+        refusals._shared.clear()

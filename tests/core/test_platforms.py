@@ -105,3 +105,22 @@ async def test_any_wording_of_a_full_context_brings_a_summary(refusal):
         agent = lobes.Agent(claude)
         assert (await agent.run("More", on=(await agent.run("Hi")).episode)).output == "Done."
     assert "We met." in sent[-1]["messages"][0]["content"][0]["text"]
+
+
+async def test_a_gateways_refusal_is_met_once_though_each_row_has_its_own_claude():
+    with Simulator(platform="foundry") as api:
+        api.reply(True, times=None)
+        for _ in range(3):
+            await lobes.Atom(lobes.Claude(api_key=KEY, base_url=api.url)).ask("Odd?", output=bool)
+    assert api.statuses == {400: 1, 200: 3}
+
+
+async def test_a_file_that_a_fallback_made_is_read_from_its_account():
+    with Simulator() as first, Simulator() as second:
+        first.fail(529)
+        second.reply("Made.", files={"a.txt": b"Hi"})
+        other = lobes.Claude(api_key=KEY, base_url=second.url)
+        result = await lobes.Atom(lobes.Claude(api_key=KEY, base_url=first.url, max_retries=0, fallback=other)).ask(
+            "Go"
+        )
+        assert await result.files[0].read() == b"Hi"

@@ -12,7 +12,7 @@ from support.wire import KEY, serving
 import lobes
 from lobes import Document
 from lobes.events import Citation
-from lobes.testing import Cited
+from lobes.testing import Call, Cited
 
 TERMS = Document(text="Fees are fixed. It ends in May.", title="Terms", cite=True)
 SCAN = Document(b"%PDF-1.4", title="Scan", cite=True)
@@ -99,6 +99,54 @@ def test_the_command_maps_with_citations_and_saves_made_files(claude, tmp_path, 
     done = command("run", "Draw", "--attach", "a.txt", "--cite", "--save", "made", "--json")
     assert json.loads(done.stdout)["citations"][0]["quote"] == "in May"
     assert (tmp_path / "made/chart.png").read_bytes() == b"a chart"
+
+
+TOOLS = [
+    {"type": "web_search_20250305", "name": "web_search"},
+    {"type": "code_execution_20260120", "name": "code_execution"},
+]
+SUNNY = Cited("Sunny.", quote="Sun all day", url="https://example.com/", title="Weather")
+SUN = Citation("Sun all day", "Weather", "https://example.com/")
+
+
+@pytest.mark.parametrize("compact_at", [None, 1])
+async def test_sources_from_before_a_call_outlive_a_summary_and_a_wait(claude, tmp_path, compact_at):
+    book = lobes.tool(lambda: "Booked.", name="book", description="Book.", approval=True)
+    look = lobes.tool(lambda: "Free.", name="look", description="Look.")
+    agent = lobes.Agent(tools=[*TOOLS, book, look], store=tmp_path / "a.db", compact_at=compact_at)
+    claude.reply([SUNNY, Call("look")], files={"map.png": b"a map"})
+    claude.call("look")
+    claude.call("book")
+    claude.reply("Booked.")
+    with pytest.raises(lobes.ApprovalRequired) as parked:
+        await agent.run("Book if it is sunny", session="s")
+    result = await lobes.Agent(tools=[*TOOLS, book, look], store=tmp_path / "a.db").resume(
+        "s", approve=[parked.value.calls[0].id]
+    )
+    assert (result.citations, [file.name for file in result.files]) == ((SUN,), ["map.png"])
+    assert (await agent.show("s"))["history"][0]["citations"] == [SUN.to_json()]
+
+
+async def test_an_answer_that_was_not_accepted_leaves_no_citation(claude):
+    claude.reply(SUNNY)
+    claude.reply("Rain.")
+    assert (await lobes.Atom().ask("Weather?", check=lambda text: text == "Rain.")).citations == ()
+
+
+async def test_a_childs_sources_are_its_parents_too(claude, tmp_path):
+    child = lobes.Agent(tools=TOOLS, name="scout").as_tool(description="Finds out.")
+    claude.call("scout", prompt="Weather?")
+    claude.reply(SUNNY, files={"map.png": b"a map"})
+    claude.reply("Go.")
+    for _ in range(2):
+        agent = lobes.Agent(tools=[child], store=tmp_path / "a.db")
+        result = await agent.run("Shall I go?", session="s", idempotency_key="k")
+        assert (result.citations, [await file.read() for file in result.files]) == ((SUN,), [b"a map"])
+
+
+async def test_a_file_for_code_is_refused_where_no_code_runs(claude):
+    with pytest.raises(lobes.ConfigError, match="code_execution"):
+        await lobes.Atom().ask("Sum it", attach=Document(file_id=claude.upload("a.csv", b"1"), container=True))
 
 
 def official(row):

@@ -137,6 +137,7 @@ async def test_text_in_a_common_encoding_is_read_and_the_encoding_named(claude, 
     assert claude.requests[0].system == text
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r")))
 def test_valid_utf8_is_always_read_as_such(text):

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .._util.jsonio import encode
+from ..core.citations import may_have_sources
 from ..core.log import Entry, calls_in, last
 from ..loop.writes import has_doubts
 
@@ -38,9 +39,12 @@ def shifted(entry: Entry, by: int) -> Entry:
 
 
 def _still_needed(summarised: Sequence[Entry]) -> list[int]:
-    """The prompt in force, the modes, the last message and reply, and the calls whose outcome is unknown."""
+    """The prompt in force, the modes, the last message, its sources and its last reply, and the calls in doubt."""
     needed = {last(summarised, "setup"), last(summarised, "user"), last(summarised, "status")} - {-1}
     needed |= {at for at, entry in enumerate(summarised) if entry.kind == "mode"}
+    turn = range(last(summarised, "user") + 1, len(summarised))
+    if may_have_sources(summarised[turn.start :]):
+        needed |= {at for at in turn if summarised[at].kind in ("reply", "result", "note")}
     replies = [at for at, entry in enumerate(summarised) if entry.kind == "reply"]
     doubtful: set[bytes] = set()
     for start, stop in pairwise([*replies, len(summarised)]):

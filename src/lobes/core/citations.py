@@ -8,8 +8,10 @@ from .log import Entry, last, withdrawn
 
 
 def may_have_sources(entries: Sequence[Entry]) -> bool:
-    """Whether a reply among these cites something or holds a server tool's result. Most do neither."""
+    """Whether a reply among these cites something or holds a server tool's result, or a child did. Most do not."""
     for entry in entries:
+        if entry.kind == "result" and ("citations" in entry.data or "files" in entry.data):
+            return True
         for block in entry.content if entry.kind == "reply" else ():
             if "citations" in block or "content" in block:
                 return True
@@ -30,6 +32,22 @@ def citations_in(content: Sequence[Json], answer: range) -> tuple[Citation, ...]
         if "citations" in block:
             found += [_citation(it, span) for it in _cited(block)]
     return tuple(found)
+
+
+def citations_before_answer(turn: Sequence[Entry]) -> list[Citation]:
+    """Those of what the model wrote on its way to a call, and of its children's answers. They have no span."""
+    found: list[Citation] = []
+    unanswered: list[Json] = []
+    for entry in turn:
+        if entry.kind == "reply":
+            unanswered += cited_content(entry)
+        elif entry.kind == "result":
+            found += citations_in(unanswered, range(0))
+            for it in entry.data.get("citations", ()):
+                found.append(Citation(it["quote"], it.get("title"), it.get("url"), tuple(it["pages"])))
+        if entry.kind in ("result", "note"):  # A note follows an answer that was not accepted.
+            unanswered = []
+    return found
 
 
 def _citation(cited: Json, span: tuple[int, int] | None) -> Citation:
@@ -113,10 +131,13 @@ def file_ids(content: Sequence[Json]) -> list[str]:
 
 
 def made_files(entries: Sequence[Entry]) -> dict[str, str]:
-    """The names of the files that these entries' replies made, by their ids."""
+    """The names of the files that these entries' replies and children made, by their ids."""
     made: dict[str, str] = {}
-    for reply in (entry for entry in entries if entry.kind == "reply"):
-        made |= {id: _text(reply.data["message"].get("file_names"), id) or id for id in file_ids(reply.content)}
+    for entry in entries:
+        if entry.kind == "reply":
+            made |= {id: _text(entry.data["message"].get("file_names"), id) or id for id in file_ids(entry.content)}
+        elif entry.kind == "result":
+            made |= {file["id"]: file["name"] for file in entry.data.get("files", ())}
     return made
 
 

@@ -19,7 +19,8 @@ decision    id, approved, [by], [reason]    A person's answer to the latest `wai
 started     id, [read_only], [child]        The call is about to run. `child` names the log of the child that it begins.
 result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect. `raised`: that
             [unknown], [raised], [writes]   is because the tool raised an exception. `writes`: the writing calls of the
-                                            child that it began, kept only where some outcome is unknown.
+            [citations], [files]            child that it began, kept only where some outcome is unknown. `citations`
+                                            and `files` are that child's too.
 status      status, [error], [output]       How a stored turn ended: "done", "failed", "stopped", "interrupted" or
                                             "cancelled". `output` is a typed answer as JSON. A later reply voids it.
 compaction  keep, summary | block           Stands in for the entries before index `keep`.
@@ -70,6 +71,7 @@ _INCIDENTAL: dict[str, Outline] = {
     ),
     "input_transformations": [dict],
 }
+_CITATION = {"quote": str, "title??": str, "url??": str, "pages": [COUNT]}
 _ENTRIES: dict[str, dict[str, Any]] = {
     "setup": {"system": str, "tools": [{"name?": str}], "appended??": [BLOCK], "deleted?": [COUNT]},
     "user": {"content": [BLOCK], "briefs?": str},
@@ -79,7 +81,13 @@ _ENTRIES: dict[str, dict[str, Any]] = {
     "waiting": {"id": str, "name": str, "args": dict, "digest": str, "call?": str, "source?": [str]},
     "decision": {"id": str, "approved": bool, "args?": dict, "result?": [BLOCK]},
     "started": {"id": str, "child?": str},
-    "result": {"id": str, "content": [BLOCK], "writes?": [{"name": str, "input": dict}]},
+    "result": {
+        "id": str,
+        "content": [BLOCK],
+        "writes?": [{"name": str, "input": dict}],
+        "citations?": [_CITATION],
+        "files?": [{"id": str, "name": str}],
+    },
     "compaction": {"keep": COUNT},
     "rejected": {},
     "status": {"status": str, "error??": str},

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, cast
 from .._util.jsonio import Json
 from ..events import Citation, Event, Reset, Text, ToolCall, ToolResult
 from .blocks import answer_text, as_plain_text, text_of
-from .citations import citations_in, cited_content, made_files, server_result
+from .citations import citations_before_answer, citations_in, cited_content, made_files, server_result
 from .cost import Charge, Cost, Usage, totals
 from .log import Entry, final_reply, last, served, turns_of, waiting_calls
 
@@ -78,8 +78,9 @@ def final_text(log: Sequence[Entry], typed: bool) -> str:
 
 
 def final_citations(log: Sequence[Entry], typed: bool) -> tuple[Citation, ...]:
-    """The citations of all that the model wrote since the user's side last spoke, with spans in `final_text`."""
-    return citations_in(*_final_blocks(log, typed))
+    """The last turn's citations: those of its answer, with spans in `final_text`, and then any others."""
+    earlier = citations_before_answer(log[max(0, last(log, "user")) :])
+    return *citations_in(*_final_blocks(log, typed)), *earlier
 
 
 def _final_blocks(log: Sequence[Entry], typed: bool) -> tuple[list[Json], range]:

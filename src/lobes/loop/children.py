@@ -25,6 +25,7 @@ from ..tools.results import content_of
 from .context import RunContext
 from .journal import Journal
 from .recovery import is_refusal
+from .sources import to_pass_up
 
 MAX_DEPTH = 8
 UNIQUE_ID_CHARS = 20
@@ -98,7 +99,7 @@ class ChildTool(Tool):
             output = result.output
             for notice in result.notices:
                 parent.notice(f"{self.name}: {notice}")
-        return Outcome(content_of(output), value=output)
+        return Outcome(content_of(output), value=output, sources=to_pass_up(journal.log))
 
     def _failure(self, parent: RunContext, journal: Journal, error: LobesError) -> Outcome:
         is_own = isinstance(error, RefusedError | TruncatedError | InvalidOutputError | LimitError | ToolError)

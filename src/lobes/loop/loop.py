@@ -7,16 +7,15 @@ from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import answer_text
-from ..core.citations import add_document_urls, made_files, may_have_sources
+from ..core.citations import add_document_urls
 from ..core.log import Entry, call_history, calls_in, final_reply, last, open_calls
 from ..core.result import Result
 from ..core.schema import Invalid
-from ..core.turns import final_citations, final_text
+from ..core.turns import final_text
 from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, LobesError, RefusedError, TruncatedError
 from ..events import Emit, Partial, Reset, Text
 from ..tools import Outcome, Toolbox
 from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge, why_void
-from ..wire.files import File
 from .calls import Calls
 from .children import UNIQUE_ID_CHARS
 from .compaction import SUMMARISED, Compaction
@@ -28,6 +27,7 @@ from .opening import note
 from .partials import with_partials
 from .plans import result_entry
 from .recovery import Recovery, is_refusal
+from .sources import for_result
 
 T = TypeVar("T")
 
@@ -77,19 +77,8 @@ class Loop(Generic[T]):
         if self._replies > 3 and self._cache_misses == self._replies:
             self.run.notice("the prompt cache was written and never read: the start of the prompt keeps changing")
         model = log[last(log, "reply")].data["message"].get("model") or self.claude.model.id
-        return self.run.result(output, self.journal.episode(), model, **self._sources())
-
-    def _sources(self) -> Json:
-        """The answer's citations, which the stream is told too, and the turn's files."""
-        log = self.journal.log
-        if not may_have_sources(turn := log[max(0, last(log, "user")) :]):
-            return {}
-        citations = final_citations(log, typed=self.goal.partial is not None)
-        if emit := self.run.emit:
-            for citation in citations:
-                emit(citation)
-        made = made_files(turn)
-        return {"citations": citations, "files": tuple(File(id, name, self.claude) for id, name in made.items())}
+        found = for_result(log, self.goal.partial is not None, self.claude, self.run.emit)
+        return self.run.result(output, self.journal.episode(), model, **found)
 
     async def _until_answered(self) -> T:
         log = self.journal.log

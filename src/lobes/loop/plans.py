@@ -167,4 +167,4 @@ def result_entry(call_id: str, outcome: Outcome, writes: Sequence[Json] = ()) ->
         flags["raised"] = True
     if writes:
         flags["writes"] = list(writes)
-    return Entry("result", id=call_id, content=outcome.content, **flags)
+    return Entry("result", id=call_id, content=outcome.content, **flags, **(outcome.sources or {}))

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from .._util.jsonio import Json, clean, encode
 from ..core.blocks import THINKING, as_plain_text, text_block, text_of
+from ..core.citations import add_document_urls
 from ..core.cost import by_model, dollars
 from ..core.log import Entry, calls_in, current_setup, final_reply, last, open_calls
 from ..core.result import Result
@@ -21,6 +22,7 @@ from ..loop import Journal, RunContext
 from ..loop.calls import Calls
 from ..loop.opening import note
 from ..loop.plans import INTERRUPTED, NOT_RUN, result_entry
+from ..loop.sources import for_result
 from ..tools import Outcome, Toolbox
 from ..wire import Claude, judge, why_void
 from ..wire.failures import failure
@@ -72,6 +74,7 @@ class ClaudeCodeLoop(Generic[T]):
         changed, series = await self._gate.changed(), history.series_of(self.journal.log, self._session_id)
         costs = {charge.model: charge.cost for charge in by_model(self.run.ledger.charges)}
         more = {"series": series, "changed": changed, "cost_by_model": costs}
+        more |= for_result(self.journal.log, bool(self.goal.tool), self.launch.claude, self.run.emit)
         return self.run.result(self._outputs[0], series[-1], self._model, **more)
 
     def _give_notices(self) -> None:
@@ -223,6 +226,7 @@ class ClaudeCodeLoop(Generic[T]):
         self._accepted, self._model = self._accepted + 1, message.get("model") or self._model
         if any(self._model == other.model.id for other in self.launch.claude.fallback):
             self.run.notice(f"the fallback {self._model} answered")
+        add_document_urls(self.journal.log, message)
         reply = Entry("reply", message=message)
         await self.journal.append(reply)
         calls = calls_in(reply)

@@ -51,6 +51,8 @@ class Outcome:
     overdue: bool = False
     value: Any = field(default=None, compare=False)
     """What the tool returned, for hooks."""
+    sources: Json | None = None
+    """A child's `citations` and `files`, to be kept with the result."""
 
     @classmethod
     def failure(cls, why: str) -> "Outcome":

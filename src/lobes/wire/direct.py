@@ -26,9 +26,9 @@ _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp
 class DirectTransport:
     region = ""
 
-    def __init__(self, key: str, base_url: str, platform: str) -> None:
+    def __init__(self, key: str, base_url: str, platform: str, refusals: Refusals) -> None:
         self.platform = platform
-        self.refusals = Refusals()
+        self.refusals = refusals
         self._base = base = URL(base_url)
         self._url = (base / "v1/messages").with_query(base.query)
         self._proxy = _proxy_for(self._url)

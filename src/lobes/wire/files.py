@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
@@ -36,6 +37,9 @@ class Account(Retried, Protocol):
     route: Route
     idle_timeout: float
 
+    @property
+    def chain(self) -> Sequence["Account"]: ...
+
 
 @dataclass(frozen=True)
 class File:
@@ -46,7 +50,7 @@ class File:
     claude: Account = field(repr=False, compare=False)
 
     async def read(self) -> bytes:
-        await _call(self.claude, "GET", _path(self.id) + "/content", content := io.BytesIO())
+        await self._download(content := io.BytesIO())
         return content.getvalue()
 
     async def save(self, folder: str | os.PathLike[str]) -> Path:
@@ -55,10 +59,19 @@ class File:
         first.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
-                await _call(self.claude, "GET", _path(self.id) + "/content", file)
+                await self._download(file)
             return partial.replace(_claim(first))
         finally:
             partial.unlink(missing_ok=True)
+
+    async def _download(self, into: IO[bytes]) -> None:
+        errors: list[LobesError] = []
+        for account in {it.route: it for it in self.claude.chain}.values():  # A fallback may have made it.
+            try:
+                return await _call(account, "GET", _path(self.id) + "/content", into)
+            except (APIError, ConfigError) as error:
+                errors.append(error)
+        raise errors[0]
 
     read_sync = blocking(read)
     save_sync = blocking(save)

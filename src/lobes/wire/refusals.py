@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -82,6 +83,14 @@ class Refusals:
                 )
         if asked.schema or asked.strict_tools:
             self._scouts[asked.model] = 0
+
+
+_shared: weakref.WeakValueDictionary[Hashable, Refusals] = weakref.WeakValueDictionary()
+
+
+def refusals_of(endpoint: Hashable) -> Refusals:
+    """Shared, since a program may make a new `Claude` for each row or web request."""
+    return _shared.setdefault(endpoint, Refusals())
 
 
 def _refused(asked: Features, error: APIError) -> list[Hashable]:

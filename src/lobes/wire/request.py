@@ -64,11 +64,10 @@ def build_request(
         head.pop("container", None)
         if container := _container(claude, transcript, needed):
             head["container"] = container
-    elif claude.skills:
-        raise ConfigError(
-            'skills run in code execution: give an Agent the tool {"type": "code_execution_20260120", '
-            '"name": "code_execution"}'
-        )
+    elif claude.skills or transcript.needs_container:
+        what = "skills run in" if claude.skills else "a Document with container=True is read only by"
+        tool = '{"type": "code_execution_20260120", "name": "code_execution"}'
+        raise ConfigError(f"{what} code execution: give an Agent the tool {tool}")
     if claude.effort or options.schema:
         effort = {"effort": claude.effort} if claude.effort else {}
         format = {"format": {"type": "json_schema", "schema": options.schema}} if options.schema else {}

@@ -2,11 +2,13 @@
 
 import functools
 import os
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .._util import redirect
 from ..errors import ConfigError
+from .refusals import refusals_of
 from .transport import ANTHROPIC, Transport, platform_at
 
 if TYPE_CHECKING:
@@ -60,11 +62,11 @@ class Route:
 
 
 @functools.lru_cache(64)
-def _direct(key: str, base_url: str, *_owners: object) -> Transport:
+def _direct(key: str, base_url: str, _route: Route, simulator: Hashable) -> Transport:
     """Proxy and header settings are read once for each route, as the SDK reads them once for each client."""
     from .direct import DirectTransport
 
-    return DirectTransport(key, base_url, platform_at(base_url))
+    return DirectTransport(key, base_url, platform_at(base_url), refusals_of((key, base_url, simulator)))
 
 
 def _credential(value: str, name: str) -> str:

@@ -168,6 +168,8 @@ class Transcript:
         self._call_order: dict[str, int] = {}
         self._left_out_thinking, self._last_reply_bound = False, True
         self._claude_answered = "reply" in places and _is_claude_last(log)
+        self.needs_container = False
+        """Whether the unanswered message has files for code execution."""
         self._last_message_changes = False
         """Whether the next message may withdraw the last one, or take its uploads away."""
 
@@ -249,7 +251,7 @@ class Transcript:
             if entry.encoded is None:
                 entry.encoded = [encode(block) for block in with_image_titles(entry.content) if _sendable(block)]
             if kind == "user":
-                self._last_message_changes = _has_uploads(entry)
+                self._last_message_changes = self.needs_container = _has_uploads(entry)
                 self._attached = max(0, len(self._said) + len(entry.encoded) - 1)
             self._said += entry.encoded
             self._note_citations(entry.content)
@@ -258,6 +260,7 @@ class Transcript:
         elif kind == "reply":
             self._take_reply(entry, may_think)
             self._note_container(entry)
+            self.needs_container = False
             if measures and self._last_reply_bound and self._count(entry):
                 return
         elif kind == "call":
