@@ -8,6 +8,7 @@ from fastapi import Header, Request
 
 from ..errors import ConfigError
 from ..store import Store, check_key, retries
+from .identity import CALLER
 from .models import Body
 
 Key = Annotated[str | None, Header(description="A retry with the same key does not act again.")]
@@ -17,7 +18,8 @@ async def first_seen(store: Store, request: Request, key: str | None, state: str
     """`state`, as it was when this request first came. It is stored before the route acts, and outlives a crash."""
     if key is None:
         return state
-    address = request.scope["path"].rpartition("/")[2], request.path_params, request.query_params.get("scope")
+    scope = request.query_params.get("scope", request.scope[CALLER].scope)
+    address = request.scope["path"].rpartition("/")[2], request.path_params, scope
     name, said = (
         _digest(address, check_key(key, "idempotency key")),
         _digest(key, body and body.model_dump(exclude=_unused(body))),
