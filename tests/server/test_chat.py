@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.serving import chunks_in, sent, session_path
+from support.serving import chunks_in, sent, serving, session_path
 
 import lobes
 import lobes.ui
@@ -75,6 +75,34 @@ def test_regenerating_is_refused_once_the_turn_has_written(desk, customer, by_ch
         assert desk.post(path % "/approvals", approve=[desk.get(path % "").json()["pending"][0]["id"]]).ok
     for more in (AGAIN, {"messageId": "m1"}):
         assert customer.post(CHAT, **sent("Do it", **more)).json()["error"]["type"] == "conflict"
+
+
+CODER = """
+import pathlib, lobes
+
+coder = lobes.Repl(cwd=pathlib.Path(__file__).with_name("work")).as_tool(description="Codes.", act=True)
+"""
+
+
+@pytest.mark.slow
+def test_regenerating_is_refused_once_claude_code_has_written(claude, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "team.py").write_text(CODER)
+    (tmp_path / "front.md").write_text('---\ntools: ["team:coder"]\n---\nYou lead.')
+    claude.call("repl", prompt="Add a file")
+    claude.call("Write", file_path="new.txt", content="x")
+    claude.reply("Done.", times=None)
+    with serving(tmp_path) as server:
+        assert say(server, "Do it") == "Done." and (tmp_path / "work" / "new.txt").exists()
+        assert server.post(CHAT, **sent("Do it", **AGAIN)).status_code == 409
+
+
+def test_a_child_that_only_read_can_be_regenerated(desk, customer):
+    desk.model.call("blair", prompt="Look")
+    desk.model.call("look_up", order_id="7")
+    desk.model.reply("Shipped.", times=2)
+    desk.model.reply("Anew.")
+    assert [say(customer, "Where?"), say(customer, "Where?", **AGAIN)] == ["Shipped.", "Anew."]
 
 
 @pytest.mark.parametrize(("call", "status"), [(Call("add_to_basket"), 409), (Call("locate", precise=True), 200)])

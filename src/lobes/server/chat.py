@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from .._util.jsonio import Json
 from ..agent import Session
-from ..core.turns import Turn
+from ..core.turns import CallStep, Turn
 from ..documents import Document
 from ..errors import ConflictError, NotFoundError
 from ..store import Tx, branches, check_key
@@ -198,9 +198,15 @@ def _has_written(turn: Turn) -> bool:
     for entry in turn.entries:
         if entry.kind == "started" and not entry.data.get("read_only"):
             child = turn.children.get(entry.data.get("child", ""))
-            if child is None or _has_written(child):
+            if child is None or _has_written(child) or _has_unmarked_calls(child):
                 return True
     return False
+
+
+def _has_unmarked_calls(child: Turn) -> bool:
+    """Claude Code runs its own tools, so the log does not say which of them wrote."""
+    marked = {entry.data["id"] for entry in child.entries if entry.kind in ("started", "waiting")}
+    return any(isinstance(it, CallStep) and not it.server and it.id not in marked for it in child.steps)
 
 
 def _answered_from_outside(turn: Turn) -> set[str]:
