@@ -1,8 +1,10 @@
 """`--notify`: what a webhook is told, and that it is told at least once."""
 
 import base64
+import contextlib
 import hmac
 import json
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -99,6 +101,29 @@ def test_a_notification_outlasts_a_failing_receiver_and_a_killed_server(claude, 
     told = {headers["webhook-id"]: json.loads(body) for headers, body in hook.posts}
     assert 'refund {"order_id":"&lt;!channel&gt;"' in told.pop(first)["text"]
     assert [it["link"].rpartition("/")[2] for it in told.values()] == ["while%20no%20server%20ran"]
+
+
+@pytest.mark.slow
+def test_an_item_that_is_ruled_or_erased_before_its_notification_goes_is_not_told_of(claude, hook, tmp_path):
+    folder, hook.status = front_desk(tmp_path / "desk"), 500
+
+    def unsent():
+        with contextlib.closing(sqlite3.connect(folder / "store.db")) as db:
+            return {name for (name,) in db.execute("SELECT name FROM outbox")}
+
+    with serving(folder, None, "--notify", hook.url) as server:
+        for id in ("ruled", "erased", "waits"):
+            for position in ("approve", "reject"):
+                claude.reply(Call("respond", position=position, explanation="So.", confidence=0.9))
+            server.post("/v1/panels/deals/items", id=id)
+        until(lambda: len(unsent()) == 3)
+        server.post("/v1/panels/deals/items/ruled/rulings", position="reject")
+    lobes.Panel.load(folder / "deals.toml", store=folder / "store.db").erase_sync("erased")
+    assert "erased" not in unsent()
+    hook.status, hook.posts = 200, []
+    with serving(folder, None, "--notify", hook.url):
+        until(lambda: not unsent())
+    assert [json.loads(body)["link"].rpartition("/")[2] for _, body in hook.posts] == ["waits"]
 
 
 @pytest.mark.parametrize("url", ["hooks.slack.com/SECRET", "ftp://a/SECRET", "https:///SECRET", "http://[/SECRET"])

@@ -125,11 +125,12 @@ class Notifier:
         except NotFoundError:
             return None
 
-    async def _of_item(self, it: Notification) -> Json:
+    async def _of_item(self, it: Notification) -> Json | None:
         """Never a vote or a reason, so that an audit looks like any other item."""
-        item = (await self.roster.panel(it.owner).get(it.name)).item
+        if (decision := await self.roster.panel(it.owner).get(it.name)).status != "escalated":
+            return None
         text, link = f"An item waits for a ruling in {it.owner}.", self._link("item", it.owner, it.name)
-        return self._worded("item.waiting", text, link, encode(item).decode()) | {"panel": it.owner}
+        return self._worded("item.waiting", text, link, encode(decision.item).decode()) | {"panel": it.owner}
 
     async def _of_session(self, it: Notification) -> Json | None:
         session = await self.roster.agent(it.owner).session(it.name, scope=it.scope or None)

@@ -127,12 +127,14 @@ def set_file(tx: Tx, panel: str, path: str, digest: str) -> None:
 
 def delete(tx: Tx, panel: str, id: str) -> None:
     panel_terms.remove(tx, panel, id)
+    tx.run("DELETE FROM outbox WHERE event = 'item' AND owner = ? AND name = ?", panel, id)
     tx.run("DELETE FROM panel_items WHERE panel = ? AND id = ?", panel, id)
 
 
 def delete_all(tx: Tx, panel: str) -> int:
     for table in ("panel_trust", "panel_days", "panel_terms", "panel_files"):
         tx.run(f"DELETE FROM {table} WHERE panel = ?", panel)
+    tx.run("DELETE FROM outbox WHERE event = 'item' AND owner = ?", panel)
     return tx.run("DELETE FROM panel_items WHERE panel = ?", panel)
 
 
