@@ -55,6 +55,17 @@ def test_a_customer_stays_in_their_scope(desk, customer):
     assert customer.get("/v1/agents/front/sessions").json()["data"] == []
 
 
+def test_customers_who_choose_the_same_session_and_key_do_not_meet(desk, customer):
+    for caller in (customer, desk.holding(agent="front", scope="neighbour")):
+        desk.model.call("locate", precise=True)
+        caller.post(PATH + "/messages", prompt="Where am I?")
+        assert caller.request("POST", PATH + "/cancel", {"Idempotency-Key": "1"}).json() == {"cancelled": True}
+    desk.model.call("locate", precise=True)
+    customer.post(PATH + "/messages", prompt="And now?")
+    again = customer.request("POST", staff(desk, customer, "/cancel"), {"Idempotency-Key": "1"})
+    assert again.json() == {"cancelled": False}
+
+
 def test_a_customer_gives_the_result_of_an_external_call(desk, customer):
     desk.model.call("locate", precise=True)
     desk.model.call("note", text="Paris")
@@ -170,6 +181,13 @@ def test_a_cap_holds_across_servers(desk, postgres):
     )
     with serving(desk.folder, store, env=env) as one, serving(desk.folder, store, env=env) as two:
         spend_all([one, two], desk.model, store)
+
+
+def test_a_refused_message_leaves_no_cap_on_the_next_turn(desk):
+    poor = desk.holding(agent="front", scope="refused", budget=0.001)
+    desk.model.reply("Hello.")
+    assert poor.post(PATH + "/messages", prompt="").status_code == 400
+    assert desk.post(PATH + "/messages?scope=refused", prompt="From the back end").json()["output"] == "Hello."
 
 
 def test_a_cap_stays_on_a_turn_that_a_person_approves_and_counts_a_childs_cost(desk):

@@ -11,7 +11,7 @@ from support.stores import Gate
 import lobes
 from lobes.core.cost import Posting, totals
 from lobes.core.models.pricing import Terms, charges_for
-from lobes.store import open_store, spend
+from lobes.store import open_store, scope_totals, spend
 from lobes.store.spend import Account
 
 PRICE = lobes.Price(2, 10, "0.2", "2.5", 4)
@@ -125,6 +125,29 @@ async def test_totals_stay_exact_while_rows_are_reversed_renamed_and_folded(stor
     by_job, by_scope = [await lobes.costs(db, by=name) for name in ("job", "scope")]
     assert by_job.total == by_scope.total and by_job.total.cost.total == Decimal("0.5")
     assert [row.key for row in by_job.rows] == [{"job": None}]
+
+
+async def test_a_scopes_sum_stays_exact_in_a_few_rows_until_the_scope_is_forgotten(store, monkeypatch):
+    monkeypatch.setattr(scope_totals, "FEWEST_TO_FOLD", 3)
+    db, scope = open_store(store), ("blair", "acme")
+
+    async def request(account, nested):
+        await db.write(lambda tx: spend.post(tx, account, [Posting(BATCHED, "2027-01-01", 1, nested)]))
+        await db.write(lambda tx: scope_totals.catch_up(tx, *scope))
+        settled = [Posting(BATCHED, "2027-01-01", -1, nested), Posting(LIVE, "2027-01-01", 1, nested)]
+        await db.write(lambda tx: spend.post(tx, account, settled))
+
+    async def spent(*without):
+        return (await db.read(lambda tx: spend.of_scope(tx, *scope, without))).cost.total
+
+    await record(db, TURN._replace(scope="other"), LIVE)
+    await asyncio.gather(*(request(TURN._replace(turn=number % 20), number % 3 == 0) for number in range(60)))
+    assert (await spent(), await spent(("s1", 0), ("s1", 1), ("s2", 1))) == (Decimal("0.3"), Decimal("0.27"))
+    await db.write(lambda tx: (spend.forget_session(tx, *scope, "s1"), scope_totals.catch_up(tx, *scope)))
+    assert await spent() == Decimal("0.3") and not await db.read(lambda tx: scope_totals.is_behind(tx, *scope))
+    assert await db.read(lambda tx: tx.value("SELECT count(*) FROM scope_totals")) <= 4
+    await db.write(lambda tx: spend.forget_scope(tx, *scope))
+    assert await spent() == 0
 
 
 async def test_reports_hold_up_no_other_read(spent, monkeypatch):

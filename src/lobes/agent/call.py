@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -34,7 +34,7 @@ from ..loop import (
 from ..loop.children import may_wait
 from ..loop.context import is_inside_a_tool
 from ..loop.hooks import on_message
-from ..store import need_store, scope_key, spend
+from ..store import Tx, need_store, scope_key, spend
 from ..store.book import Book
 from ..tools import Context, Tool, Toolbox
 from ..tools.calling import call
@@ -104,8 +104,8 @@ class AgentCall(Generic[T]):
                     self._admit(journal, message, asks_inline=self.agent.approver is not None)
                     return await self._begin_stored(journal, message, goal(self.claude))
 
-    async def submit(self, message: Message) -> str:
-        """Returns the session's id."""
+    async def submit(self, message: Message, also: Callable[[Tx, int], None] | None = None) -> str:
+        """Returns the session's id. `also` writes in the commit that stores the message."""
         self.session = message.new_session() if self.session is None else self.session
         async with self._reporting():
             shape_of(self.output)
@@ -120,6 +120,7 @@ class AgentCall(Generic[T]):
                     before = [*message.seed, *_passing_over(journal.log, journal.status, journal.about)]
                     asked = opening([*journal.log, *before], None, message.content, **message.kept)
                     journal.about |= {"needs": needs_of(self.output, None, None), "trace": trace_parent()}
+                    journal.with_last_commit = also
                     await journal.close("queued", *before, *asked)
         return self.session
 

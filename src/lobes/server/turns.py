@@ -1,12 +1,16 @@
 """`Turns`: the ways in which a request sets a turn going or ends it, whichever route it came by."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from ..agent import Agent, Session
+from ..agent.call import AgentCall
+from ..agent.message import Message
 from ..errors import SessionBusyError
-from ..store import Tx, caps, sessions, spend
+from ..loop.inputs import Attachments
+from ..store import Tx, caps, scope_totals, sessions, spend
 from ..store.spend import Account
 from ..workers.caps import SPENT
 from . import approvals
@@ -27,16 +31,20 @@ class Turns:
     def follower(self, session: Session, turn: int | None = None) -> TurnFollower:
         return TurnFollower(self.dispatcher, self.agent, session, turn or session.turns)
 
-    async def send(self, id: str, prompt: str, key: str | None, **more: Any) -> TurnFollower:
+    async def send(self, id: str, prompt: str, key: str | None, attach: Attachments, output: Any = str) -> TurnFollower:
         """Store a message and start its turn. With a known `key`, it is that turn."""
         if self.caller.kind == "customer" and self.dispatcher.running_in(self.agent, self.scope) >= MAX_CUSTOMER_TURNS:
             raise Problem(429, "overloaded", "too many answers are under way: try again shortly")
         with self.dispatcher.reserve():
             known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
-            expected = None if known or self.caller.budget is None else await self._cap(id)
-            session = await self.agent.submit(prompt, session=id, scope=self.scope, idempotency_key=key, **more)
-            if expected not in (None, session.turns):  # Another message came in between.
-                await self._cap(id, session.turns)
+            if not known:
+                await self.require_room()
+            # In one commit, so that the message never runs without its cap, and a refused one leaves none behind.
+            await AgentCall(self.agent, id, self.scope, None, output, None).submit(
+                Message.of(prompt, attach=attach, idempotency_key=key),
+                also=None if self.caller.budget is None else lambda tx, _: self._cap(tx, id),
+            )
+            session = await self.agent.session(id, scope=self.scope)
             if (turn := known or session.turns) == session.turns:
                 session = await self.start(session, retry=True, new=not known)
         return self.follower(session, turn)
@@ -45,7 +53,8 @@ class Turns:
         """Have the last turn run if it is queued or, with `retry`, if it failed."""
         if retry and session.status in ("failed", "stopped"):
             if self.caller.kind == "customer":
-                await self._cap(session.id, session.turns)
+                await self.require_room()
+                await self.agent.records.store.write(functools.partial(self._cap, id=session.id, turn=session.turns))
             with contextlib.suppress(SessionBusyError):  # Another retry came first.
                 session = await self.agent.requeue(session.id, scope=self.scope)
         status: str = session.status
@@ -63,7 +72,7 @@ class Turns:
                 if any(call.id in results and not call.external for call in before.pending):
                     raise forbidden("that call waits for approval, and takes no result")
                 if self.caller.budget is not None:
-                    await self._cap(id, before.turns, must_have_room=False)
+                    await self.agent.records.store.write(lambda tx: self._cap(tx, id, before.turns))
                 session = await self.agent.decide(id, scope=self.scope, results=results, by=self.caller.by(by))
             await self.start(session)
         return self.follower(session, before.turns)
@@ -77,24 +86,16 @@ class Turns:
 
     async def require_room(self) -> None:
         """Refuse a customer whose scope has spent its cap."""
-        if self.caller.budget is not None:
-            await self.agent.records.store.read(self._require_room)
+        if (cap := self.caller.budget) is None:
+            return
+        store, owner = self.agent.records.store, (self.agent.name, self.scope or "")
+        is_behind, spent = await store.read(lambda tx: (scope_totals.is_behind(tx, *owner), spend.of_scope(tx, *owner)))
+        if is_behind:
+            await store.write(lambda tx: scope_totals.catch_up(tx, *owner))
+        if spent.cost.known >= cap:
+            raise Problem(402, "limit", SPENT)
 
-    def _require_room(self, tx: Tx) -> None:
-        if (cap := self.caller.budget) is not None:
-            charges = spend.scope_charges(tx, self.agent.name, self.scope or "")
-            if sum(charge.cost.known for charge in charges) >= cap:
-                raise Problem(402, "limit", SPENT)
-
-    async def _cap(self, id: str, turn: int | None = None, must_have_room: bool = True) -> int:
-        """Put the caller's cap on a turn, by default the next, where any process that runs it will find it."""
+    def _cap(self, tx: Tx, id: str, turn: int | None = None) -> None:
+        """Put the caller's cap on a turn, by default the last, where any process that runs it will find it."""
         key = self.agent.records.key(id, self.scope)
-
-        def work(tx: Tx) -> int:
-            if must_have_room:
-                self._require_room(tx)
-            number = turn or sessions.count_turns(tx, key) + 1
-            caps.put(tx, Account("", "", *key, number), self.caller.budget)
-            return number
-
-        return await self.agent.records.store.write(work)
+        caps.put(tx, Account("", "", *key, turn or sessions.count_turns(tx, key)), self.caller.budget)

@@ -38,6 +38,5 @@ def of_others(tx: Tx, turn: Account) -> tuple[Decimal, Decimal]:
         for session, number, spent, held in tx.all(query, turn.agent, turn.scope)
         if session != turn.session and is_held(tx, "session", turn.agent, turn.scope, session)
     }
-    charges = spend.scope_charges(tx, turn.agent, turn.scope, without={*running, (turn.session, turn.turn)})
-    stored = sum((charge.at_most for charge in charges), ZERO)
+    stored = spend.of_scope(tx, turn.agent, turn.scope, without={*running, (turn.session, turn.turn)}).at_most
     return sum((it[0] for it in running.values()), stored), sum((it[1] for it in running.values()), ZERO)

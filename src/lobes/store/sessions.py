@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import memory, outbox, spend
+from . import memory, outbox, scope_totals, spend
 from .checksum import checksummed, verified
 from .claims import Claim, is_held, revoke
 from .engine import Store
@@ -165,6 +165,7 @@ def erase_session(tx: Tx, key: Key) -> int:
 
 
 def erase_scope(tx: Tx, agent: str, scope: str) -> int:
+    scope_totals.lock(tx, agent, scope)
     erased = _erase(tx, "agent = ? AND scope = ?", agent, scope)
     for table, owned in (("caps", "agent"), ("branches", "agent"), ("outbox", "event != 'item' AND owner")):
         tx.run(f"DELETE FROM {table} WHERE {owned} = ? AND scope = ?", agent, scope)

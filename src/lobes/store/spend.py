@@ -2,21 +2,24 @@
 
 import itertools
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import reduce
 from operator import itemgetter
 from typing import NamedTuple
 
-from ..core.cost import ZERO, Charge, Cost, Posting, Usage
-from . import totals
+from ..core.cost import NO_COST, NO_USAGE, ZERO, Charge, Cost, Posting, Usage
+from . import scope_totals, totals
 from .totals import EXACT, add, encode, parse
 from .tx import Row, Tx
 
 POSTS_PER_CATCH_UP = 64
 
 _ACCOUNT = "job = ? AND panel = ? AND agent = ? AND scope = ? AND session = ? AND turn = ?"
-_DELETE = f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? AND nested = ? RETURNING figures, totalled"
+_DELETE = (
+    f"DELETE FROM spend WHERE {_ACCOUNT} AND day = ? AND model = ? AND nested = ? "
+    "RETURNING figures, totalled, in_scope_total"
+)
 _INSERT = (
     "INSERT INTO spend (job, panel, agent, scope, session, turn, day, model, nested, figures) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -49,10 +52,12 @@ def post(tx: Tx, account: Account, postings: Iterable[Posting]) -> None:
         by_row.setdefault((day or today, model, int(nested)), []).append(numbers)
     for (day, model, inner), rows in sorted(by_row.items()):
         # This needs no lock: a write that loses the race for the row deletes nothing, and adds a row of its own.
-        for stored, totalled in tx.all(_DELETE, *account, day, model, inner):
+        for stored, totalled, in_scope_total in tx.all(_DELETE, *account, day, model, inner):
             rows.append(before := parse(stored))
             if totalled:
                 totals.take_out(tx, (account.job, account.panel, account.agent, day, model), before)
+            if in_scope_total:
+                scope_totals.take_out(tx, account.agent, account.scope, before)
         summed = add(rows) if len(rows) > 1 else rows[0]
         if any(summed):
             tx.run(_INSERT, *account, day, model, inner, encode(summed))
@@ -78,10 +83,10 @@ def spent(tx: Tx, account: Account) -> Decimal:
     return reduce(EXACT.add, (charge.at_most for charge in charges(tx, account)), ZERO)
 
 
-def scope_charges(tx: Tx, agent: str, scope: str, without: Container[tuple[str, int]] = ()) -> list[Charge]:
-    """A scope's, by model, `without` some pairs of a session and a turn. Erased sessions count."""
-    query = "SELECT session, turn, model, figures FROM spend WHERE job = '' AND panel = '' AND agent = ? AND scope = ?"
-    return _by_model(row[2:] for row in tx.all(query, agent, scope) if row[:2] not in without)
+def of_scope(tx: Tx, agent: str, scope: str, without: Collection[tuple[str, int]] = ()) -> Charge:
+    """All that a scope has spent, `without` some pairs of a session and a turn. Erased sessions count."""
+    numbers = scope_totals.read(tx, agent, scope, without)
+    return charge_of("", numbers) if numbers else Charge("", NO_USAGE, NO_COST, ZERO, ZERO, ZERO)
 
 
 def session_charges(tx: Tx, agent: str, scope: str, session: str, since: int = 0) -> dict[int, list[Charge]]:
@@ -98,8 +103,9 @@ def forget_session(tx: Tx, agent: str, scope: str, session: str) -> None:
 
 
 def forget_scope(tx: Tx, agent: str, scope: str) -> None:
-    update = "UPDATE spend SET scope = '', session = '', turn = 0 WHERE job = '' AND panel = '' AND agent = ?"
-    tx.run(update + " AND scope = ?", agent, scope)
+    update = "UPDATE spend SET scope = '', session = '', turn = 0, in_scope_total = 0 WHERE job = '' AND panel = ''"
+    tx.run(update + " AND agent = ? AND scope = ?", agent, scope)
+    scope_totals.forget(tx, agent, scope)
 
 
 def forget_job(tx: Tx, job: str) -> None:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from ..core.cost import ZERO
 from ..errors import LimitError, LobesError
 from ..loop import Budget, Ledger, RunContext
-from ..store import Store, Tx, caps, spend
+from ..store import Store, Tx, caps, scope_totals, spend
 from ..store.spend import Account
 
 WAIT_SECONDS = 0.2
@@ -37,7 +37,7 @@ class ScopeBudget(Budget):
 
     def _hold(self, tx: Tx) -> bool | None:
         """Whether what is reserved here fits now, or `None` if it never can."""
-        tx.lock("cap", self._turn.agent, self._turn.scope)
+        scope_totals.catch_up(tx, self._turn.agent, self._turn.scope)
         spent, held = caps.of_others(tx, self._turn)
         fits = spent + held <= self.left
         caps.hold(tx, self._turn, self.spent, self.reserved if fits else ZERO)
