@@ -14,7 +14,7 @@ class Fields:
 
     def __init__(self, outline: dict[str, Any]) -> None:
         self.required = [name for name in outline if not name.endswith("?")]
-        self.nullable = {name.rstrip("?") for name in outline if name.endswith("??")}
+        self.nullable = {name.rstrip("?") for name in outline if name.endswith("??")} - set(self.required)
         self.outlines = {name.rstrip("?"): Fields(it) if isinstance(it, dict) else it for name, it in outline.items()}
 
 

@@ -195,7 +195,7 @@ def _positions_in(table: Table, spellings: dict[str, str]) -> Iterator[tuple[Rec
         with blaming(table.where(record.line)):
             if not id:
                 raise ConfigError("the item is blank")
-            text = text and spellings.setdefault(folded(text), check_key(text, "position"))
+            text = text and spellings.setdefault(folded(text).rstrip(".") or text, check_key(text, "position"))
         yield record, id, text
 
 
