@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from .settings import claude_for, shared_store, store_for
 from .sheets import WAITING, Command, OutputFile, Tally, counted
 
 MAX_SHOWN_CHARS = 60
+GC_THRESHOLD = 50_000
 
 
 @click.command()
@@ -64,9 +66,20 @@ def map(out: Path | None, name: str | None, as_json: bool, **flags: Any) -> None
     question, sheet = command.question(), command.read()
     output = OutputFile(out, sheet.table, job, flags["force"]) if out else None
     run = _Run(question, sheet, job, output, as_json, flags)
-    with sheets.reporting(job, sheet.count):
+    with sheets.reporting(job, sheet.count), _collecting_rarely():
         if code := asyncio.run(run.go(command)):
             raise SystemExit(code)
+
+
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """At Python's usual pace, the garbage collector goes over the rows in flight again and again, and frees nothing."""
+    usual = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _command(input: str, exclude: list[Path], flags: dict[str, Any]) -> Command:
@@ -122,7 +135,7 @@ class _Run:
             return 0
         last_run = await job.store.read(lambda tx: jobs_status.last_run(tx, job.name))
         self._written, self._tokens_before = last_run.written if last_run else None, await self._output_tokens()
-        if not (flags["sample"] and last_run and last_run.finished):
+        if not (flags["sample"] and self._written):  # A trial must not hide the run that wrote the output.
             job.command = (self._sheet.count, command.dumps())
         if flags["sample"]:
             return await self._sample(flags["sample"])
@@ -205,6 +218,8 @@ class _Run:
         tally = await sheets.write_rows(rows, sheet, cells.append, len(lines))
         sheets.say_copied(job)
         await self._write_sample(cells, tally)
+        if job.shares and not self._output:  # The sample is the whole of this job.
+            await job.store.write(lambda tx: jobs_status.finish(tx, job.name))
         survey, cost = await self._survey(), (await job.status()).cost
         if self._as_json:
             estimate = asdict(survey.estimate())
