@@ -154,7 +154,7 @@ def test_of_two_who_deny_at_once_the_second_is_told(page, claude, server):
         server.post(session_path("s") + "/approvals", deny={steps(server)[0]["id"]: "mine"}, by="Noor")
         route.continue_()
 
-    page.route("**/decision*", noor_is_quicker)
+    page.route("**/approvals?*", noor_is_quicker)
     enter(page, server)
     showing(page, "blair wants to call refund")
     press(page, "2", "Enter")

@@ -63,3 +63,26 @@ def test_markdown_holds_no_markup_and_nothing_to_fetch(api, text, nodes):
 )
 def test_markdown_that_cannot_be_shown_whole_stays_plain(api, text):
     assert api.post("/v1/markdown", text=text).json() == {"nodes": None}
+
+
+def test_an_approval_keeps_its_note_and_the_model_is_not_told(api, model):
+    model.call("refund", order_id="7", cents=900)
+    model.reply("Done")
+    path = session_path("noted")
+    (call,) = api.post(path + "/messages", prompt="Refund").json()["pending"]
+    assert api.post(path + "/approvals", deny={call["id"]: None}, note="Lost").status_code >= 400
+    assert api.post(path + "/approvals", approve=[call["id"]], note="Checked by phone").json()["output"] == "Done"
+    assert api.get(path).json()["history"][0]["steps"][0]["decision"]["reason"] == "Checked by phone"
+    assert "phone" not in str(model.requests[-1]["messages"])
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "status"), [("/resume", "/cancel", "failed"), ("/cancel", "/resume", "cancelled")]
+)
+def test_cancel_and_resume_refuse_a_session_that_has_changed(api, model, first, late, status):
+    model.fail(404, times=None)
+    api.post((path := session_path("stale-" + status)) + "/messages", prompt="Hi")
+    cursor = api.get(path).json()["cursor"]
+    assert api.post(path + first, if_cursor=cursor).status_code != 409
+    assert api.post(path + late, if_cursor=cursor).status_code == 409
+    assert api.get(path).json()["status"] == status

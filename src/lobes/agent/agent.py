@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         deny: Denials
         results: Results | None
         by: str | None
+        note: str | None
 
 else:
     from typing import TypeVar

@@ -20,7 +20,9 @@ Results: TypeAlias = Mapping[str, Any]
 """For each external call's id, what a tool would return, or a `ToolError`."""
 
 
-def decisions(approve: Approvals, deny: Denials, results: Results | None, by: str | None) -> list[Entry]:
+def decisions(
+    approve: Approvals, deny: Denials, results: Results | None, by: str | None, note: str | None
+) -> list[Entry]:
     approved, denied = _ids(approve, "approve"), _ids(deny, "deny")
     if not isinstance(results, Mapping | None):
         raise ConfigError("results takes a dict, with a result for each waiting call's id")
@@ -29,11 +31,14 @@ def decisions(approve: Approvals, deny: Denials, results: Results | None, by: st
         raise ConfigError(f"call {min(both)} cannot be both approved and denied, or decided and given a result")
     if not all(isinstance(changes, Mapping | None) for changes in approved.values()):
         raise ConfigError("approve takes a list of call ids, or for each id a dict of the arguments to change")
-    if not all(isinstance(text, str | None) for text in (by, *denied.values())):
-        raise ConfigError("by, and the reason for a denial, must be text")
+    if not all(isinstance(text, str | None) for text in (by, note, *denied.values())):
+        raise ConfigError("by, note and the reason for a denial must be text")
+    if note and not (approved or given):
+        raise ConfigError("a note goes with an approval or a result; give a denial's reason as deny={id: reason}")
     said: dict[str, Json] = {id: {"args": dict(it)} if it else {} for id, it in approved.items()}
-    said |= {id: {"reason": clean(reason)} for id, reason in denied.items()}
     said |= {id: _result(value) for id, value in given.items()}
+    said = {id: more | {"reason": clean(note)} if note else more for id, more in said.items()}
+    said |= {id: {"reason": clean(reason)} for id, reason in denied.items()}
     return [Entry("decision", id=id, approved=id not in denied, by=clean(by), **more) for id, more in said.items()]
 
 

@@ -132,9 +132,11 @@ class AgentMethods(AgentSettings):
         deny: Denials = (),
         results: Results | None = None,
         by: str | None = None,
+        note: str | None = None,
     ) -> Result[T]:
         """Record any decisions, and finish the session's last turn. A turn that is done costs no new request."""
-        return await AgentCall(self, session, scope, deps, output, check).resume(decisions(approve, deny, results, by))
+        decided = decisions(approve, deny, results, by, note)
+        return await AgentCall(self, session, scope, deps, output, check).resume(decided)
 
     def resume_stream(
         self,
@@ -148,12 +150,13 @@ class AgentMethods(AgentSettings):
         deny: Denials = (),
         results: Results | None = None,
         by: str | None = None,
+        note: str | None = None,
     ) -> Stream[T]:
         """`resume`, with events on the way."""
 
         async def work(emit: Emit) -> Result[T]:
             return await AgentCall(self, session, scope, deps, output, check, emit).resume(
-                decisions(approve, deny, results, by)
+                decisions(approve, deny, results, by, note)
             )
 
         return Stream(work)

@@ -122,9 +122,10 @@ class SessionRecords:
         deny: Denials = (),
         results: Results | None = None,
         by: str | None = None,
+        note: str | None = None,
     ) -> Session:
         """Record decisions and run nothing. Once no call waits, the session is queued for `resume`."""
-        decided, found = decisions(approve, deny, results, by), await self.session(session, scope=scope)
+        decided, found = decisions(approve, deny, results, by, note), await self.session(session, scope=scope)
         is_awaited = {call.id for call in found.pending}.intersection(entry.data["id"] for entry in decided)
         if not is_awaited and not news((await self.episode(session, scope=scope)).log, decided, self._toolbox):
             return found  # Repeats need no claim, so they are taken while the turn runs too.

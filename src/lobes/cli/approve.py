@@ -33,7 +33,8 @@ def _deciding(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @_deciding
 @click.option("--args", metavar="JSON", help="Arguments to change in the one call, such as '{\"cents\": 4000}'.")
-def approve(args: str | None, **options: Any) -> None:
+@click.option("--note", metavar="TEXT", help="Kept with the approval. The model is not told.")
+def approve(args: str | None, note: str | None, **options: Any) -> None:
     """Approve calls that wait in SESSION, and continue it if its agent's file can be loaded."""
     try:
         changes = None if args is None else decode(args)
@@ -41,7 +42,7 @@ def approve(args: str | None, **options: Any) -> None:
         raise click.UsageError(f"--args is not JSON: {error}") from None
     if args is not None and not isinstance(changes, dict):
         raise click.UsageError("--args is a JSON object, with the arguments to change")
-    _decide(lambda ids: {"approve": {_only(ids, "--args"): changes} if changes else ids}, **options)
+    _decide(lambda ids: {"approve": {_only(ids, "--args"): changes} if changes else ids, "note": note}, **options)
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The routes of agents and their sessions."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import AsyncIterator, Iterable
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -9,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from .._util.jsonio import Json
 from ..agent import Agent, Session
 from ..documents import Document
-from ..errors import ConfigError, NotFoundError, ToolError
+from ..errors import ConfigError, ConflictError, NotFoundError, ToolError
 from ..ui import customers
 from ..ui.requests import from_base64
 from ..wire.files import File
@@ -44,6 +45,20 @@ def _acting(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
         if first_created != created:
             raise NotFoundError("the session that this idempotency key was used on has been erased")
         return int(turn), cursor
+
+    @contextlib.asynccontextmanager
+    async def as_it_was_read(
+        request: Request, key: str | None, turns: Turns, id: str, seen: models.IfUnchanged | None
+    ) -> AsyncIterator[tuple[Session, int, str]]:
+        """The session and its `original_turn`. Of two requests with one `if_cursor`, only the first gets in."""
+        if_cursor = seen.if_cursor if seen else None
+        alone = approvals.one_at_a_time(turns.agent, id, turns.scope)
+        async with contextlib.nullcontext() if if_cursor is None else alone:
+            session = await turns.agent.session(id, scope=turns.scope)
+            turn, cursor = await original_turn(request, key, session, seen if if_cursor else None)
+            if if_cursor not in (None, cursor):
+                raise ConflictError("the session has changed since it was read, so nothing was done")
+            yield session, turn, cursor
 
     @api.post(SESSION + "/messages", **REPLIES)
     @for_customers
@@ -80,13 +95,12 @@ def _acting(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
                 session = await agent.session(id, scope=scope)
                 turn, cursor = await original_turn(request, idempotency_key, session, decided)
                 if decided.if_cursor in (None, session.cursor):
-                    session = await agent.decide(
-                        id, scope=scope, approve=decided.approve, deny=decided.deny, results=decided.results, by=by
-                    )
+                    said = decided.model_dump(exclude={"by", "if_cursor"})
+                    session = await agent.decide(id, scope=scope, by=by, **said)
                 else:
                     _, stored = await agent.records.turn(id, turn, scope=scope)
                     if cursor != decided.if_cursor or not approvals.stands(stored, decided, by):  # Or it is a retry.
-                        raise approvals.stale(stored, [*decided.approve, *decided.deny])
+                        raise approvals.stale(stored, [*decided.approve, *decided.deny, *decided.results])
             await turns.start(session)
         return await answer(request, caller, turns.follower(session, turn), wait)
 
@@ -110,27 +124,32 @@ def _acting(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
         id: str,
         caller: Caller,
         scope: Scope,
+        seen: models.IfUnchanged | None = None,
         wait: Wait = True,
         idempotency_key: Key = None,
     ) -> Response:
         """Go on with a turn that failed, from where it stopped."""
         turns = Turns(dispatcher, caller, roster.agent(name), scope)
         with dispatcher.reserve():
-            session = await turns.agent.session(id, scope=scope)
-            turn, cursor = await original_turn(request, idempotency_key, session)
-            session = await turns.start(session, retry=cursor == session.cursor)
+            async with as_it_was_read(request, idempotency_key, turns, id, seen) as (session, turn, cursor):
+                session = await turns.start(session, retry=cursor == session.cursor)
         return await answer(request, caller, turns.follower(session, turn), wait)
 
     @api.post(SESSION + "/cancel")
     @for_customers
     async def cancel_turn(
-        request: Request, name: str, id: str, caller: Caller, scope: Scope, idempotency_key: Key = None
+        request: Request,
+        name: str,
+        id: str,
+        caller: Caller,
+        scope: Scope,
+        seen: models.IfUnchanged | None = None,
+        idempotency_key: Key = None,
     ) -> models.Cancelled:
         """End the last turn for good, wherever it runs."""
         turns = Turns(dispatcher, caller, roster.agent(name), scope)
-        session = await turns.agent.session(id, scope=scope)
-        turn, _ = await original_turn(request, idempotency_key, session)
-        return models.Cancelled(cancelled=turn == session.turns and await turns.cancel(session))
+        async with as_it_was_read(request, idempotency_key, turns, id, seen) as (session, turn, _):
+            return models.Cancelled(cancelled=turn == session.turns and await turns.cancel(session))
 
     @api.post(SESSION + "/forks", response_model=models.Session, status_code=201)
     async def fork_session(name: str, id: str, fork: models.Fork, scope: Scope) -> Json:

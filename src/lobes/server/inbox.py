@@ -9,7 +9,6 @@ from .._util.jsonio import Json, decode, encode
 from ..store import Tx, panels, sessions
 from ..workers.roster import Roster
 from .agents import in_all_scopes
-from .calls import call_routes
 from .markdown import markdown_routes
 from .models import Page
 from .panel_models import Inbox
@@ -46,7 +45,6 @@ def inbox_routes(api: APIRouter, roster: Roster) -> None:
     indexer = Indexer(roster)
     search_routes(api, roster, indexer)
     markdown_routes(api)
-    call_routes(api, roster)
 
     @api.get("/inbox", response_model=Inbox)
     async def get_inbox(limit: Limit = PAGE) -> Json:

@@ -53,16 +53,20 @@ class Chat(BaseModel):
     messages: list[dict[str, Any]]
 
 
-class Approvals(Body):
+class IfUnchanged(Body):
+    if_cursor: str | None = Field(
+        None, description="The session's `cursor` as it was read. If it has changed, nothing is done: 409."
+    )
+
+
+class Approvals(IfUnchanged):
     approve: list[str] | dict[str, dict[str, Any] | None] = Field(
         [], description="Ids of waiting calls, or for each id the arguments to change."
     )
     results: dict[str, Any] = Field({}, description="Ids of waiting external calls, each with its result.")
     deny: dict[str, str | None] = Field({}, description="Ids of waiting calls, each with a reason for the model.")
     by: str | None = Field(None, description="A person's token gives their own name instead.")
-    if_cursor: str | None = Field(
-        None, description="The session's `cursor` as it was read. If it has changed, nothing is decided: 409."
-    )
+    note: str | None = Field(None, description="Kept with each approval and result. The model is not told.")
 
 
 class Holder(Body):

@@ -32,7 +32,7 @@ async def first_seen(store: Store, request: Request, key: str | None, state: str
 
 def _unused(body: Body) -> set[str]:
     """Fields that stored digests may be older than."""
-    return {"results", "if_cursor"} - body.model_fields_set
+    return {"results", "if_cursor", "note"} - body.model_fields_set
 
 
 def _digest(*parts: object) -> str:

@@ -43,14 +43,10 @@ export function callEntry(session, turn, id) {
   }
 
   function send(choice, text, by, now) {
-    const args = choice === "approve" ? editor.edited() : null;
-    return api.decide(session, id, {
-      choice: choice === ANSWER ? "answer" : choice,
-      text,
-      args,
-      by,
-      if_cursor: now.cursor,
-    });
+    const signed = { by, if_cursor: now.cursor };
+    if (choice === ANSWER) return api.decide(session, { results: { [id]: text }, ...signed });
+    if (choice === "deny") return api.decide(session, { deny: { [id]: text || null }, ...signed });
+    return api.decide(session, { approve: { [id]: editor.edited() ?? null }, note: text || null, ...signed });
   }
 
   function outcome({ choice, by, note, heard }) {

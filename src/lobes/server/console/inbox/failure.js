@@ -41,7 +41,7 @@ export function failureEntry(session, turn) {
     standing,
     choices: open ? [RESUME, "give up"] : [],
     subject: () => `turn ${turn.number} of ${agent} ${whose(session)}`,
-    send: (choice) => (choice === RESUME ? api.resume(session) : api.cancel(session)),
+    send: (choice, text, by, now) => (choice === RESUME ? api.resume : api.cancel)(session, now.cursor),
     outcome,
   };
 }

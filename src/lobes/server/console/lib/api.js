@@ -41,15 +41,11 @@ export const report = (panel) => get(panelPath(panel, "report"));
 export const sessions = (filters, depth) => pages("search", filters, depth);
 export const session = (which) => get(sessionPath(which));
 export const follow = (which, signal) => events(sessionPath(which, "/events"), signal);
-export const cancel = (which) => post(sessionPath(which, "/cancel"));
-export const resume = (which) => post(sessionPath(which, "/resume", { wait: false }));
+export const cancel = (which, if_cursor) => post(sessionPath(which, "/cancel"), { if_cursor });
+export const resume = (which, if_cursor) => post(sessionPath(which, "/resume", { wait: false }), { if_cursor });
+export const decide = (which, decided) => post(sessionPath(which, "/approvals", { wait: false }), decided);
 export const send = (which, prompt, key) =>
   post(sessionPath(which, "/messages", { wait: false }), { prompt }, { "Idempotency-Key": key });
-
-export async function decide(which, call, chosen) {
-  const { status } = await post(sessionPath(which, `/calls/${part(call)}/decision`), chosen);
-  if (status === "queued") resume(which).catch(() => {}); // Without it, the server begins within seconds.
-}
 
 export async function costs(by, since) {
   const { data, total } = await pages("costs", { by, since });

@@ -102,13 +102,13 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
     }
     if (!["failed", "stopped"].includes(session.status)) return null;
     const why = h("div", h("b", `The turn ${session.status}. `), cause(session.error));
-    return notice(session.status === "failed" ? "bad" : "plain", why, act("Resume", api.resume));
+    return notice(session.status === "failed" ? "bad" : "plain", why, act("Resume", api.resume, session.cursor));
   }
 
-  function act(label, route) {
+  function act(label, route, cursor) {
     if (isReadOnly()) return null;
     return button(label, () =>
-      route(which).then(
+      route(which, cursor).then(
         () => refresh(),
         (error) => toast(error.message),
       ),
