@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
+import sys
 
 import pytest
+from pydantic import BaseModel, Field
 from support.agents import parked
 
 import lobes
@@ -194,3 +197,69 @@ async def test_a_fork_keeps_a_message_whose_turn_failed(claude, store):
     await agent.fork("s", before_turn=2, to="f")
     await agent.run("Where is it?", session="f")
     assert claude.requests[-1]["messages"] == claude.requests[-2]["messages"]
+
+
+async def test_a_retry_is_known_though_a_hook_draws_a_new_token_each_time(claude, store):
+    tokens = itertools.count()
+
+    class Tokeniser:
+        def on_message(self, ctx, text):
+            return text.replace("4111", f"token{next(tokens)}")
+
+    agent = lobes.Agent(hooks=[Tokeniser()], store=store)
+    claude.reply("Noted")
+    for _ in range(2):
+        assert (await agent.run("Card 4111", session="s", idempotency_key="k")).output == "Noted"
+    with pytest.raises(lobes.ConfigError, match="another message"):
+        await agent.run("Hello", session="s", idempotency_key="k")
+
+
+async def test_hooks_and_make_deps_are_told_a_made_up_session(claude, shop, store):
+    seen = []
+
+    class Audit:
+        def on_message(self, ctx, text):
+            seen.append((ctx.session, ctx.deps))
+            return text
+
+    claude.reply("Hello")
+    result = await shop.agent(store=store, hooks=[Audit()], make_deps=lambda scope, session: session).run("Hi")
+    assert result.session and seen == [(result.session, result.session)]
+
+
+async def test_a_childs_own_time_limit_gives_the_lead_a_session_to_wait_in(claude, shop, store):
+    lead = above(shop.agent(tools=[shop.ship], tool_timeout=0.01), store=store)
+    claude.call("blair", prompt="Ship it")
+    claude.call("ship")
+    claude.call("ship")
+    calls = await parked(lead.run("Go"))
+    assert [it.pending for it in await lead.sessions()] == [calls]
+
+
+async def test_a_child_with_memory_needs_a_scope_before_anything_is_sent(claude, store):
+    with pytest.raises(lobes.ConfigError, match="scope"):
+        await above(lobes.Agent(name="blair", memory=True, store=store)).run("Go")
+    assert claude.count == 0
+
+
+async def test_a_child_whose_mcp_tools_are_all_allowed_needs_no_store(claude):
+    server = lobes.MCP(sys.executable, ["server.py"], only=["search"], allow=["search"])
+    claude.reply("Hello")
+    assert (await above(lobes.Agent(name="blair", tools=[server])).run("Hi")).output == "Hello"
+
+
+async def test_a_fork_of_a_typed_answer_is_typed(claude, store):
+    agent = lobes.Agent(store=store)
+    claude.reply([1, 2])
+    await agent.run("Count", session="s", output=list[int])
+    assert (await agent.fork("s", before_turn=2, to="f")).typed and (await agent.resume("f")).output == [1, 2]
+
+
+@pytest.mark.parametrize("alias", ["alias", "validation_alias"])
+async def test_the_items_of_a_list_under_an_alias_are_offered(claude, alias):
+    class Counts(BaseModel):
+        counts: list[int] = Field(**{alias: "Counts"})
+
+    claude.reply('{"Counts": [10, 20]}', chunk=1)
+    async with lobes.Agent().stream("Count", output=Counts) as stream:
+        assert [event.value async for event in stream if event.type == "item"] == [10, 20]

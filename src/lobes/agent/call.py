@@ -9,25 +9,22 @@ from typing import Any, Generic, TypeVar
 from .._util.jsonio import Json
 from ..core.blocks import text_of
 from ..core.cost import ZERO, Charge
-from ..core.log import Entry, last, open_calls, waiting_calls
+from ..core.log import Entry, last, open_calls
 from ..core.result import Result
 from ..core.schema import Output, shape_of
-from ..core.turns import ending, final_text
+from ..core.turns import final_text
 from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
 from ..events import Emit, Waiting
 from ..loop import (
     Budget,
     Calls,
     Check,
-    ChildTool,
     Compaction,
     Journal,
     Ledger,
     Loop,
     RunContext,
     Typed,
-    as_event,
-    closing,
     note,
     opening,
 )
@@ -36,12 +33,13 @@ from ..loop.context import is_inside_a_tool
 from ..loop.hooks import on_message
 from ..store import Tx, need_store, scope_key, spend
 from ..store.book import Book
-from ..tools import Context, Tool, Toolbox
+from ..tools import Context, Toolbox
 from ..tools.calling import call
 from ..wire import Claude, RequestOptions, Reuse, require_prices
 from ..wire.caching.memory import Owner, Trail
 from ..wire.tracing import add_content, trace_parent
 from . import cache_notes, prompt
+from .admission import admit, needs_session, passing_over
 from .decisions import owed
 from .journal import SessionJournal, holding, no_session
 from .memory import Known
@@ -51,8 +49,6 @@ from .resuming import CannotResumeError, lacking_tools, needs_of, require, requi
 from .settings import AgentSettings
 
 T = TypeVar("T")
-
-TITLE_CHARS = 80
 
 _BY_HAND = (
     "The agent was called inside a tool, where nobody can decide that. "
@@ -77,8 +73,8 @@ class AgentCall(Generic[T]):
 
     def __post_init__(self) -> None:
         scope_key(self.scope)
-        if self.agent.remembers:
-            self.agent.memory._where(self.scope)
+        for memory in self.agent.memories:
+            memory._where(self.scope)
         self.claude = self.agent.claude
 
     async def send(self, message: Message) -> Result[T]:
@@ -86,22 +82,25 @@ class AgentCall(Generic[T]):
             if self.session is None and "key" in message.kept:
                 need_store(self.agent.store, "an idempotency key")
                 self.session = message.new_session()
-            await self._prepare(message)
+            if is_named := self.session is not None:
+                await self._prepare(message)
             # A repeat gets its stored answer without the claim, so also while a later turn runs.
             earlier = await self._earlier(message)
             if earlier.number and (earlier.number < earlier.turns or earlier.is_done):
                 return await self._stored(earlier.number)
             async with self.agent._toolbox.open() as self.toolbox:
                 goal = functools.partial(Typed, output=self.output, check=self.check)
-                if self.session is None and not self._needs_session():
-                    await self._make_deps()
-                    return await self._begin(Journal(), message, goal(self.claude), ())
-                self.session = message.new_session() if self.session is None else self.session
+                if not is_named:  # Hooks and `make_deps` are told the id that is made up.
+                    self.session = message.new_session() if needs_session(self.agent, self.toolbox) else None
+                    await self._prepare(message)
                 await self._make_deps()
+                if self.session is None:
+                    return await self._begin(Journal(), message, goal(self.claude), ())
                 async with self._holding() as journal:
                     if number := (earlier if earlier.turns == journal.turn else await self._earlier(message)).number:
                         return await self._finish(journal, number)
-                    self._admit(journal, message, asks_inline=self.agent.approver is not None)
+                    self.claude.cap(message.kept.get("max_tokens"))
+                    admit(journal, message, asks_inline=self.agent.approver is not None)
                     return await self._begin_stored(journal, message, goal(self.claude))
 
     async def submit(self, message: Message, also: Callable[[Tx, int], None] | None = None) -> str:
@@ -114,10 +113,11 @@ class AgentCall(Generic[T]):
                 return self.session
             async with self._holding() as journal:
                 if earlier.turns == journal.turn or not (await self._earlier(message)).number:
-                    self._admit(journal, message, asks_inline=False)
+                    self.claude.cap(message.kept.get("max_tokens"))
+                    admit(journal, message, asks_inline=False)
                     if journal.status == "queued" or owed(journal.log):
                         raise SessionBusyError(f"session {self.session!r} has a turn that must be resumed first")
-                    before = [*message.seed, *_passing_over(journal.log, journal.status, journal.about)]
+                    before = [*message.seed, *passing_over(journal.log, journal.status, journal.about)]
                     asked = opening([*journal.log, *before], None, message.content, **message.kept)
                     journal.about |= {"needs": needs_of(self.output, None, None), "trace": trace_parent()}
                     journal.with_last_commit = also
@@ -145,6 +145,9 @@ class AgentCall(Generic[T]):
 
     async def _prepare(self, message: Message) -> None:
         """Pass the message through the hooks, and read its attachments."""
+        await message.read(await self._through_hooks(message.prompt), self.notices.append)
+
+    async def _through_hooks(self, text: str) -> str:
         inherited, store = self.parent[0].hooks if self.parent else (), self.agent.store
         if hooks := [*inherited, *(it for it in self.agent.hooks if not any(it is other for other in inherited))]:
             await self._make_deps()
@@ -152,9 +155,8 @@ class AgentCall(Generic[T]):
             ledger = Ledger(book=Book(store, account) if store and not self.parent else None)
             async with RunContext(ledger) as run:  # No turn has begun yet, on whose account a hook's requests could go.
                 with run.user_code():
-                    context = Context(self.deps, self.scope, self.session, "")
-                    message.prompt = await on_message(hooks, context, message.prompt)
-        await message.read(self.notices.append)
+                    text = await on_message(hooks, Context(self.deps, self.scope, self.session, ""), text)
+        return text
 
     async def _make_deps(self) -> None:
         if self.deps is None and self.agent.make_deps:
@@ -190,31 +192,15 @@ class AgentCall(Generic[T]):
         if agent.file:
             about["file"] = str(agent.file)
 
-    def _needs_session(self) -> bool:
-        """Whether a run that names no session may leave something that has to outlive it."""
-        agent = self.agent
-        for tool in self.toolbox:
-            if may_wait(tool, has_approver=agent.approver is not None):
-                what = "the result of {}" if tool.external else "approval of {} (with no approver=)"
-                need_store(agent.store, "waiting for " + what.format(tool.name))
-        may_park = (_may_park(tool, agent.tool_timeout) for tool in self.toolbox)
-        return agent.store is not None and (agent.remembers or any(may_park))
-
-    def _admit(self, journal: SessionJournal, message: Message, asks_inline: bool) -> None:
-        self.claude.cap(message.kept.get("max_tokens"))
-        if message.seed and journal.log:
-            raise ConfigError(f"session {self.session!r} already has a history, and on= can only begin one")
-        if not asks_inline and (waiting := waiting_calls(journal.log)):
-            raise ApprovalRequired([as_event(entry) for entry in waiting])
-        title = " ".join(text_of(message.content, " ")[:1000].split())[:TITLE_CHARS]
-        journal.about["title"] = journal.about.get("title") or title
-
     async def _earlier(self, message: Message) -> Earlier:
         if self.session is None or "key" not in message.kept:
             return Earlier()
         earlier = await self.agent.records.earlier(self.session, message.kept["key"], self.scope)
         if earlier.message and earlier.message.content != message.content:
-            raise ConfigError(f"the idempotency key {message.kept['key']!r} was used for another message")
+            # A hook that gives another text each time, as one that draws tokens does, leaves nothing to compare.
+            is_repeatable = await self._through_hooks(message.prompt) == message.text
+            if is_repeatable:
+                raise ConfigError(f"the idempotency key {message.kept['key']!r} was used for another message")
         return earlier
 
     async def _begin_stored(self, journal: SessionJournal, message: Message, goal: Typed[T]) -> Result[T]:
@@ -230,8 +216,7 @@ class AgentCall(Generic[T]):
                             await Calls(run, journal, self.toolbox).settle(calls)
                         calls = [it for it in open_calls(journal.log) if it in calls][1:]
                     await journal.append()
-            passing_over = _passing_over(journal.log, status, journal.about)
-            return await self._begin(journal, message, goal, passing_over, needs)
+            return await self._begin(journal, message, goal, passing_over(journal.log, status, journal.about), needs)
 
     async def _begin(
         self, journal: Journal, message: Message, goal: Typed[T], before: Sequence[Entry], needs: Json | None = None
@@ -371,18 +356,3 @@ class AgentCall(Generic[T]):
         if self.agent.remembers:
             return await self.agent.memory.known(self.scope, prompt.owner_facts_in(log) | prompt.recalled_in(log))
         return Known([], [], gone=sorted(prompt.owner_facts_in(log)))
-
-
-def _may_park(tool: Tool, timeout: float | None) -> bool:
-    """Repeating a writing call that timed out needs approval too."""
-    if isinstance(tool, ChildTool):
-        return tool.may_need_approval or tool.waits or any(_may_park(it, timeout) for it in tool.toolbox)
-    return tool.may_need_approval or tool.external or (bool(tool.timeout or timeout) and not tool.read_only)
-
-
-def _passing_over(log: Sequence[Entry], status: str | None, about: Json) -> list[Entry]:
-    """Closes a turn that a new message finds unfinished, and puts in the log how it stood."""
-    status = status if status in (None, "done", "failed", "stopped", "cancelled") else "interrupted"
-    if status in (None, "done") or ((ended := ending(log)) and status in (ended.data["status"], "cancelled")):
-        return []  # A fork counts as cancelled, however its last turn had ended.
-    return [*closing(log), Entry("status", status=status, error=about.get("error"))]

@@ -22,6 +22,8 @@ class Message:
     """Stored with it, for whoever resumes its turn."""
     content: list[Json] = field(default_factory=list)
     """Filled in by `read`."""
+    text: str = ""
+    """The prompt as the hooks left it."""
 
     @classmethod
     def of(
@@ -39,8 +41,8 @@ class Message:
         seed = tuple(Entry("user", content=it.content) if "key" in it.data else it for it in log_of(on))
         return cls(prompt, attach, seed, {name: it for name, it in kept.items() if it is not None})
 
-    async def read(self, notice: Callable[[str], None]) -> None:
-        self.content = await read_content(self.prompt, self.attach, notice)
+    async def read(self, text: str, notice: Callable[[str], None]) -> None:
+        self.text, self.content = text, await read_content(text, self.attach, notice)
 
     def new_session(self) -> str:
         """A retry with the same key finds the same session."""

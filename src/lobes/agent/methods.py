@@ -174,8 +174,9 @@ class AgentMethods(AgentSettings):
             call = AgentCall(self, parent.session, parent.scope, parent.deps, output, None, parent=(parent, tool))
             return await call.delegated(journal, prompt)
 
-        has_servers = any(isinstance(source, MCP) for source in self.tools)
-        asks = has_servers or any(may_wait(tool, has_approver=False) for tool in self._toolbox)
+        servers = [source for source in self.tools if isinstance(source, MCP)]
+        has_unlisted = any(server.only is None or server.only - server.allow for server in servers)
+        asks = has_unlisted or any(may_wait(tool, has_approver=False) for tool in self._toolbox)
         return ChildTool(
             self.name if name is None else name,
             description,
@@ -183,7 +184,7 @@ class AgentMethods(AgentSettings):
             owner=self,
             toolbox=self._toolbox,
             approval=approval,
-            read_only=not has_servers and all(tool.read_only for tool in self._toolbox),
+            read_only=not servers and all(tool.read_only for tool in self._toolbox),
             waits=asks and self.approver is None,
         )
 

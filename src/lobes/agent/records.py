@@ -180,6 +180,8 @@ class SessionRecords:
                 raise ConflictError(f"session {name!r} exists already, and a fork begins a new one")
             journal.about = {it: about[it] for it in ("asked_for", "model", "file") if it in about}
             journal.about["title"] = about["title"] if log else ""
+            if ended and "output" in ended.data:
+                journal.about["needs"] = {"output": True}
             journal.with_last_commit = lambda tx, id: copy_children(tx, origin, id, log)
             await journal.close(
                 "done" if is_done else "cancelled", *log, *closing(log), *apart, logged=not is_done and not ended

@@ -19,6 +19,7 @@ from ..loop.loop import MAX_TURNS
 from ..store import StoreSpec, check_key, need_store, open_store
 from ..tools import Toolbox, ToolSource
 from ..wire import Claude, ModelLike, as_claude, as_dollars, require_prices
+from .children import memories_of_children
 from .memory import Memory
 from .prompt import MEMORY_GUIDE
 from .queue import TurnQueue
@@ -71,6 +72,8 @@ class AgentSettings:
         self._toolbox = Toolbox(self.tools)
         if memory:
             self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
+        self.memories = [*([self.memory] if memory else ()), *memories_of_children(self._toolbox)]
+        """Those of the whole team."""
         self.records = SessionRecords(self.name, self.store, self._toolbox)
         self.queue = TurnQueue(self.records)
         self.max_turns = whole_number("max_turns", max_turns)

@@ -67,7 +67,10 @@ def _in_type(hint: Any, path: Path) -> Iterator[tuple[Path, Any]]:
 
 def _fields(kind: type) -> dict[str, Any]:
     if isinstance(fields := getattr(kind, "model_fields", None), dict):
-        return {field.alias or name: field.annotation for name, field in fields.items()}
+        return {
+            field.validation_alias if isinstance(field.validation_alias, str) else name: field.annotation
+            for name, field in fields.items()
+        }
     with contextlib.suppress(NameError):  # A class that is local to a function may name what cannot be found now.
         return get_type_hints(kind, include_extras=True)
     return {}

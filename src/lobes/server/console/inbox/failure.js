@@ -38,6 +38,7 @@ export function failureEntry(session, turn) {
     heading: ["Failed turn", `Agent ${agent}`],
     detail,
     state: JSON.stringify([session.created, open, turn.error]),
+    cursor: session.cursor,
     standing,
     choices: open ? [RESUME, "give up"] : [],
     subject: () => `turn ${turn.number} of ${agent} ${whose(session)}`,
