@@ -1,6 +1,7 @@
 """The time of day, which a simulator can move on."""
 
 import contextlib
+import functools
 import os
 import time
 from pathlib import Path
@@ -21,9 +22,12 @@ def now() -> float:
     return time.time() + skipped
 
 
+@functools.lru_cache(1)
 def http_date(text: str | None) -> float | None:
+    if not text:
+        return None
     from email.utils import mktime_tz, parsedate_tz
 
     with contextlib.suppress(ValueError, OverflowError):
-        return mktime_tz(parsed) if text and (parsed := parsedate_tz(text)) else None
+        return mktime_tz(parsed) if (parsed := parsedate_tz(text)) else None
     return None

@@ -38,10 +38,14 @@ An entry may hold further keys, which requests ignore.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Self
 
 from .._util.jsonio import MAX_NESTING, Json, decode, encode, is_deeper
 from .._util.outline import COUNT, Fields, Outline, check, misfit, tagged
+
+type_of = itemgetter("type")
+"""Of a content block."""
 
 _TEXT = {"type", "text"}
 _SOURCED = {"source": {"type?": str, "data?": str}}
@@ -229,11 +233,9 @@ def calls_in(reply: Entry) -> list[Json]:
 
 def served(content: list[Json]) -> list[Json]:
     """Without the thinking and the calls of a model that the server fell back from."""
-    hop = len(content) - 1
-    while hop >= 0 and content[hop]["type"] != "fallback":
-        hop -= 1
-    if hop < 0:
+    if "fallback" not in map(type_of, content):
         return content
+    hop = max(index for index, block in enumerate(content) if block["type"] == "fallback")
     void = ("thinking", "redacted_thinking", "tool_use")
     return [block for block in content[:hop] if block["type"] not in void] + content[hop:]
 

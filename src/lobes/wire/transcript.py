@@ -6,13 +6,12 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from .._util.jsonio import Json, encode
 from ..core.blocks import THINKING, text_block, with_image_titles
 from ..core.episode import call_block, result_block
-from ..core.log import Entry, last, withdrawn, withheld
+from ..core.log import Entry, last, type_of, withdrawn, withheld
 from ..core.models import Model, find
 from . import history
 from .dialects import INPUT_COUNTS
@@ -27,7 +26,6 @@ _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
 _NEW_CONTAINER = encode(text_block("[Code now runs in a new container. Make again any earlier file that you need.]"))
 _UPLOAD = "container_upload"
-_TYPE = itemgetter("type")
 
 
 class _Encoded(NamedTuple):
@@ -386,7 +384,7 @@ def _is_claude_last(log: Sequence[Entry]) -> bool:
 
 
 def _has_uploads(message: Entry) -> bool:
-    return _UPLOAD in map(_TYPE, message.content)
+    return _UPLOAD in map(type_of, message.content)
 
 
 def _without_uploads(message: Entry) -> Entry:

@@ -3,7 +3,6 @@
 Threads share it without a lock. Each value is replaced whole, so a race can only lose an observation.
 """
 
-import contextlib
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -69,10 +68,12 @@ class Trail:
 def put(table: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
     """Make this the newest entry, and drop the oldest if there are too many."""
     table[key] = value
-    with contextlib.suppress(KeyError):  # Another thread has dropped it.
+    try:
         table.move_to_end(key)
         if len(table) > limit:
             table.popitem(last=False)
+    except KeyError:  # Another thread has dropped it.
+        pass
 
 
 class Memory:

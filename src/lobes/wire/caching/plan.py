@@ -4,6 +4,7 @@ Making a plan changes nothing, so a request that is replayed, estimated or refus
 """
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -188,7 +189,8 @@ class Plan:
             parts.append(Part(prefix.size - start, odds, 0 if prefix.kind == "history" else _held(seen, now)))
             start = prefix.size
         for at in reversed(range(len(parts) - 1)):  # A prefix comes again with each longer one.
-            parts[at] = parts[at]._replace(odds=parts[at].odds.at_least(parts[at + 1].odds))
+            size, odds, held = parts[at]
+            parts[at] = Part(size, odds.at_least(parts[at + 1].odds), held)
         return parts
 
     def _choose(self) -> None:
@@ -289,12 +291,13 @@ def _prefixes(transcript: Transcript, shared: str, own: str, hidden: int) -> Ite
     if preamble.system:
         yield _Prefix("system", _key(shared, transcript.setup_digest), hidden + preamble.size)
     size, extra, attachments = hidden + preamble.size + transcript.closed_size, 0, transcript.attachments
-    considered = _considered(attachments)
-    for index, (block, digest) in enumerate(zip(attachments, transcript.attachment_digests(), strict=True)):
-        extra += 0 if b'"type":"text"' in block[:200] else max(0, LEAST_MEDIA_BYTES - len(block))
-        size += len(block)
-        if index in considered:
-            yield _Prefix("document", _key(own, digest), size + extra, index)
+    if attachments:
+        considered = _considered(attachments)
+        for index, (block, digest) in enumerate(zip(attachments, transcript.attachment_digests(), strict=True)):
+            extra += 0 if b'"type":"text"' in block[:200] else max(0, LEAST_MEDIA_BYTES - len(block))
+            size += len(block)
+            if index in considered:
+                yield _Prefix("document", _key(own, digest), size + extra, index)
     size = max(hidden + transcript.size + extra, transcript.counted * BYTES_PER_TOKEN)
     yield _Prefix("history", _key(own, transcript.current), size)
 
@@ -309,5 +312,6 @@ def _held(seen: Sighting | None, now: float) -> int:
     return seen.lifetime if seen and -LEAST_SKEW_SECONDS < now - seen.at < seen.lifetime else 0
 
 
+@functools.lru_cache(64)
 def _key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

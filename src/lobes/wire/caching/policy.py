@@ -4,6 +4,7 @@ Take a part that is sent again and again, and comes back within a lifetime with 
 that chance and written otherwise, so a request pays `p * read + (1 - p) * write` for it. Unmarked, it pays 1.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +26,8 @@ class Odds(NamedTuple):
     long: float
 
     def at_most(self, other: "Odds") -> "Odds":
+        if self.short <= other.short and self.long <= other.long:
+            return self
         return Odds(min(self.short, other.short), min(self.long, other.long))
 
     def at_least(self, other: "Odds") -> "Odds":
@@ -67,7 +70,8 @@ class Rates(NamedTuple):
     writes: dict[int, float]
 
 
-def rates_of(price: Price | None, lifetimes: Sequence[int]) -> Rates:
+@functools.lru_cache(64)
+def rates_of(price: Price | None, lifetimes: tuple[int, ...]) -> Rates:
     """The usual multiples stand in for prices that are unknown."""
     usual = (0.1, 1.25, 2.0)
     given = (price.cache_read, price.cache_write_5m, price.cache_write_1h) if price and price.input else (None,) * 3
@@ -89,19 +93,18 @@ class Part(NamedTuple):
 
 def choose(parts: Sequence[Part], rates: Rates) -> list[int]:
     """The lifetime of each part, at the least expected cost. The API lets none be longer than the one before it."""
-    options = [0, *sorted(rates.writes)]
-    best: dict[int, tuple[float, list[int]]] = {options[-1]: (0, [])}
+    options = [*sorted(rates.writes, reverse=True), 0]
+    best: dict[int, tuple[float, list[int]]] = {options[0]: (0, [])}
     for part in parts:
-        after = {}
+        before = best[options[0]]
         for lifetime in options:
-            cost, chosen = min(way for last, way in best.items() if last >= lifetime)
-            after[lifetime] = cost + _cost(part, lifetime, rates), [*chosen, lifetime]
-        best = after
+            before = min(before, best.get(lifetime, before))
+            best[lifetime] = before[0] + _cost(part, lifetime, rates), [*before[1], lifetime]
     return min(best.values())[1]
 
 
 def _cost(part: Part, lifetime: int, rates: Rates) -> float:
-    if lifetime < min(part.held, max(rates.writes)):
+    if lifetime < part.held and lifetime < max(rates.writes):
         return math.inf
     if not lifetime:
         return part.size
