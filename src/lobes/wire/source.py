@@ -137,7 +137,7 @@ class ReplySource:
         self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None, claude: Claude
     ) -> Attempt:
         transcript, transport = self.transcript(log, claude), self._routes[claude][0]
-        plan = plan_for(claude, transcript, options.reuse, options.schema)
+        plan = plan_for(claude, transcript, options.reuse, options.schema, self.last.plan if self.last else None)
         marks = plan.marks if plan else NO_MARKS
         request = build_request(claude, transcript, options, True if emit else None, transport.platform, marks)
         if transcript.loses_thinking and self._notice:

@@ -80,8 +80,10 @@ class _Prefix(NamedTuple):
     block: int = 0
 
 
-def plan_for(claude: Claude, transcript: Transcript, reuse: Reuse | None, schema: Json | None) -> "Plan | None":
-    """`None` where there is nothing to cache."""
+def plan_for(
+    claude: Claude, transcript: Transcript, reuse: Reuse | None, schema: Json | None, before: "Plan | None" = None
+) -> "Plan | None":
+    """`None` where there is nothing to cache. `before` is the plan of the turn's last request."""
     if reuse is None or not claude.cache:
         return None
     least = (transcript.model.min_cacheable or ASSUMED_MIN_CACHEABLE) * LEAST_BYTES_PER_TOKEN
@@ -92,12 +94,19 @@ def plan_for(claude: Claude, transcript: Transcript, reuse: Reuse | None, schema
         and not transcript.counted * BYTES_PER_TOKEN > least
     ):
         return None
-    return Plan(claude, transcript, reuse, schema, least, hidden)
+    return Plan(claude, transcript, reuse, schema, least, hidden, before)
 
 
 class Plan:
     def __init__(
-        self, claude: Claude, transcript: Transcript, reuse: Reuse, schema: Json | None, least: int, hidden: int
+        self,
+        claude: Claude,
+        transcript: Transcript,
+        reuse: Reuse,
+        schema: Json | None,
+        least: int,
+        hidden: int,
+        before: "Plan | None",
     ) -> None:
         """No prefix under `least` bytes can be cached. The schema adds `hidden` bytes to each."""
         self._claude, self._reuse, self._least = claude, reuse, least
@@ -117,7 +126,10 @@ class Plan:
         self.notice: str | None = None
         """Set by `learn` if the start of the prompt keeps changing."""
         self._lifetimes: list[int] = []
-        self._choose()
+        if before and self._confirms(before):
+            self.marks, self._lifetimes = before.marks, before._lifetimes
+        else:
+            self._choose()
 
     @property
     def is_written(self) -> bool:
@@ -128,6 +140,16 @@ class Plan:
         """Choose again, for an endpoint that has refused the longer lifetime."""
         put(MEMORY.refuse_an_hour, self._endpoint, None, MAX_SENDERS)
         self._choose()
+
+    def _confirms(self, before: "Plan") -> bool:
+        """Whether `before` counted on a return within five minutes, and this is it. Choosing again would agree."""
+        marks, (*start, history) = before.marks, before._prefixes
+        if not (
+            marks.previous == marks.end == SHORT and history.key == self._previous and start == self._prefixes[:-1]
+        ):
+            return False
+        seen = MEMORY.sightings.get(history.key)
+        return seen is not None and 0 <= self._now() - seen.at < SHORT
 
     def _now(self) -> float:
         return clock.now() + MEMORY.skews.get(self._endpoint, 0)
