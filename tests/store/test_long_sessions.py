@@ -10,7 +10,7 @@ import lobes
 from lobes.agent.recent import MIN_ENTRIES
 from lobes.core.log import Entry
 from lobes.core.models import resolve
-from lobes.wire import RequestOptions, Transcript, build_request
+from lobes.wire import Transcript
 
 
 def history(word):
@@ -34,9 +34,13 @@ def random_turn(chance, number):
     yield chance.choice([Entry("rejected"), *(Entry("status", status=it) for it in ("done", "done", "cancelled"))])
 
 
+def what_it_sends(it):
+    return it.tools, it.closed, it.tail(), it.betas, it.current, it.previous, it.last_user, it.needs_container
+
+
 @pytest.mark.parametrize("known_endpoint", [True, False])
 def test_a_transcript_that_followed_earlier_turns_sends_what_a_new_one_does(known_endpoint):
-    model, claude, options = resolve("claude-sonnet-5-6"), lobes.Claude("claude-sonnet-5-6"), RequestOptions()
+    model = resolve("claude-sonnet-5-6")
     for seed in range(100):
         chance, log, old = random.Random(seed), [], Transcript(model, known_endpoint)
         for entry in (entry for number in range(12) for entry in random_turn(chance, number)):
@@ -44,7 +48,7 @@ def test_a_transcript_that_followed_earlier_turns_sends_what_a_new_one_does(know
             if entry.kind == "user" and chance.random() < 0.8:
                 old.follow(log)
                 (new := Transcript(model, known_endpoint)).follow([Entry.loads(it.dumps()) for it in log])
-                assert build_request(claude, old, options) == build_request(claude, new, options), seed
+                assert what_it_sends(old) == what_it_sends(new), seed
 
 
 async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(api, tmp_path):
