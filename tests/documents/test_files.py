@@ -335,3 +335,12 @@ async def test_a_job_tells_documents_apart_and_says_what_it_converted(claude, tm
         rows = [row async for row in lobes.Atom().map(prompts, job="j", store=tmp_path / "j.db")]
         assert [row.result.notices for row in rows] == [(f"{name} was converted to text",) for name in "abaa"]
     assert len(claude.requests) == 3
+
+
+async def test_a_message_of_many_images_has_the_large_ones_scaled(claude):
+    Image.new("L", (3000, 30)).save(wide := io.BytesIO(), "PNG")
+    claude.reply("Seen.", times=2)
+    assert not (await lobes.Atom().ask("Look", attach=[wide.getvalue()] * 20)).notices
+    result = await lobes.Atom().ask("Look", attach=[Document(wide.getvalue(), title="Last"), *[wide.getvalue()] * 20])
+    assert "Last was scaled to at most 2000 pixels a side" in result.notices
+    assert claude.requests[-1].blocks[0]["text"] == "Last:"

@@ -72,3 +72,16 @@ async def test_a_file_is_not_given_up_because_a_fallback_lacks_it(tmp_path):
             await agent.run("More", session="s")
         await agent.resume("s")
     assert id in json.dumps(first.requests[-1])
+
+
+@pytest.mark.parametrize("located", [True, False])
+async def test_a_conversation_goes_on_when_an_earlier_url_stops_answering(claude, located):
+    live, dead = "https://example.com/a.pdf", "https://example.com/b.png?signed"
+    claude.reply("Read.")
+    first = await lobes.Atom().ask("Read", attach=[Document(url=live), Document(url=dead, title="Plan")])
+    details = {"paths": ["messages.0.content.2"]} if located else {}
+    claude.fail(400, "No luck.", code="media_download_failed", details=details)
+    claude.reply("Fine.")
+    await lobes.Atom().ask("More", on=first.episode)
+    sent = json.dumps(claude.requests[-1])
+    assert dead not in sent and (live in sent) == located and "Read." in sent

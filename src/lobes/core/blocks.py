@@ -69,12 +69,6 @@ def with_image_titles(blocks: list[Json]) -> list[Json]:
     return sent
 
 
-def file_id_of(block: Json) -> str | None:
-    """The id in the Files API, if the block stands for an uploaded file."""
-    id = (block["source"] if isinstance(block.get("source"), dict) else block).get("file_id")
-    return id if isinstance(id, str) else None
-
-
 def answer_text(content: list[Json]) -> str:
     """The text of a reply. Citations split one passage into blocks; anything else between blocks starts a paragraph."""
     text, interrupted = "", False

@@ -1,5 +1,6 @@
 """Images as the API takes them: in one of its formats, upright, and small enough."""
 
+import base64
 import io
 import itertools
 import threading
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 FITTED_SIDE = 2000  # The most that the API takes however many images a history holds.
+MAX_LARGE_IMAGES = 20
 MAX_PAGES = 100
 MAX_PAGE_PIXELS = 120_000_000
 MAX_PIXELS = 1_000_000_000  # All pages together: a hundred of A4 at 300 dpi.
@@ -39,6 +41,11 @@ def image_blocks(data: bytes, name: str, notice: Callable[[str], None]) -> list[
             if not _is_turned(data):
                 return [block]
             fault = f"{name} is not upright"
+    return _converted(data, name, fault, notice)
+
+
+def _converted(data: bytes, name: str, fault: str, notice: Callable[[str], None]) -> list[Json]:
+    """`fault` says why it cannot be sent as it is."""
     try:
         require("documents", "PIL", "pillow_heif")
         with _decoding:
@@ -51,6 +58,23 @@ def image_blocks(data: bytes, name: str, notice: Callable[[str], None]) -> list[
     check_size(sum(map(len, pages)), MAX_FILE_BYTES, name)
     notice(f"{name} was {', '.join(changes)}")
     return [media_block(page, name) for page in pages]
+
+
+def fit_many(blocks: list[Json], notice: Callable[[str], None]) -> list[Json]:
+    """One message's blocks. Once it holds many images, the API takes none that is large."""
+    if sum(block["type"] == "image" for block in blocks) <= MAX_LARGE_IMAGES:
+        return blocks
+    import imagesize
+
+    fitted = list(blocks)
+    for at, block in enumerate(blocks):
+        if block["type"] == "image" and block["source"]["type"] == "base64":
+            data = base64.b64decode(block["source"]["data"])
+            if max(imagesize.get(io.BytesIO(data))) > FITTED_SIDE:
+                name = block.get("title") or f"attachment {at + 1}"
+                fault = f"{name} is too large for one of more than {MAX_LARGE_IMAGES} images"
+                fitted[at] = block | _converted(data, name, fault, notice)[0]
+    return fitted
 
 
 def _is_turned(data: bytes) -> bool:

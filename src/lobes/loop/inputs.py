@@ -77,6 +77,10 @@ def user_content(prompt: str, attach: Attachments | None = None, notice: Notice 
     if not isinstance(prompt, str):
         raise ConfigError(f"the prompt must be text, not {type(prompt).__name__}")
     content = [block for attachment in _listed(attach) for block in _attachment(attachment, notice)]
+    if len(content) > 1:
+        from ..documents.images import fit_many
+
+        content = fit_many(content, notice or (lambda text: None))
     if prompt and not prompt.isspace():
         content.append(text_block(prompt))
     if not content:

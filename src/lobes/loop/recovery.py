@@ -7,7 +7,7 @@ from typing import Any
 from ..core.log import Entry, last
 from ..errors import APIError, LobesError
 from ..wire import Attempt, ReplySource, RequestOptions
-from ..wire.failures import is_mismatch, is_overflow, lost_file, stops_all_requests
+from ..wire.failures import is_mismatch, is_overflow, lost_file, lost_url, stops_all_requests
 from ..wire.remedies import NOTICES, lacks_room, next_mode, refuses_schema, withholding, without_lost_files
 from .compaction import SUMMARISED, Compaction, as_text, first_unanswered
 from .goal import Goal
@@ -52,11 +52,11 @@ class Recovery:
         return self.log[self._start :]
 
     async def has_another_way(self, error: LobesError, attempt: Attempt | None) -> bool:
-        if isinstance(error, APIError) and lost_file(error):
-            if attempt and attempt.claude.route is not self._source.claude.route:
+        if isinstance(error, APIError) and attempt and (lost_file(error) or lost_url(error)):
+            if lost_file(error) and attempt.claude.route is not self._source.claude.route:
                 self.blames_message = False  # The file may well be with the first model's account.
                 return False
-            marks = without_lost_files(error, self.log)
+            marks = without_lost_files(error, self.log, attempt)
             return bool(marks) and self._try(f"a mark stands in for an earlier file: {error}", *marks)
         return await self._known(error, attempt) or (is_refusal(error) and await self._unknown(error))
 

@@ -52,6 +52,9 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
     said = error.get("message") or error.get("Message") or outer.get("error") or outer.get("detail")
     upstream = _text_in(error.get("metadata"), "raw") or ""  # OpenRouter keeps the provider's own words there.
     message = " ".join(f"{said or 'no reason given'} {upstream}".split())
+    paths = error["details"].get("paths") if isinstance(error.get("details"), dict) else None
+    if isinstance(paths, list) and (unsaid := [it for it in paths if isinstance(it, str) and it not in message]):
+        message += f" (at {', '.join(unsaid)})"
     if status < 300:
         numeric = str(error.get("code"))
         status = _STATUS_OF_TYPE.get(kind or "") or (int(numeric) if re.fullmatch(r"[45]\d\d", numeric) else 500)
@@ -115,6 +118,11 @@ def lost_file(error: APIError) -> bool:
         return False
     is_named = re.search(FILE_ID, str(error)) and (error.status == 404 or re.search(_GONE, str(error)))
     return bool(is_named) or error.code in ("file_expired", "file_not_found")
+
+
+def lost_url(error: APIError) -> bool:
+    """Whether the API could not fetch a document or an image from its address, and does not expect to."""
+    return error.code == "media_download_failed"
 
 
 def lost_container(error: APIError) -> bool:

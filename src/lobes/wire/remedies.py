@@ -1,14 +1,14 @@
 """Refused requests that another way of asking can cure."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 
-from .._util.jsonio import encode
-from ..core.blocks import file_id_of
+from .._util.jsonio import Json, decode, encode
 from ..core.log import Entry, last, withdrawn, withheld
 from ..errors import APIError, LobesError
 from .claude import Claude
-from .failures import FILE_ID, is_mismatch, is_overflow, lost_container
+from .failures import FILE_ID, is_mismatch, is_overflow, lost_container, lost_url
 from .refusals import is_about_schema, is_about_strict_tools
 from .request import RequestTooLarge, can_drop_blocks
 from .source import Attempt
@@ -16,6 +16,7 @@ from .source import Attempt
 _FEATURE = r"beta|block_binding|tool_addition|tool_removal|tool_definition|compaction|role\W+system|\.role"
 _FILES = {"image": re.compile(r"(?i)\bimages?\b"), "document": re.compile(r"(?i)\b(pdf|document)s?\b")}
 _TOO_MANY = r"too many|too much media|maximum of \d+|dimensions"
+_PATH = r"messages\.\d+(?:\.content\.\d+)+"
 _SMALL_BYTES = 2_000  # Leaving out less makes no room.
 
 NOTICES = {
@@ -81,15 +82,34 @@ def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
     return [Entry("withheld", entry=index, block=at, mark=mark) for index, at in suspects]
 
 
-def without_lost_files(error: APIError, log: Sequence[Entry]) -> list[Entry]:
+def without_lost_files(error: APIError, log: Sequence[Entry], attempt: Attempt) -> list[Entry]:
     """`withheld` entries for the files that are gone, or none if the caller's unanswered message needs one of them."""
-    ids = {(index, at): file_id_of(log[index].content[at]) for index, at in _sent_blocks(log, "user", "result")}
-    named, replied = set(re.findall(FILE_ID, str(error))), last(log, "reply")
-    lost = [place for place, id in ids.items() if id and (id in named or not named)]
+    if lost_url(error):
+        field, named = "url", _urls_at(re.findall(_PATH, str(error)), attempt)
+    else:
+        field, named = "file_id", set(re.findall(FILE_ID, str(error)))
+    held = {(index, at): _link(log[index].content[at], field) for index, at in _sent_blocks(log, "user", "result")}
+    lost, replied = [place for place, link in held.items() if link and (link in named or not named)], last(log, "reply")
     asked = [(index, at) for index, at in lost if index > replied and log[index].kind == "user"]
-    mark = "[A file was here. It has been deleted, or has expired.]"
+    mark = "[A file was here. It has been deleted, has expired or cannot be fetched.]"
     marks = [Entry("withheld", entry=index, block=at, mark=mark) for index, at in lost if (index, at) not in asked]
     return [] if named and asked else marks
+
+
+def _link(block: Json, field: str) -> str | None:
+    link = (block["source"] if isinstance(block.get("source"), dict) else block).get(field)
+    return link if isinstance(link, str) else None
+
+
+def _urls_at(paths: list[str], attempt: Attempt) -> set[str]:
+    body, urls = decode(attempt.request.body), set()
+    for path in paths:
+        with contextlib.suppress(LookupError, TypeError):
+            block = body
+            for step in path.split("."):
+                block = block[int(step) if step.isdigit() else step]
+            urls.add(block["source"]["url"])
+    return urls
 
 
 def _sent_blocks(log: Sequence[Entry], *kinds: str) -> list[tuple[int, int]]:
