@@ -1,5 +1,7 @@
 """Teams, changed arguments, external calls and forks, from the command."""
 
+import json
+
 import pytest
 from support.command import data, done, lobes, offered
 
@@ -48,3 +50,15 @@ def test_a_session_is_forked(api, blair):
     lobes("run", blair, "Three", "--session", "f")
     assert [turn["prompt"] for turn in data("sessions", "show", "f")["history"]] == ["One", "Three"]
     assert data("sessions", "fork", "s")["turns"] == 2
+
+
+@pytest.mark.parametrize("schema", ["refunded: bool", "shape.json"])
+def test_the_offered_command_repeats_the_schema(api, blair, tmp_path, monkeypatch, schema):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shape.json").write_text('{"type": "object", "properties": {"refunded": {"type": "boolean"}}}')
+    api.call("refund", order="7")
+    api.reply({"refunded": True})
+    approve = offered(lobes("run", blair, "Go", "--session", "s", "--schema", schema).stderr, "approve")
+    monkeypatch.chdir(tmp_path.parent)
+    assert json.loads(lobes(*approve, "--note", "By phone").stdout) == {"refunded": True}
+    assert data("sessions", "show", "s")["history"][0]["steps"][0]["decision"]["reason"] == "By phone"

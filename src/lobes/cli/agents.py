@@ -1,6 +1,7 @@
 """Which agent and which session a command means, and the commands that carry a session on."""
 
 import contextlib
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -131,7 +132,7 @@ def command_line(command: str, *arguments: str, **options: object) -> str:
         # Any other URL may hold a password.
         options["store"] = opened.name if opened.path or opened.name == store else "YOUR_STORE_URL"
     if schema := given.get("schema"):
-        options["schema"] = schema.absolute()
+        options["schema"] = os.path.abspath(schema) if os.path.exists(schema) else schema
     if max_tokens := given.get("max_tokens"):
         options["max-tokens"] = max_tokens
     flags = []
