@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import sys
+import threading
 
 import pytest
 from pydantic import BaseModel, Field
@@ -263,3 +264,38 @@ async def test_the_items_of_a_list_under_an_alias_are_offered(claude, alias):
     claude.reply('{"Counts": [10, 20]}', chunk=1)
     async with lobes.Agent().stream("Count", output=Counts) as stream:
         assert [event.value async for event in stream if event.type == "item"] == [10, 20]
+
+
+class SyncHook:
+    def around_call(self, ctx, call, run):
+        return run().upper()
+
+
+class AsyncHook:
+    async def around_call(self, ctx, call, run):
+        return (await run()).upper()
+
+
+@pytest.mark.parametrize("hooks", [[SyncHook()], [AsyncHook()], [AsyncHook(), SyncHook()]])
+@pytest.mark.parametrize("in_child", [False, True])
+async def test_a_cancellation_under_hooks_keeps_the_result_and_stops_the_turn(claude, store, hooks, in_child):
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+    def pay() -> str:
+        loop.call_soon_threadsafe(lambda: (running.cancel(), loop.call_later(0.01, cancelled.set)))
+        cancelled.wait(20)
+        return "paid"
+
+    if in_child:
+        agent = above(lobes.Agent(name="blair", tools=[pay]), store=store, hooks=hooks)
+        claude.call("blair", prompt="Pay")
+    else:
+        agent = lobes.Agent(tools=[pay], store=store, hooks=hooks)
+    claude.call("pay")
+    claude.reply("Done", times=1 + in_child)
+    running = asyncio.ensure_future(agent.run("Go", session="s"))
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    assert (claude.count, (await agent.session("s")).status) == (1 + in_child, "stopped")
+    await agent.resume("s")
+    assert claude.requests[1 + in_child].prompt == "PAID"

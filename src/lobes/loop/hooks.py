@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._util.threads import cancel_at_next_await
 from ..core.blocks import text_of
 from ..errors import ConfigError, ToolError
 from ..events import ToolCall
 from ..tools import Context, Outcome
-from ..tools.calling import call
+from ..tools.calling import FINISH_SECONDS, call, cancel_and_wait
 from ..tools.results import read_result
 
 logger = logging.getLogger("lobes")
@@ -39,16 +40,20 @@ async def around_call(
     if not hooks:
         return await run()
     inner = _Inner(lambda: around_call(hooks[1:], ctx, shown, run, read_only), read_only)
+    hooked = asyncio.create_task(inner.through(hooks[0], ctx, shown))
     try:
-        value = await inner.given_to(hooks[0].around_call, ctx, shown)
-        if inner.outcome and value is inner.value and isinstance(value, str | bytes):
-            outcome = inner.outcome
-        else:  # The hook may have changed it in place.
-            outcome = Outcome(await read_result(value), value=value)
-    except Exception as error:
-        outcome = inner.explain(error, hooks[0])
+        await asyncio.wait([hooked])
+    except asyncio.CancelledError:
+        if await inner.ends_all_the_same():
+            await asyncio.wait([hooked], timeout=FINISH_SECONDS)
+        if not (hooked.done() and inner.outcome):
+            raise
+        cancel_at_next_await()  # The result is stored first.
     finally:
         is_cut = await inner.close()
+        if not hooked.done():
+            await cancel_and_wait(hooked)
+    outcome = hooked.result()
     if inner.stop:  # A child that waits, or has met an outage, does so whatever a hook makes of it.
         raise inner.stop
     if is_cut and not read_only:
@@ -71,7 +76,16 @@ class _Inner:
         self.value: Any = None
         self.stop: Exception | None = None
 
-    async def given_to(self, hook: Callable[..., Any], ctx: Context[Any], shown: ToolCall) -> Any:
+    async def through(self, hook: Any, ctx: Context[Any], shown: ToolCall) -> Outcome:
+        try:
+            value = await self._given_to(hook.around_call, ctx, shown)
+            if self.outcome and value is self.value and isinstance(value, str | bytes):
+                return self.outcome
+            return Outcome(await read_result(value), value=value)  # The hook may have changed it in place.
+        except Exception as error:
+            return self._explain(error, hook)
+
+    async def _given_to(self, hook: Callable[..., Any], ctx: Context[Any], shown: ToolCall) -> Any:
         if inspect.iscoroutinefunction(hook):
             return await call(hook, ctx, shown, self._once)
         loop = asyncio.get_running_loop()
@@ -92,7 +106,7 @@ class _Inner:
         self.value = outcome.value if outcome.value is not None else text_of(outcome.content, "\n")
         return self.value
 
-    def explain(self, error: Exception, hook: object) -> Outcome:
+    def _explain(self, error: Exception, hook: object) -> Outcome:
         if self.outcome and error is self._failure:
             return self.outcome
         has_written = self._task is not None and not self._read_only and not (self.outcome and self.outcome.is_error)
@@ -103,6 +117,10 @@ class _Inner:
             if error is not self.stop:
                 logger.error("%s.around_call failed", type(hook).__name__, exc_info=error)
         return replace(Outcome.uncertain(why), raised=error) if has_written else Outcome.failure(why)
+
+    async def ends_all_the_same(self) -> bool:
+        """Cancel the call, and say whether it writes and has come to its end, so that its result is worth keeping."""
+        return not await self.close() and self._task is not None and not self._read_only
 
     async def close(self) -> bool:
         """Whether the call was started and did not end."""

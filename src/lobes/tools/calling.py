@@ -72,7 +72,7 @@ async def attempt(
         cancel_at_next_await()
     finally:
         if overdue := not task.done():
-            await _cancel(task)
+            await cancel_and_wait(task)
     return Overdue() if overdue else task.result()
 
 
@@ -88,7 +88,7 @@ async def _let_finish(task: asyncio.Task[Any], name: str, seconds: float | None)
         _finishing.discard(task)
 
 
-async def _cancel(task: asyncio.Task[Any]) -> None:
+async def cancel_and_wait(task: asyncio.Task[Any]) -> None:
     task.cancel()
     try:
         waits = True
