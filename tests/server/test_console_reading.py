@@ -26,7 +26,7 @@ from support.browser import server as server
 from support.serving import serving, session_path, shop
 
 from lobes.core.cost import dollars
-from lobes.testing import Call, Cited
+from lobes.testing import Call, Cited, Reply
 
 pytestmark = pytest.mark.slow
 
@@ -209,6 +209,76 @@ def test_children_results_citations_and_documents(page, claude, tmp_path):
         page.locator("summary", has_text="Terms").click()
         expect(page.get_by_text("Refunds take five days.")).to_be_visible()
         page.close()
+
+
+SLOW_TEAM = """
+import pathlib, time
+import lobes
+
+def count(ctx: lobes.Context) -> str:
+    '''Count the stock.'''
+    while not pathlib.Path(__file__).with_name("go").exists():
+        ctx.progress("3 of 10 shelves")
+        time.sleep(0.2)
+    return "12 desks"
+
+clerk = lobes.Agent(name="clerk", tools=[count]).as_tool(description="Counts.")
+"""
+
+
+def test_a_childs_work_shows_live_and_a_made_file_can_be_saved(page, claude, tmp_path):
+    (tmp_path / "team.py").write_text(SLOW_TEAM)
+    tools = '["team:clerk", {type: code_execution_20250825, name: code_execution}]'
+    (tmp_path / "lead.md").write_text(f"---\ntools: {tools}\n---\nYou lead.")
+    claude.call("clerk", prompt="Count")
+    claude.reply(["The clerk's aside.", Call("count")])
+    claude.reply("Twelve.")
+    claude.reply(Reply("Here it is.", files={"stock.csv": "desks,12"}))
+    with serving(tmp_path) as server:
+        server.post(session_path("s", "lead") + "/messages?wait=false", prompt="How many?")
+        enter(page, server, "sessions?agent=lead&id=s")
+        expect(page.locator(".working")).to_have_text("count: 3 of 10 shelves")
+        expect(page.locator(".call summary")).to_have_text(["clerkRunning", "clerk \u203a countRunning"])
+        expect(page.locator(".said")).to_have_count(0)
+        (tmp_path / "go").touch()
+        with page.expect_download() as saved:
+            page.get_by_label("Made").get_by_role("button", name="stock.csv").click()
+        assert (saved.value.suggested_filename, saved.value.path().read_text()) == ("stock.csv", "desks,12")
+        page.close()
+
+
+LEARN = """
+import io, lobes, lobes.panel
+from PIL import Image
+
+class Voter:
+    def __init__(self, id, version="1"):
+        self.id, self.version, self.can_veto = id, version, False
+    def review(self, item):
+        return lobes.Vote("approve", 0.9, f"Version {self.version}.")
+
+def panel(*reviewers):
+    return lobes.Panel(reviewers, name="deals", store="store.db", strategy=lobes.panel.Quorum(2), ask="as_needed")
+
+Image.new("RGB", (40, 30)).save(photo := io.BytesIO(), "PNG")
+first = panel(Voter("risk"), Voter("cost"), Voter("law"))
+first.process_sync({"id": "early", "photo": lobes.Document(photo.getvalue())})
+first.learn_sync([({"id": "past"}, "reject")])
+panel(Voter("risk", "2"), Voter("cost"), Voter("law")).learn_sync()
+"""
+
+
+def test_votes_that_were_not_needed_or_came_later_are_marked_and_a_picture_shows(page, server):
+    subprocess.run([sys.executable, "-c", LEARN], cwd=server.folder, check=True)
+    enter(page, server, "history/item/deals/early")
+    expect(page.locator(".vote", has_text="not asked")).to_contain_text(["Its vote was not needed."])
+    expect(page.locator(".picture")).to_have_js_property("naturalWidth", 40)
+    page.locator(".row", has_text="A past ruling").click()
+    expect(page.locator(".entry")).to_contain_text("a past ruling that the panel learnt from")
+    expect(page.locator(".vote .prose")).to_have_text([*["Version 1."] * 3, "Version 2."])
+    expect(page.locator(".entry section").last).to_contain_text(re.compile("^Votes after the ruling.*Version 2"))
+    splits = {it["id"]: it["split"] for it in server.get("/v1/panels/deals/items").json()["data"]}
+    assert splits == {"early": [["approve", 2]], "past": [["approve", 3]]}
 
 
 AUDIT = """

@@ -86,6 +86,7 @@ class ItemRow(BaseModel):
     position: str | None
     automatic: bool
     audit: bool
+    learnt: str | None = Field(description="Set for a past ruling that `learn` took in.")
     by: str | None = Field(description="Who gave the ruling that stands.")
     split: list[tuple[str | None, int]] = Field(description="Positions and their votes. Empty for an unruled audit.")
 

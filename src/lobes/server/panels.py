@@ -121,8 +121,9 @@ def _shown(panel: Panel, decision: Decision, records: dict[str, Trust]) -> Json:
 
 
 def _row(decision: Decision) -> Json:
-    plain = {name: getattr(decision, name) for name in ("id", "category", "position", "automatic", "audit")}
-    split = Counter(it.position for it in _visible(decision).votes if it.abstained != "not_asked").most_common()
+    plain = {name: getattr(decision, name) for name in ("id", "category", "position", "automatic", "audit", "learnt")}
+    cast = (it for it in _visible(decision).votes if it.abstained != "not_asked" and not it.later)
+    split = Counter(it.position for it in cast).most_common()
     by = decision.rulings[-1].by if decision.rulings else None
     return plain | {"title": _title(decision), "at": decision.at.isoformat(), "by": by, "split": split}
 

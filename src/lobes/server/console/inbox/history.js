@@ -41,8 +41,9 @@ export function historyView(context) {
 }
 
 function itemRow(item) {
-  const { position, automatic, by, audit } = item;
-  const decider = position !== null && (automatic ? "Automatic" : `By ${by ?? "a person"}`);
+  const { position, automatic, by, audit, learnt } = item;
+  const person = learnt && !by ? "A past ruling" : `By ${by ?? "a person"}`;
+  const decider = position !== null && (automatic ? "Automatic" : person);
   return [
     [icon("panels"), h("b.clip", titleOf(item)), ago(item.at)],
     h("div.line", facts(decider, audit && "Audit", item.id), position ? badge(position) : badge("Waiting", "warn")),

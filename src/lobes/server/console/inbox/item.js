@@ -9,6 +9,7 @@ import { fields } from "../lib/values.js";
 
 const BLIND =
   "It was drawn at random for an audit. So that you judge it alone, the votes are shown once you have ruled.";
+const LEARNT = "This is a past ruling that the panel learnt from. The reviewers voted without seeing it.";
 
 export const titleOf = ({ title, id }) => title ?? `Item ${id}`;
 
@@ -23,13 +24,17 @@ export function itemEntry(decision) {
 
   function detail() {
     const label = waits ? "Why you are asked: " : "The panel: ";
-    const cards = votes.map((one) => vote(one, positions));
+    const cards = (heading, later) => {
+      const cast = votes.filter((one) => one.later === later).map((one) => vote(one, decision));
+      return cast.length > 0 && section(heading, h("div.votes", cast));
+    };
     return [
       h("header", h("h2", { dir: "auto" }, title), facts(id, category, ago(decision.at), cost(decision.cost))),
-      notice("accent", h("b", label), waits && decision.audit ? BLIND : why(decision)),
+      notice("accent", decision.learnt ? LEARNT : [h("b", label), waits && decision.audit ? BLIND : why(decision)]),
       Object.keys(rest).length > 0 && section("Item", h("div.card", fields(rest))),
       last && section("Rulings", h("ol.rulings.card", rulings.map(ruling))),
-      votes.length > 0 && section("Reviewers", h("div.votes", cards)),
+      cards("Reviewers", false),
+      cards("Votes after the ruling, by new or changed reviewers", true),
     ];
   }
 
@@ -85,11 +90,14 @@ export function tally(split) {
   return split.map(([position, votes]) => `${votes} ${position ?? "abstained"}`).join(", ");
 }
 
-function vote(review, positions) {
+function vote(review, { positions, verdict }) {
   const { position, record } = review;
+  const name = h("b", { title: review.model }, review.name);
+  if (review.abstained === "not_asked") {
+    return h("article.vote.card", h("header", name, badge("not asked")), h("p.muted", "Its vote was not needed."));
+  }
   const tone = ["accent", "warn"][positions.indexOf(position)];
-  const absent = review.abstained === "not_asked" ? "not asked" : `no vote: ${review.abstained}`;
-  const stance = position === null ? badge(absent) : badge(position, tone);
+  const stance = position === null ? badge(`no vote: ${review.abstained}`) : badge(position, tone);
   const reasoning = review.abstained === "failed" ? cause(review.reasoning) : review.reasoning;
   const figures = {
     Confidence: percent(review.confidence),
@@ -97,7 +105,8 @@ function vote(review, positions) {
   };
   return h(
     "article.vote.card",
-    h("header", h("b", { title: review.model }, review.name), stance),
+    h("header", name, stance),
+    !review.later && verdict.unasked.includes(review.reviewer) && h("p", badge("Asked only for the audit")),
     review.escalate && h("p", badge("Asked for a person", "bad")),
     h("div.prose", { dir: "auto" }, reasoning || h("span.muted", "No reason given.")),
     h(

@@ -1,6 +1,6 @@
 // The server's routes. A session is named by any object with its `agent`, `scope` and `id`.
 
-import { events, get, post } from "./http.js";
+import { bytes, events, get, post } from "./http.js";
 import { queryOf } from "./page.js";
 
 const panelPath = (panel, rest) => `panels/${part(panel)}/${rest}`;
@@ -40,6 +40,7 @@ export const report = (panel) => get(panelPath(panel, "report"));
 
 export const sessions = (filters, depth) => pages("search", filters, depth);
 export const session = (which) => get(sessionPath(which));
+export const file = (which, id) => bytes(sessionPath(which, `/files/${part(id)}`));
 export const follow = (which, signal) => events(sessionPath(which, "/events"), signal);
 export const cancel = (which, if_cursor) => post(sessionPath(which, "/cancel"), { if_cursor });
 export const resume = (which, if_cursor) => post(sessionPath(which, "/resume", { wait: false }), { if_cursor });

@@ -28,6 +28,12 @@ export async function* events(path, signal) {
   }
 }
 
+export async function bytes(path) {
+  const response = await request(path, {}).catch(() => null);
+  if (!response?.ok) throw new Error("The file cannot be fetched.");
+  return response.blob();
+}
+
 function request(path, options, headers) {
   return fetch(`v1/${path}`, { ...options, headers: { Authorization: `Bearer ${kept("token")}`, ...headers } });
 }

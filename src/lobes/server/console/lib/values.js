@@ -58,15 +58,19 @@ function block({ type, text, title, source = {} }) {
       alt: title ?? "An attached image",
     });
   }
-  if (source.type === "base64") return button(name, () => save(source.data, title ?? "document"), ".small");
+  if (source.type === "base64") return button(name, () => savePdf(source.data, title ?? "document"), ".small");
   const content = source.type === "text" ? source.data : source.content;
   if (!content) return h("p.document", name, h("span.muted", " (an uploaded file, which the console cannot show)"));
   return h("details", h("summary.document", name), Array.isArray(content) ? content.map(block) : h("p.prose", content));
 }
 
-function save(base64, name) {
+function savePdf(base64, name) {
   const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
-  const href = URL.createObjectURL(new Blob([bytes], { type: "application/pdf" }));
-  h("a", { href, download: name.replace(/(\.pdf)?$/i, ".pdf") }).click();
+  save(new Blob([bytes], { type: "application/pdf" }), name.replace(/(\.pdf)?$/i, ".pdf"));
+}
+
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
   URL.revokeObjectURL(href);
 }

@@ -80,7 +80,7 @@ export async function chat({ agent, scope, id }, { back, signal, changed }) {
       if (old && (old.source === source || (following && old.element.ariaBusy))) return old;
       return {
         source,
-        element: turn(isLast && busy ? { ...data, cost: null } : data, isLast && data.status !== "cancelled"),
+        element: turn(isLast && busy ? { ...data, cost: null } : data, which, isLast && data.status !== "cancelled"),
       };
     });
     fill(

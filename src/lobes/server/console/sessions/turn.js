@@ -1,11 +1,12 @@
 // A turn: the message, what the agent did about it, and what that cost.
 
+import * as api from "../lib/api.js";
 import { exact, h } from "../lib/dom.js";
 import { ago, compact, cost, percent, promptTokens } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { link, markdown } from "../lib/markdown.js";
-import { badge, cause, facts, notice } from "../lib/parts.js";
-import { args, readable } from "../lib/values.js";
+import { badge, button, cause, facts, notice, toast } from "../lib/parts.js";
+import { args, readable, save } from "../lib/values.js";
 
 const STATES = {
   queued: ["Queued", "accent"],
@@ -52,14 +53,20 @@ export function asked({ prompt, attachments }) {
 }
 
 /** With `resumable`, the page says elsewhere why it has no answer. */
-export function turn(data, resumable = false) {
-  return h("li.turn", asked(data), work(data), !resumable && unanswered(data), data.cost && billed(data));
+export function turn(data, session, resumable) {
+  return h("li.turn", asked(data), work(data, session), !resumable && unanswered(data), data.cost && billed(data));
 }
 
-function work({ steps, answer, output, citations, files: made }) {
+/** Without `session`, as for a child, the files that it made are only named. */
+function work({ steps, answer, output, citations, files: made }, session) {
   const typed = output !== null && typeof output === "object";
   const reply = answer !== null && said(typed ? h("div.card", readable(output)) : markdown(answer).element);
-  const names = made.map(({ name }) => name);
+  const fetch = ({ id, name }) =>
+    api.file(session, id).then(
+      (blob) => save(blob, name),
+      (error) => toast(error.message),
+    );
+  const names = made.map((file) => (session ? button(file.name, () => fetch(file), ".small") : file.name));
   return h("div.steps", steps.map(step), reply, sources(citations, answer), files("Made", names));
 }
 
