@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from support.serving import chunks_in, events_in, sent, serving, session_path
+from support.serving import FRONT, chunks_in, events_in, front_desk, sent, serving, session_path
 
 import lobes
 from lobes.testing import Call, Reply
@@ -80,6 +80,32 @@ def test_a_customer_gives_the_result_of_an_external_call(desk, customer):
         {"city": "Paris"},
         f"noted for customer {customer.scope}",
     )
+
+
+@pytest.mark.slow
+def test_a_customer_answers_a_childs_external_call_and_sees_no_more_of_the_child(claude, tmp_path):
+    (front_desk(tmp_path) / "lead.md").write_text("---\nagents: [front.md]\n---\nYou lead.")
+    (tmp_path / "front.md").write_text(FRONT.replace("max_tokens", "description: Serves.\nmax_tokens"))
+    claude.call("front", prompt="HIDDEN-1")
+    claude.reply(["HIDDEN-2", Call("note", text="HIDDEN-3"), Call("locate", precise=True)])
+    claude.reply("HIDDEN-4")
+    claude.reply("You are in Paris.")
+    with serving(tmp_path) as server:
+        customer, chat = server.holding(agent="lead", scope="c9"), "/v1/agents/lead/chat"
+        seen = [*chunks_in(customer.post(chat, **sent("Where am I?")))]
+        (asked,) = (it for it in seen if it.get("providerExecuted") is False)
+        assert (asked["toolName"], asked["input"]) == ("locate", {"precise": True})
+        part = {
+            "type": "tool-locate",
+            "toolCallId": asked["toolCallId"],
+            "state": "output-available",
+            "output": "Paris",
+        }
+        seen += chunks_in(customer.post(chat, id="c", messages=[{"id": "a", "role": "assistant", "parts": [part]}]))
+        assert "".join(it.get("delta", "") for it in seen) == "You are in Paris."
+        seen += [customer.get(chat + "/c").json(), customer.get(session_path("c", "lead")).json()]
+        assert [word for word in ("HIDDEN", "note", "Writing") if word in json.dumps(seen)] == []
+        assert customer.get(session_path("c", "front")).status_code == 403
 
 
 def test_a_customer_sends_files_only_as_bytes(desk, customer):
