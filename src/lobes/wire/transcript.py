@@ -123,6 +123,11 @@ class Transcript:
         return self.preamble.size + self.closed_size + results + sum(map(len, self._said))
 
     @property
+    def has_results(self) -> bool:
+        """Whether the open message answers tool calls."""
+        return bool(self._results)
+
+    @property
     def attachments(self) -> Sequence[bytes]:
         """The blocks that come before the prompt's own text in the open message."""
         return self._said[: self._attached] if self._attached and not self._results else ()

@@ -27,11 +27,12 @@ LEAST_MEDIA_BYTES = 6_000
 """What an image or a PDF counts for, also if the request only refers to it."""
 ASSUMED_MIN_CACHEABLE = 512
 MAX_REPEATS = 3
+CONVERSATION_TRUST = 3
 CHANGES_TO_REPORT = 3
 LEAST_SKEW_SECONDS = 30
 
 UNLIKELY, POSSIBLE, LIKELY, EXPECTED = Odds(0.1, 0.1), Odds(0.4, 0.4), Odds(0.6, 0.6), Odds(0.8, 0.8)
-AFTER_A_PERSON = Odds(0.5, 0.9)
+AFTER_AN_ANSWER, AFTER_AN_APPROVAL = Odds(0.7, 0.9), Odds(0.5, 0.9)
 
 _SETUP = ("tools", "system")
 _NO_HABITS = Habits(0, {})
@@ -120,6 +121,7 @@ class Plan:
         own = _key(shared, self._owner.scope or None, claude.thinking, claude.effort)
         self._prefixes = list(_prefixes(transcript, shared, own, hidden))
         self._previous = _key(own, transcript.previous) if transcript.previous else None
+        self._follows_answer = not transcript.has_results
         self.marks = NO_MARKS
         self.writes: str | None = None
         """Names the longest prefix that it will write, of those that other conversations can share."""
@@ -182,17 +184,23 @@ class Plan:
         repeats = min(seen.repeats + 1, MAX_REPEATS)
         if now < seen.at - LEAST_SKEW_SECONDS:  # The clocks disagree, so the gap is unknown.
             return repeats, seen.returns
-        # What a history gains with each request is written whatever the lifetime.
-        size = max(1, prefix.size - self._preamble.size)
-        share = size / (size + max(0, prefix.size - seen.size))
-        return repeats, seen.returns.sending().returning(now - seen.at, share)
+        return repeats, seen.returns.sending().returning(now - seen.at)
+
+    def _odds(self, prefix: _Prefix, seen: Sighting | None, now: float, kinds: dict[str, Tally]) -> Odds:
+        repeats, returns = self._next(prefix, seen, now)
+        if seen and prefix.size > seen.size:  # What a history gains is written, whatever the lifetime.
+            size = prefix.size - self._preamble.size
+            returns = returns.in_part(size / (size + prefix.size - seen.size))
+        # Many conversations may begin before the first goes on.
+        trust = CONVERSATION_TRUST if prefix.kind == "history" and self._reuse.continues else 1
+        return estimate(returns, kinds.get(f"{prefix.kind}{repeats}", Tally()), self._prior(prefix, repeats), trust)
 
     def _prior(self, prefix: _Prefix, repeats: int) -> Odds:
         reuse = self._reuse
         if reuse.waits:
-            return AFTER_A_PERSON
+            return AFTER_AN_APPROVAL
         if repeats:
-            return EXPECTED
+            return AFTER_AN_ANSWER if prefix.kind == "history" and self._follows_answer else EXPECTED
         if prefix.kind == "document":
             return POSSIBLE if reuse.shared is None else UNLIKELY
         return LIKELY if prefix.kind in _SETUP or reuse.continues else UNLIKELY
@@ -202,8 +210,7 @@ class Plan:
         start, ceiling, shared = 0, Odds(1, 1), self._reuse.shared
         for prefix in self._prefixes:
             seen = self._earlier(prefix)
-            repeats, returns = self._next(prefix, seen, now)
-            odds = estimate(returns, kinds.get(f"{prefix.kind}{repeats}", Tally()), self._prior(prefix, repeats))
+            odds = self._odds(prefix, seen, now, kinds)
             if prefix.kind in _SETUP:
                 odds = ceiling = odds.at_most(ceiling)  # Nothing comes again unless the start does.
             is_shared = shared and prefix.kind == "document" and prefix.block < shared

@@ -13,7 +13,7 @@ from ...core.cost import Price
 
 SHORT, LONG = 300, 3600
 """The API's two lifetimes, in seconds. A lifetime of 0 stands for no mark."""
-DECAY = 0.95
+DECAY = 0.97
 """What is left of an observation's weight after each newer one."""
 LEAST_KIND_WEIGHT, MOST_KIND_WEIGHT = 0.5, 4.0
 """How many of a prefix's own returns the record of its whole kind is worth."""
@@ -44,9 +44,12 @@ class Tally(NamedTuple):
     def sending(self) -> "Tally":
         return Tally(self.sent * DECAY + 1, self.short * DECAY, self.long * DECAY)
 
-    def returning(self, gap: float, share: float = 1) -> "Tally":
-        """`share` is how much of the prefix was a repeat."""
-        return Tally(self.sent, self.short + share * (gap < SHORT), self.long + share * (gap < LONG))
+    def returning(self, gap: float) -> "Tally":
+        return Tally(self.sent, self.short + (gap < SHORT), self.long + (gap < LONG))
+
+    def in_part(self, share: float) -> "Tally":
+        """As if only this share of each had come again."""
+        return Tally(self.sent, self.short * share, self.long * share)
 
     def odds(self, prior: Odds, weight: float = 1) -> Odds:
         total = self.sent + weight
@@ -55,12 +58,13 @@ class Tally(NamedTuple):
         )
 
 
-def estimate(own: Tally, kind: Tally, prior: Odds) -> Odds:
+def estimate(own: Tally, kind: Tally, prior: Odds, trust: float = 1) -> Odds:
     """From a prefix's own returns, those of all prefixes of its kind, and what is assumed before there are any.
 
-    A kind counts a prefix as lost until it is back, and so weighs little until some have come back.
+    The prior is worth `trust` observations. A kind counts a prefix as lost until it is back, and so weighs little
+    until some have come back.
     """
-    return own.odds(kind.odds(prior), min(MOST_KIND_WEIGHT, max(LEAST_KIND_WEIGHT, kind.long / 2)))
+    return own.odds(kind.odds(prior, trust), min(MOST_KIND_WEIGHT, max(LEAST_KIND_WEIGHT, kind.long / 2)))
 
 
 class Rates(NamedTuple):
