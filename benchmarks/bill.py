@@ -18,6 +18,7 @@ from .contest import PEERS
 from .figures import Figure
 
 TURNS = 100
+SEEDS = range(1000, 1100)
 
 
 def reader(every=TURNS):
@@ -54,7 +55,16 @@ async def everyday():
     figures.append(Figure("The bill, as the geometric mean of all workloads", "$", mean, means, target=2))
     for name, (bill, sent) in zip(listed, ours, strict=True):
         figures.append(Figure(f"{name}: over the best marks set by hand", "x", bill / best_by_hand(sent), target=1.5))
-    return figures
+    ratios = []
+    for seed in SEEDS:
+        bill, sent = await billed(with_lobes, workloads.drawn(seed))
+        ratios.append(bill / best_by_hand(sent))
+    drawn = f"{len(SEEDS)} random workloads, over the best marks set by hand"
+    return [
+        *figures,
+        Figure(f"{drawn}: geometric mean", "x", geometric_mean(ratios)),
+        Figure(f"{drawn}: worst", "x", max(ratios), target=1.5),
+    ]
 
 
 def measure():

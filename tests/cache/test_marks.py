@@ -87,7 +87,7 @@ async def test_a_budget_allows_for_the_dearer_write(claude):
         return False
 
     claude.reply("Yes.", times=None)
-    settings = {"max_tokens": 10, "budget": Decimal("0.03")}
+    settings = {"max_tokens": 100, "budget": Decimal("0.03")}
     assert not await is_refused(True)
     claude.advance(TWELVE_MINUTES)
     assert await is_refused(True) and not await is_refused("5m")

@@ -29,7 +29,7 @@ from ..loop import (
     opening,
 )
 from ..loop.children import may_wait
-from ..loop.context import is_inside_a_tool
+from ..loop.context import enclosing, is_inside_a_tool
 from ..loop.hooks import on_message
 from ..store import Tx, need_store, scope_key, spend
 from ..store.book import Book
@@ -309,8 +309,11 @@ class AgentCall(Generic[T]):
         return run
 
     def _trail(self) -> Trail | None:
-        """For a run with no session. With no scope either, it belongs to the work that it was called in."""
-        return None if self.scope is None else Trail(Owner(self.scope))
+        """For a run with no session. The work around it keeps its notes, but nothing of a scope's messages."""
+        if self.scope is None:
+            return None
+        outer = (run.trail if (run := enclosing()) else None) or Trail()
+        return replace(outer, owner=Owner(self.scope), with_messages=False)
 
     def _loop(self, run: RunContext, journal: Journal, goal: Typed[T], kept: Json) -> Loop[T]:
         agent, max_tokens = self.agent, kept.get("max_tokens", self.agent.max_tokens)

@@ -1,5 +1,6 @@
 """`lobes run`."""
 
+import contextlib
 import os
 import re
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from ..agent import Agent
+from ..loop.recording import remembered
 from . import agents, common
 from .outcome import finish
 from .screen import Screen
@@ -64,7 +66,9 @@ def run(
     agents.refuse_anothers(agent, session, scope)
     files = common.attachments(attach, cite)
     stream = _ready(agent, screen).stream(text, session=session, scope=scope, output=output, attach=files)
-    return finish(agent, screen, stream, session)
+    store_of_notes = agent.store if session is None else None
+    with remembered(store_of_notes, f"lobes run {agent.name}") if store_of_notes else contextlib.nullcontext():
+        return finish(agent, screen, stream, session)
 
 
 def _ready(agent: Agent, screen: Screen) -> Agent:

@@ -1,6 +1,7 @@
 """The commands that ask the reviewers: `lobes panel process` and `learn`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 
 from ...core.cost import NO_COST, dollars
 from ...errors import LobesError
+from ...loop.recording import remembered
 from ...panel import Learnt, Panel
 from ...panel.estimate import Estimate
 from ...panel.files import read_items, read_rulings
@@ -58,13 +60,16 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
         return _say_estimate(panel.estimate_sync(read_items(table, id, columns), record=record), as_json)
     done, waiting, unheard, cost = 0, 0, 0, NO_COST
     try:
-        for decision in panel.map_sync(read_items(table, id, columns), concurrency=flags["concurrency"], record=record):
-            done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
-            failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
-            if failures and not unheard:
-                remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
-            unheard += len(failures)
-            show(decision, as_json)
+        with remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext():
+            for decision in panel.map_sync(
+                read_items(table, id, columns), concurrency=flags["concurrency"], record=record
+            ):
+                done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
+                failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
+                if failures and not unheard:
+                    remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
+                unheard += len(failures)
+                show(decision, as_json)
     except LobesError:
         kept = " The votes that came are kept: the same command goes on from here." if record else ""
         remark(f"Stopped after {done:,} of {count:,} items.{kept}")

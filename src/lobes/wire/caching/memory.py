@@ -61,6 +61,8 @@ class Trail:
     """What one piece of stored work has sent, with its children, and so what it should keep for other processes."""
 
     owner: Owner = field(default_factory=Owner)
+    with_messages: bool = True
+    """If not, it holds only tools and system prompts, and so nothing that an erase would have to find."""
     keys: OrderedDict[str, None] = field(default_factory=OrderedDict)
     senders: OrderedDict[str, None] = field(default_factory=OrderedDict)
 

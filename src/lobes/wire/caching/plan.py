@@ -270,7 +270,7 @@ class Plan:
             if seen and self._previous and seen is MEMORY.sightings.get(self._previous):
                 self._pass_on(self._previous, sighting._replace(lifetime=self.marks.previous, size=seen.size))
             put(MEMORY.sightings, prefix.key, sighting, MAX_SIGHTINGS)
-            if trail:
+            if trail and (trail.with_messages or prefix.kind in _SETUP):
                 put(trail.keys, prefix.key, None, MAX_STORED)
         streak, size = habits.changes, self._preamble.size
         if novel or not self._previous:
