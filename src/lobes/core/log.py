@@ -171,10 +171,12 @@ def drop_odd_fields(message: Json) -> None:
 
 def last(log: Sequence[Entry], *kinds: str) -> int:
     """The index of the last entry of one of these kinds, or -1."""
-    index = len(log) - 1
-    while index >= 0 and log[index].kind not in kinds:
+    index = len(log)
+    for entry in reversed(log):
         index -= 1
-    return index
+        if entry.kind in kinds:
+            return index
+    return -1
 
 
 def current_setup(log: Sequence[Entry]) -> Entry | None:
