@@ -172,3 +172,12 @@ def test_an_upload_is_cited_by_its_id_and_cannot_be_downloaded(script, client, s
         client.files.delete(id)
     cited = next(each for block in reply["content"] for each in block.get("citations", ()))
     assert "May" in WORDS[cited["start_char_index"] : cited["end_char_index"]]
+
+
+@pytest.mark.parametrize("for_code", [False, True])
+def test_a_deleted_file_is_a_404_that_names_it(client, send, for_code):
+    id = client.files.upload(file=("lease.txt", WORDS.encode(), "text/plain")).id
+    client.files.delete(id)
+    read = {"type": "document", "source": {"type": "file", "file_id": id}}
+    with pytest.raises(anthropic.NotFoundError, match=id):
+        send(user({"type": "container_upload", "file_id": id} if for_code else read, "Read it."), tools=[CODE])
