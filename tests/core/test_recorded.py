@@ -70,7 +70,7 @@ async def test_every_exchange_gives_the_sdks_content_and_usage(exchanges, transp
                 continue
             assert_same(message := attempt.parser.message, row)
             assert judge(message, 1) != "void", row["id"]
-            assert not emit or "".join(getattr(it, "text", "") for it in events) == answer_text(message["content"])
+            assert not emit or "".join(it.text for it in events if it.type == "text") == answer_text(message["content"])
             steps = official["usage"].get("iterations") or [official["usage"]]
             assert [(it.usage.prompt_tokens, it.usage.output_tokens) for it in attempt.charges] == [
                 (sum(count or 0 for name, count in it.items() if name.endswith("input_tokens")), it["output_tokens"])

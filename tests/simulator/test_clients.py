@@ -132,6 +132,7 @@ def test_a_lost_creation_may_or_may_not_have_made_a_batch(claude, sdk):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 async def test_pydantic_ai_runs_a_tool_and_gets_a_typed_answer(claude, stream):
     def look(name: str) -> str:
         return f"{name} is fine"
@@ -149,6 +150,7 @@ async def test_pydantic_ai_runs_a_tool_and_gets_a_typed_answer(claude, stream):
     assert claude.statuses == {200: 2}
 
 
+@pytest.mark.slow
 async def test_claude_code_runs_a_tool_and_gets_a_typed_answer(claude, tmp_path):
     code = pytest.importorskip("claude_agent_sdk")
     (tmp_path / "design.md").write_text("A design")

@@ -196,6 +196,7 @@ def test_a_stream_of_pings_never_ends(claude):
     assert names[2:] == [b"event: content_block_start\n", *[b"event: ping\n"] * 4]
 
 
+@pytest.mark.slow
 async def test_500_streams_at_once_with_recording_off(claude):
     claude.record = False
     claude.reply(lambda request: request.prompt, times=None, pace=0.01, chunk=2)

@@ -34,6 +34,7 @@ def test_without_a_script_every_request_gets_a_placeholder():
         assert json.loads(typed.turn["content"][-1]["text"]) == {"name": "simulated", "size": "s"}
 
 
+@pytest.mark.slow
 def test_a_script_is_followed_to_its_end(tmp_path):
     steps = [{"fail": 429, "retry_after": 1}, {"call": "look", "args": {"n": 7}}, {"reply": "Dône"}]
     (tmp_path / "script.json").write_text(json.dumps(steps, ensure_ascii=False), encoding="utf-8-sig")

@@ -108,6 +108,7 @@ async def test_the_callers_exception_passes_through_unwrapped(plain, tmp_path):
     assert_gone((tmp_path / "pid").read_text())
 
 
+@pytest.mark.slow
 async def test_cancelling_again_and_again_still_stops_a_stubborn_server(plain, tmp_path):
     task = asyncio.create_task(enter(plain("mute", "stubborn")))
     while not (tmp_path / "pid").exists() or not (tmp_path / "pid").read_text():
@@ -118,6 +119,7 @@ async def test_cancelling_again_and_again_still_stops_a_stubborn_server(plain, t
     assert_gone((tmp_path / "pid").read_text())
 
 
+@pytest.mark.slow
 def test_a_loop_that_ends_with_the_toolbox_open_leaves_no_process(plain, tmp_path):
     async def main():
         opened = asyncio.Event()
