@@ -158,3 +158,9 @@ def test_piped_input_may_be_in_another_encoding(claude):
     claude.reply("ok")
     done = process("ask", input="Grüße aus Köln".encode("utf-16"))
     assert claude.requests[0].prompt == "Grüße aus Köln" and b"input was read as utf-16" in done.stderr.lower()
+
+
+def test_the_effort_is_a_flag(api):
+    api.reply("Yes")
+    assert lobes("ask", "Sure?", "--effort", "low").exit_code == 0
+    assert api.requests[0]["output_config"]["effort"] == "low"

@@ -107,10 +107,10 @@ def test_backtest_counts_and_draws(run, tmp_path):
 
 def test_backtest_reads_decimal_commas_and_points_at_a_misspelt_position(run, tmp_path):
     (tmp_path / "votes.csv").write_text("item;voter;position;confidence\n1;a;yes;0,9\n1;b;no;10%\n2;a;no;1\n")
-    (tmp_path / "truth.csv").write_text("item,position\n1,yes\n2,no.\n")
+    (tmp_path / "truth.csv").write_text("item,position\n1,Yes.\n2,noo\n")
     done = run("backtest", "votes.csv", "truth.csv", "--json")
     assert {it["strategy"]: it["automatic"] for it in json.loads(done.stdout)}["WeightedVote(threshold=0.85)"] == 2
-    assert "truth.csv: 'no.' has no vote" in done.stderr
+    assert "truth.csv: 'noo' has no vote" in done.stderr and "Yes." not in done.stderr
 
     (tmp_path / "truth.csv").write_text("item,position\n1,yes\n2,n\x1bo\n")
     assert "truth.csv, line 3: the position holds U+001B" in run("backtest", "votes.csv", "truth.csv").stderr

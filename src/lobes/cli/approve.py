@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -77,7 +76,7 @@ def _decide(
     every: bool,
     by: str | None,
     record_only: bool,
-    schema: Path | None,
+    schema: str | None,
     max_tokens: int | None,
     agent: str | None,
     scope: str | None,

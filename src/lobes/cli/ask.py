@@ -15,6 +15,7 @@ from .settings import claude_for, recording
 @click.command()
 @click.argument("prompt", required=False)
 @common.model_option
+@common.effort_option
 @common.schema_option
 @common.brief_option
 @common.attach_option
@@ -26,7 +27,8 @@ from .settings import claude_for, recording
 def ask(
     prompt: str | None,
     model: str | None,
-    schema: Path | None,
+    effort: str | None,
+    schema: str | None,
     briefs: tuple[str, ...],
     attach: tuple[Path, ...],
     cite: bool,
@@ -36,7 +38,7 @@ def ask(
     as_json: bool,
 ) -> None:
     """Ask for one answer. Piped input goes before PROMPT; the cost goes to stderr."""
-    atom = Atom(claude_for(model, max_tokens))
+    atom = Atom(claude_for(model, max_tokens, effort=effort))
     options: dict[str, Any] = {
         "output": common.read_schema(schema),
         "on": common.read_episode(episode),

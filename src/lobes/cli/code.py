@@ -25,6 +25,7 @@ _OPTIONS = (
         help="The folder to work in; by default, this one.",
     ),
     common.model_option,
+    common.effort_option,
     common.schema_option,
     common.brief_option,
     common.attach_option,
@@ -76,7 +77,8 @@ def _work(
     acts: bool,
     prompt: str | None,
     model: str | None,
-    schema: Path | None,
+    effort: str | None,
+    schema: str | None,
     briefs: tuple[str, ...],
     attach: tuple[Path, ...],
     episode: Path | None,
@@ -91,7 +93,7 @@ def _work(
     screen = Screen(live=not as_json and schema is None)
     if settings.get("approval"):
         settings["approver"] = lambda call: screen.approver(_for_reading(call))
-    repl = Repl(claude_for(model, max_tokens, DEFAULT_MODEL), billing=billing, setup_token=token, **settings)
+    repl = Repl(claude_for(model, max_tokens, DEFAULT_MODEL, effort), billing=billing, setup_token=token, **settings)
     output: Any = common.read_schema(schema)
     on, told = common.read_episode(episode), common.read_briefs_option(briefs)
     text = common.read_prompt(prompt)

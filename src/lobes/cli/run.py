@@ -37,7 +37,7 @@ def run(
     resume: bool,
     scope: str | None,
     model: str | None,
-    schema: Path | None,
+    schema: str | None,
     attach: tuple[Path, ...],
     cite: bool,
     save: Path | None,
