@@ -62,6 +62,11 @@ def test_a_bad_setting_is_refused_and_changes_nothing(gateway, args, typed, code
     assert config() == {"base_url": gateway.url}
 
 
+def test_a_model_may_have_its_short_name(gateway):
+    assert lobes("setup", "--key", "--model", "haiku", input=KEY).exit_code == 0
+    assert config()["model"] == "claude/haiku"
+
+
 def test_a_rerun_keeps_what_it_does_not_know_and_one_credential_replaces_another(gateway):
     write_config(base_url=gateway.url, auth_token="old", theme={"dark": None}, later=None, model="claude/opus")
     lobes("setup", "--key", "--unset", "model", input=KEY)

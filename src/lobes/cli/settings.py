@@ -103,6 +103,12 @@ def setup_token() -> str | None:
     return str(found.value).strip() if found else None
 
 
+def model_name(typed: str) -> str:
+    """The slug that a short name such as "haiku" stands for. Any other name stays as it is."""
+    slug = f"claude/{typed}".lower()
+    return slug if slug in SLUGS else typed
+
+
 def claude_for(
     model: str | None = None, max_tokens: int | None = None, default: str = DEFAULT_MODEL, effort: Any = None
 ) -> Claude:
@@ -114,8 +120,7 @@ def claude_for(
             raise ConfigError(f"{found['max_tokens'].source} must give max_tokens as a whole number, not {cap!r}")
         values["max_tokens"] = int(cap)
     subscribed = values.pop("setup_token", None)
-    name = values.pop("model", default)
-    claude = Claude(f"claude/{name}".lower() if f"claude/{name}".lower() in SLUGS else name, effort=effort, **values)
+    claude = Claude(model_name(values.pop("model", default)), effort=effort, **values)
     if subscribed:
         claude.route = _SubscriptionRoute(None, None, claude.route.base_url, None)
     return claude

@@ -15,7 +15,7 @@ from ..wire.route import SETUP_TOKEN_PREFIX
 from ..wire.transport import ANTHROPIC
 from . import common
 from .common import remark
-from .settings import CREDENTIALS, config_path, home, read_config, settings
+from .settings import CREDENTIALS, config_path, home, model_name, read_config, settings
 
 CHECK_SECONDS = 20
 KEY_PREFIX = "sk-ant-"
@@ -137,6 +137,8 @@ def _save(changes: Json, check: bool) -> None:
         return
     if any(KEY_PREFIX in str(changes.get(name)) for name in ("model", "max_tokens")):
         raise ConfigError("that looks like a key: `lobes setup --key` stores one")
+    if changes.get("model"):
+        changes = changes | {"model": model_name(changes["model"])}
     before, url = read_config(), settings().get("base_url")
     if url and not url.is_stored and "base_url" not in changes and any(map(changes.get, CREDENTIALS)):
         changes = changes | {"base_url": url.value}  # Or, without the variable, the key would go somewhere else.
