@@ -101,7 +101,8 @@ def find(session: str, agent: str | None, scope: str | None, store: str | None) 
     if not found:
         whose = f"{agent} has" if agent else "there is"
         where = f"in scope {scope!r}" if scope else "without a scope"
-        raise NotFoundError(f"{whose} no session {session!r} {where}; see `lobes sessions list --all-scopes`")
+        hint = "`lobes sessions list --all-scopes` shows the others, and --scope picks one"
+        raise NotFoundError(f"{whose} no session {session!r} {where}; {hint}")
     return found[0]
 
 

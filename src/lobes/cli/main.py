@@ -27,7 +27,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "token": ("token", "Make or revoke a token for a person or a customer."),
     "worker": ("worker", "Do the work that serve and map hand to Temporal."),
     "costs": ("costs", "Show what was spent, and what caching and batches saved."),
-    "store": ("store", "Copy a store, as a backup or to PostgreSQL."),
+    "store": ("store", "Back up a store, move it to PostgreSQL, or upgrade it."),
     "setup": ("setup", "Store a key and your defaults."),
     "doctor": ("doctor", "Show each setting and where it came from."),
     "models": ("models", "List the models, their slugs and their prices."),

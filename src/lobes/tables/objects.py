@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from .._util import extras
 from .._util.jsonio import MAX_NESTING, clean, is_deeper
 from ..errors import ConfigError
 from .cells import JSON_LINES, Number, Record, folded
@@ -87,10 +88,9 @@ def _parsed(text: str) -> Any:
 
 
 def parquet_rows(file: InputFile) -> Objects:
-    try:
-        import polars
-    except ImportError:
-        raise ConfigError("reading Parquet needs an extra: pip install 'lobes[parquet]'") from None
+    extras.require("parquet", "polars")
+    import polars
+
     source = file.plain_path.resolve() if file.plain_path else file.whole("unpack it into a file")
     columns: list[str] = []
 
