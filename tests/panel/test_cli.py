@@ -32,6 +32,40 @@ def run(tmp_path, monkeypatch):
     return lambda *args: CliRunner().invoke(main, ["panel", *map(str, args)], catch_exceptions=False)
 
 
+def test_reviewers_get_the_file_that_a_row_names(claude, run, tmp_path):
+    claude.reply(respond("reject"), times=4)
+    (tmp_path / "scans").mkdir()
+    for name in "ab":
+        (tmp_path / f"scans/{name}.txt").write_text(f"Contract {name}")
+    (tmp_path / "past.csv").write_text("id,File,Outcome\np1,a.txt,reject\n")
+    (tmp_path / "items.csv").write_text("id,File,attachments\ni1,b.txt,two\n")
+
+    learn = ("learn", "deals.toml", "past.csv", "--truth", "Outcome", "--attach")
+    assert "must not see" in run(*learn, "scans/{outcome}.txt").stderr
+    assert run(*learn, "scans/{file}").exit_code == 0
+    for _ in range(2):
+        assert run("process", "deals.toml", "items.csv", "--attach", "scans/{file}").exit_code == 0
+    sent = [it["source"]["data"] for request in claude.requests for it in request.blocks if it["type"] == "document"]
+    assert sent == ["Contract a", "Contract a", "Contract b", "Contract b"]
+    assert "two" in claude.requests[-1].prompt
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("../deals.toml", "is outside scans"), ("", "empty"), ("b.txt", "b.txt")])
+def test_a_row_without_its_file_is_found_before_any_request(claude, run, tmp_path, cell, cause):
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/a.txt").write_text("Contract a")
+    (tmp_path / "items.csv").write_text(f"id,file\ni1,a.txt\ni2,{cell}\n")
+    done = run("process", "deals.toml", "items.csv", "--attach", "scans/{file}")
+    assert (done.exit_code, claude.count) == (2, 0)
+    assert "line 3" in done.stderr
+    assert cause in done.stderr
+
+
+def test_a_file_without_an_id_column_is_told_of_the_flag(run, tmp_path):
+    (tmp_path / "items.csv").write_text("Contract,Vendor\nc1,Globex\n")
+    assert "Give --id the column" in run("process", "deals.toml", "items.csv").stderr
+
+
 def test_process_queue_resolve_and_trust(claude, run, tmp_path):
     claude.reply(lambda request: respond("approve" if "Globex" in request.prompt else "reject"), times=4)
     (tmp_path / "items.csv").write_bytes("ID;Category;Title\r\ni1;deal;Globex\r\ni2 ;;Café\r\n".encode("utf-8-sig"))

@@ -1,7 +1,6 @@
 """`Sheet`: a file's rows as prompts, and their answers as further columns."""
 
 import logging
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,13 +10,13 @@ from .._util.jsonio import Json
 from ..documents import Document
 from ..errors import ConfigError
 from ..tables import Record, Source, Table, folded
+from ..tables.template import fill, names_in, path_fault
 from .rows import Prompt, Row
 
 logger = logging.getLogger("lobes.bulk")
 
 MAX_SHOWN_NOTICES = 5
 
-_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _OTHER_FIELDS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref", "if")
 
 
@@ -44,7 +43,7 @@ class Sheet:
     ) -> None:
         self._prompt, self._attach, self._cite, self._explode = prompt, attach, cite, explode
         self._shown_notices = 0
-        names = [name for template in (prompt, *attach) for name in _names(template)]
+        names = [name for template in (prompt, *attach) for name in names_in(template)]
         if literal := next((name for name in names if re.match(r"""\s*["'].*["']\s*:""", name)), None):
             raise ConfigError(f"the prompt's {{{literal}}} would be a column: for a brace itself, write it twice")
         self.table = Table(source, needs=[*names, *needs], encoding=encoding, sheet=sheet, exclude=exclude)
@@ -75,10 +74,10 @@ class Sheet:
             if self.skipped(record) or self._fault(record):
                 yield Prompt("", key=record)
             else:
-                paths = [self._filled(template, record).strip() for template in self._attach]
+                paths = [fill(template, record, self._inputs).strip() for template in self._attach]
                 paths += [str(record.file)] * self._attaches_file
                 attach = [Document(path, cite=True) if self._cite else path for path in paths]
-                yield Prompt(self._filled(self._prompt, record), attach=attach, key=record)
+                yield Prompt(fill(self._prompt, record, self._inputs), attach=attach, key=record)
         self._show([notice for notice in self.table.notices if notice not in self.notices])
 
     def skipped(self, record: Record) -> str | None:
@@ -87,7 +86,7 @@ class Sheet:
             return record.skipped
         empty = [name for name, column in self._inputs.items() if not record.text(column).strip()]
         if empty and len(empty) < len(self._inputs) and not self.table.is_folder:
-            empty = [name for template in self._attach for name in _names(template) if name in empty]
+            empty = [name for template in self._attach for name in names_in(template) if name in empty]
         if self._attaches_file and record.file and record.file.is_file() and not record.file.stat().st_size:
             return "the file is empty"
         return f"its {self._inputs[empty[0]]!r} is empty" if empty else None
@@ -132,15 +131,11 @@ class Sheet:
             if self._shown_notices <= MAX_SHOWN_NOTICES + 1:
                 logger.info("note: %s", notice if self._shown_notices <= MAX_SHOWN_NOTICES else "there are more")
 
-    def _filled(self, template: str, record: Record) -> str:
-        return _FIELD.sub(lambda found: record.text(self._inputs[found[1]]) if found[1] else found[0][0], template)
-
     def _fault(self, record: Record) -> str | None:
         """Why the row cannot be asked. A cell may not send just any file."""
         for template in self._attach:
-            folder, path = os.path.dirname(template.partition("{")[0]), self._filled(template, record).strip()
-            if folder and not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)):
-                return f"{path} is outside {folder}"
+            if fault := path_fault(template, fill(template, record, self._inputs).strip()):
+                return fault
         return record.fault
 
     def _new_column(self, wanted: str, prefix: str) -> str:
@@ -151,10 +146,6 @@ class Sheet:
             self.notices.append(f"there is a column {wanted!r} already, so the new one is {name!r}")
         self.columns.append(name)
         return name
-
-
-def _names(template: str) -> list[str]:
-    return [name for name in _FIELD.findall(template) if name]
 
 
 def _fields(schema: Json | type[str]) -> list[str]:

@@ -12,9 +12,11 @@ from typing import Any
 
 from .._util.files import read_text
 from .._util.jsonio import Json, clean, decode, encode
+from ..documents import Document
 from ..errors import ConfigError
 from ..store import check_key
 from ..tables import Record, Table, folded
+from ..tables.template import fill, names_in, path_fault
 from ..wire import Claude
 from .calibrated import Calibrated
 from .items import DEFAULT_POSITIONS, Item, canonical, check_positions, spelled
@@ -94,19 +96,19 @@ def _strategy(table: Json) -> Strategy:
         return strategy
 
 
-def read_items(table: Table, id: str = "id", columns: Sequence[str] = ()) -> Iterator[Json]:
-    """Each row as an item, checked, with only these `columns` if any are named."""
-    return (item for _, item in _items(table, id, columns, None, DEFAULT_POSITIONS))
+def read_items(table: Table, id: str = "id", columns: Sequence[str] = (), attach: Sequence[str] = ()) -> Iterator[Json]:
+    """Each row as an item, checked, with only these `columns` if any are named, and the files that `attach` names."""
+    return (item for _, item in _items(table, id, columns, attach, None, DEFAULT_POSITIONS))
 
 
 def read_rulings(
-    table: Table, truth: str, id: str, columns: Sequence[str], positions: tuple[str, ...]
+    table: Table, truth: str, id: str, columns: Sequence[str], positions: tuple[str, ...], attach: Sequence[str] = ()
 ) -> list[tuple[Json, str]]:
     """Each row that has a ruling in the column `truth`, as an item without that column, and the ruling."""
     truth, rulings, blank = table.column(truth), [], 0
-    if truth in (table.column(id), *map(table.column, columns)):
+    if truth in (table.column(id), *map(table.column, columns), *_named(table, attach).values()):
         raise ConfigError(f"the column {truth!r} holds the rulings, which the reviewers must not see")
-    for record, item in _items(table, id, columns, truth, positions):
+    for record, item in _items(table, id, columns, attach, truth, positions):
         allowed = item.get("positions") or positions
         if not (ruling := record.text(truth).strip()):
             blank += 1
@@ -122,13 +124,16 @@ def read_rulings(
 
 
 def _items(
-    table: Table, id: str, columns: Sequence[str], hidden: str | None, positions: tuple[str, ...]
+    table: Table, id: str, columns: Sequence[str], attach: Sequence[str], hidden: str | None, positions: tuple[str, ...]
 ) -> Iterator[tuple[Record, Json]]:
     """In a cell, positions are a JSON list or have commas between them."""
     own = {table.find(name): name for name in ("category", "positions")} | {table.column(id): "id"}
     shown = {*own, *map(table.column, columns)} if columns else None
     keys: dict[str | None, str] = {"id": "id column", **own}  # A column called id may not be the one chosen.
     digests: dict[str, int] = {}
+    named, files = _named(table, attach), "attachments"
+    while table.find(files):
+        files = f"lobes_{files}"
     for record in table:
         item = {
             keys.get(column, column): cell
@@ -139,10 +144,26 @@ def _items(
             for name in own.values():
                 if isinstance(cell := item.get(name), str):
                     item[name] = _positions(cell.strip()) if name == "positions" else cell.strip()
+            if attach:
+                item[files] = [_document(template, record, named) for template in attach]
             checked = Item.of(item, positions)
             if digests.setdefault(checked.id, digest := hash(canonical(checked.encoded))) != digest:
                 raise ConfigError(f"the id {checked.id!r} belongs to an earlier row with other content")
         yield record, item
+
+
+def _named(table: Table, templates: Sequence[str]) -> dict[str, str]:
+    return {name: table.column(name) for template in templates for name in names_in(template)}
+
+
+def _document(template: str, record: Record, columns: Mapping[str, str]) -> Document:
+    for name in names_in(template):
+        if not record.text(columns[name]).strip():
+            raise ConfigError(f"its {columns[name]!r} is empty, so there is no file to attach")
+    path = fill(template, record, columns).strip()
+    if fault := path_fault(template, path):
+        raise ConfigError(fault)
+    return Document(Path(path))
 
 
 def _positions(cell: str) -> Any:
@@ -179,7 +200,7 @@ def read_history(votes: Table, truth: Table) -> tuple[list[Ballot], dict[str, st
     if not voted & right:
         raise ConfigError(f"{votes.path} and {truth.path} have no position in common: spell them alike")
     if len({who for row in cast.values() for who in row}) > MAX_REVIEWERS:
-        raise ConfigError(f"{votes.path} has more than the {MAX_REVIEWERS} voters that a panel can seat")
+        raise ConfigError(f"{votes.path} has more than the {MAX_REVIEWERS} voters that a panel can have")
     if len(answered) < len(cast):
         votes.notices.append(f"{len(cast) - len(answered):,} items have no answer in {truth.path}, and are left out")
     for table, lone, fate in ((votes, voted - right, "is never the answer"), (truth, right - voted, "has no vote")):

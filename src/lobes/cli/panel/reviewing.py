@@ -10,13 +10,14 @@ from typing import Any
 import click
 
 from ...core.cost import NO_COST, dollars
-from ...errors import LobesError
+from ...errors import ConfigError, LobesError
 from ...loop.recording import remembered
 from ...panel import Learnt, Panel
 from ...panel.estimate import Estimate
 from ...panel.files import read_items, read_rulings
 from ...panel.seats import OUTPUT_TOKENS
 from ...tables import Table
+from ...tables.template import names_in
 from ..common import FILE, remark, say, say_json, say_table
 from ..main import WAITING
 from .shared import ask_option, bound_advice, encoding_option, load, notices, on_a_panel, progress_bar, show
@@ -24,6 +25,7 @@ from .shared import ask_option, bound_advice, encoding_option, load, notices, on
 _OPTIONS = (
     click.option("--id", default="id", metavar="COLUMN", help="The column that names each item. Default: id."),
     click.option("--columns", multiple=True, metavar="A,B", help="The columns that reviewers see. Default: all."),
+    click.option("--attach", multiple=True, metavar="TEMPLATE", help="A file for each item, as in 'scans/{file}'."),
     click.option("--budget", metavar="DOLLARS", help="The most that this run may cost."),
     click.option("--dry-run", is_flag=True, help="Estimate the bill, and ask nothing."),
     click.option(
@@ -52,17 +54,17 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
     Prints a line for each item, and exits with 3 if any waits for a person. Run it again to carry on after a stop.
     """
     panel = load(path, store, ask=flags["ask"], budget=flags["budget"])
-    table = Table(items, needs=[id], encoding=flags["encoding"], sheet=flags["sheet"])
-    columns = _columns(table, flags["columns"])
-    count = sum(1 for _ in read_items(table, id, columns))  # A bad row is found before any money is spent.
+    table = _table(items, id, flags)
+    columns, attach = _columns(table, flags["columns"]), flags["attach"]
+    count = sum(1 for _ in read_items(table, id, columns, attach))  # A bad row is found before any money is spent.
     notices(table)
     if flags["dry_run"]:
-        return _say_estimate(panel.estimate_sync(read_items(table, id, columns), record=record), as_json)
+        return _say_estimate(panel.estimate_sync(read_items(table, id, columns, attach), record=record), as_json)
     done, waiting, unheard, cost = 0, 0, 0, NO_COST
     try:
         with remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext():
             for decision in panel.map_sync(
-                read_items(table, id, columns), concurrency=flags["concurrency"], record=record
+                read_items(table, id, columns, attach), concurrency=flags["concurrency"], record=record
             ):
                 done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
                 failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
@@ -97,12 +99,12 @@ def learn(
     """
     if (file is None) != (truth is None):
         raise click.UsageError("FILE and --truth go together")
-    if file is None and (flags["fair_sample"] or flags["columns"]):
-        raise click.UsageError("--fair-sample and --columns need FILE")
+    if file is None and (flags["fair_sample"] or flags["columns"] or flags["attach"]):
+        raise click.UsageError("--fair-sample, --columns and --attach need FILE")
     panel, rulings = load(path, store, ask=flags["ask"], budget=flags["budget"]), None
     if file and truth is not None:
-        table = Table(file, needs=[id, truth], encoding=flags["encoding"], sheet=flags["sheet"])
-        rulings = read_rulings(table, truth, id, _columns(table, flags["columns"]), panel.positions)
+        table = _table(file, id, flags, truth)
+        rulings = read_rulings(table, truth, id, _columns(table, flags["columns"]), panel.positions, flags["attach"])
         notices(table)
     if flags["dry_run"]:
         return _say_estimate(panel.estimate_learning_sync(rulings), as_json)
@@ -111,6 +113,18 @@ def learn(
         learnt = panel.learn_sync(rulings, progress=progress, **options)
     remark(f"{learnt.new:,} rulings taken in · {learnt.known:,} known already · {learnt.cost}", dim=True)
     return say_json(learnt.to_json()) if as_json else _say_outlook(panel, learnt, file and not flags["fair_sample"])
+
+
+def _table(path: Path, id: str, flags: dict[str, Any], *needs: str) -> Table:
+    named = [name for template in flags["attach"] for name in names_in(template)]
+    try:
+        table = Table(path, needs=[id, *needs, *named], encoding=flags["encoding"], sheet=flags["sheet"])
+        table.column(id)
+    except ConfigError as error:
+        if f"no column {id!r}" in str(error):
+            raise ConfigError(f"{error}. Give --id the column that names each item") from None
+        raise
+    return table
 
 
 def _columns(table: Table, given: Sequence[str]) -> list[str]:
