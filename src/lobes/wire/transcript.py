@@ -6,15 +6,25 @@ prefix, and its thinking is sent exactly when the prefix derived now has the sam
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from .._util.jsonio import Json, encode
-from ..core.blocks import THINKING, text_block, with_image_titles
+from ..core.blocks import text_block, with_image_titles
 from ..core.episode import call_block, result_block
-from ..core.log import Entry, last, type_of, withdrawn, withheld
+from ..core.log import Entry, last, withdrawn, withheld
 from ..core.models import Model, find
 from . import history
 from .dialects import INPUT_COUNTS
+from .encoding import (
+    UPLOAD,
+    EncodedReply,
+    encode_message,
+    encode_reply,
+    has_uploads,
+    is_sendable,
+    with_marks,
+    without_uploads,
+)
 from .preamble import preamble_of
 
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
@@ -25,19 +35,6 @@ _SPOKEN = ("user", "note", "call")
 _NO_SETUP = Entry("setup", system="", tools=[])
 _SPACER = encode(text_block("(End of the tool results.)"))
 _NEW_CONTAINER = encode(text_block("[Code now runs in a new container. Make again any earlier file that you need.]"))
-_UPLOAD = "container_upload"
-
-
-class _Encoded(NamedTuple):
-    """A reply as it is sent, and what the fold needs to know of it."""
-
-    blocks: list[bytes]
-    spoken: list[bytes]
-    """Without the thinking."""
-    calls: dict[str, int]
-    """The position of each call for the client."""
-    server_blocks: list[Json]
-    """The server's calls and results, and the calls that its code made."""
 
 
 class Transcript:
@@ -102,7 +99,7 @@ class Transcript:
         changes = [block for is_text, block in self._changes if not (is_text and self.open_server_calls)]
         if changes and not self._said and not self.open_server_calls and self.model.distrusts_system_after_results:
             blocks.append(_SPACER)
-        return [_message(b"user", blocks), *([_message(b"system", changes)] if changes else ())]
+        return [encode_message(b"user", blocks), *([encode_message(b"system", changes)] if changes else ())]
 
     def fingerprint(self, tail: Iterable[bytes]) -> str:
         digest = self._digest.copy()
@@ -199,12 +196,14 @@ class Transcript:
         for index in range(start, len(log)):
             entry = mended.get(index, log[index])
             if index in marks and entry.kind in ("user", "result"):
-                entry = _marked(entry, marks[index])
+                entry = with_marks(entry, marks[index])
             if entry.kind == "user" and index < asked and not self.preamble.runs_code:
-                entry = _without_uploads(entry)
+                entry = without_uploads(entry)
             elif entry.kind == "mode" and entry.data["name"] == "new_container" and self.preamble.runs_code:
                 earlier = set(places.get("user", ())) - skipped
-                self._upload_again(_marked(log[at], marks.get(at, {})) for at in range(start, index) if at in earlier)
+                self._upload_again(
+                    with_marks(log[at], marks.get(at, {})) for at in range(start, index) if at in earlier
+                )
             if index not in skipped and not (entry.kind == "setup" and index <= base):
                 self._take(entry, may_think=index >= thinking_from, measures=index > compacted)
         self.container: str | None = None
@@ -222,7 +221,7 @@ class Transcript:
         """A new container gets only the files of the message that is being answered."""
         if _NEW_CONTAINER not in self._said:
             self._said.append(_NEW_CONTAINER)
-        for upload in (encode(block) for message in messages for block in message.content if block["type"] == _UPLOAD):
+        for upload in (encode(block) for message in messages for block in message.content if block["type"] == UPLOAD):
             if upload not in self._said:
                 self._said.append(upload)
 
@@ -238,7 +237,7 @@ class Transcript:
         block = compaction.data.get("block")
         # A block's own tool changes are relative to the tools of its day, and the latest tools are sent now.
         if block and self.model.compaction and not block.get("tool_changes") and self.may_use(COMPACTION_BETA):
-            self._close(_message(b"assistant", [encode(block)]))
+            self._close(encode_message(b"assistant", [encode(block)]))
             self.betas.append(COMPACTION_BETA)
         else:
             summary = block["content"] if block else compaction.data["summary"]
@@ -252,9 +251,9 @@ class Transcript:
             if self._cite_all:
                 entry = Entry(kind, content=history.citing(entry.content, self._cite_all))
             if entry.encoded is None:
-                entry.encoded = [encode(block) for block in with_image_titles(entry.content) if _sendable(block)]
+                entry.encoded = [encode(block) for block in with_image_titles(entry.content) if is_sendable(block)]
             if kind == "user":
-                self._last_message_changes = self.needs_container = _has_uploads(entry)
+                self._last_message_changes = self.needs_container = has_uploads(entry)
                 self._attached = max(0, len(self._said) + len(entry.encoded) - 1)
             self._said += entry.encoded
             self._note_citations(entry.content)
@@ -268,7 +267,7 @@ class Transcript:
                 return
         elif kind == "call":
             self._close_tail(hold_changes=True)
-            self._close(_message(b"assistant", [encode(call_block(entry))]))
+            self._close(encode_message(b"assistant", [encode(call_block(entry))]))
         elif kind == "setup":
             self.appends = True
             self._changes += [(block["type"] == "text", encode(block)) for block in entry.data["appended"]]
@@ -316,10 +315,10 @@ class Transcript:
         self.counted, self.uncounted = prompt + (usage.get("output_tokens") or 0), []
         return True
 
-    def _encoded(self, reply: Entry) -> _Encoded:
+    def _encoded(self, reply: Entry) -> EncodedReply:
         if reply.encoded is None or reply.encoded[0] != self._rules:
-            reply.encoded = self._rules, _encode(reply, self.model if self._for_claude else None)
-        encoded: _Encoded = reply.encoded[1]
+            reply.encoded = self._rules, encode_reply(reply, self.model if self._for_claude else None)
+        encoded: EncodedReply = reply.encoded[1]
         return encoded
 
     def _take_reply(self, reply: Entry, may_think: bool) -> None:
@@ -332,7 +331,7 @@ class Transcript:
         self._last_reply_bound = self.previous == reply.data.get("prefix")
         blocks = encoded.blocks if self._last_reply_bound and may_think else encoded.spoken
         self._left_out_thinking |= len(blocks) < len(encoded.blocks)
-        self._close(_message(b"assistant", blocks))
+        self._close(encode_message(b"assistant", blocks))
         self._call_order = encoded.calls
         for block in encoded.server_blocks:
             self._uses_server_tools = True
@@ -363,46 +362,6 @@ Transcripts: TypeAlias = dict[tuple[Model, bool, tuple[str, ...]], Transcript]
 """Those of one log, by the arguments that each was made with."""
 
 
-def _encode(reply: Entry, reader: Model | None) -> _Encoded:
-    """`reader` is the model that it goes to, if that holds it to Claude's rules."""
-    blocks = history.replayed(reply.content)
-    if reader:
-        writer = reply.data["message"].get("model")
-        blocks = history.for_claude(blocks, foreign=bool(writer) and reader.known and not find(writer).known)
-    encoded = [encode(block) for block in blocks]
-    return _Encoded(
-        encoded,
-        [data for block, data in zip(blocks, encoded, strict=True) if block["type"] not in THINKING],
-        {block["id"]: at for at, block in enumerate(reply.content) if block["type"] == "tool_use"},
-        [block for block in blocks if history.involves_server(block)],
-    )
-
-
-def _marked(entry: Entry, marks: dict[int, str]) -> Entry:
-    content = [text_block(marks[at]) if at in marks else block for at, block in enumerate(entry.content)]
-    return Entry(entry.kind, **entry.data | {"content": content})
-
-
 def _is_claude_last(log: Sequence[Entry]) -> bool:
     """Whether the last reply is from a model that the table knows."""
     return (index := last(log, "reply")) >= 0 and find(log[index].data["message"].get("model") or "").known
-
-
-def _has_uploads(message: Entry) -> bool:
-    return _UPLOAD in map(type_of, message.content)
-
-
-def _without_uploads(message: Entry) -> Entry:
-    """An earlier message, for a request that has no container to put its files in."""
-    if not _has_uploads(message):
-        return message
-    mark = text_block("[A file for code execution was here.]")
-    return Entry("user", content=[mark if block["type"] == _UPLOAD else block for block in message.content])
-
-
-def _sendable(block: Json) -> bool:
-    return block["type"] != "text" or bool(block["text"].strip())
-
-
-def _message(role: bytes, blocks: Sequence[bytes]) -> bytes:
-    return b'{"role":"%b","content":[%b]}' % (role, b",".join(blocks))
