@@ -25,16 +25,18 @@ def measure():
         subprocess.run([sys.executable, "-c", code], check=True)
         stored = sum(file.stat().st_size for file in Path(folder).iterdir())
         episode = lobes.Agent(name="reader", store=path).episode_sync("one")
-        yield Figure("100 turns on disk, over the transcript's size", "x", stored / len(episode.dumps()), target=1.5)
+        yield Figure(
+            "100 tool calls on disk, over the transcript's size", "x", stored / len(episode.dumps()), target=1.5
+        )
 
         appends = timed_appends(f"{server}/loop/1000/burst", Path(folder, "long.db"))
         messages = asyncio.run(timed_messages(f"{server}/text/20/burst", Path(folder, "chats.db")))
-    turn = len(appends) // 1000
-    for label, some in (("10", appends[5 * turn : 35 * turn]), ("1,000", appends[-30 * turn :])):
+    commits = len(appends) // 1000
+    for label, some in (("10", appends[5 * commits : 35 * commits]), ("1,000", appends[-30 * commits :])):
         yield Figure(
-            f"Storing one turn, near turn {label}",
+            f"Storing one tool call, near call {label}",
             "CPU ms",
-            statistics.median(map(sum, zip(*[iter(some)] * turn, strict=True))) * 1000,
+            statistics.median(map(sum, zip(*[iter(some)] * commits, strict=True))) * 1000,
         )
     for (state, (short, long)), target in zip(messages.items(), (3, None, 1.5), strict=True):
         yield Figure(f"One message after 100 turns, {state}", "CPU ms", short)
