@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.serving import chunks_in, sent, serving, session_path
+from support.serving import chunks_in, sent, serving, session_path, until
 
 import lobes
 import lobes.ui
@@ -43,6 +43,17 @@ def test_what_a_browser_claims_was_said_is_ignored(desk, customer):
     assert "CLAIMED" not in json.dumps(request)
     assert [customer.post(CHAT, id="c", messages=[it]).status_code for it in lies] == [400, 409]
     assert customer.get(CHAT + "/none/stream").status_code == 204
+
+
+def test_erasing_a_chat_leaves_none_of_its_words_in_the_store_or_the_search(desk, customer):
+    desk.model.reply("Noted.", times=2)
+    for more in ({}, AGAIN):
+        say(customer, "Zanzibar", chat="Kilimanjaro", **more)
+    until(lambda: len(desk.get("/v1/search", search="zanzibar").json()["data"]) == 2)
+    lobes.Agent(name="front", store=desk.folder / "store.db").erase_sync("Kilimanjaro", scope=customer.scope)
+    stored = subprocess.check_output(["cat", *desk.folder.glob("store.db*")]).lower()  # Closing it here drops locks.
+    assert b"zanzibar" not in stored and b"kilimanjaro" not in stored
+    assert desk.get("/v1/search", search="zanzibar").json()["data"] == []
 
 
 def test_regenerating_and_editing_go_on_in_forks_that_are_erased_with_the_chat(desk, customer):

@@ -108,6 +108,33 @@ def test_a_customer_answers_a_childs_external_call_and_sees_no_more_of_the_child
         assert customer.get(session_path("c", "front")).status_code == 403
 
 
+LOOKING_ELSEWHERE = """
+import lobes
+
+async def deps(scope, session):
+    await lobes.Agent(store=":memory:").session("HIDDEN")
+
+class Screen:
+    async def on_message(self, ctx, text):
+        await deps(ctx.scope, ctx.session)
+
+screen = Screen()
+"""
+
+
+@pytest.mark.slow
+def test_an_error_about_another_session_from_deps_or_a_hook_ends_the_request_and_stays_hidden(claude, tmp_path):
+    (tmp_path / "own.py").write_text(LOOKING_ELSEWHERE)
+    (tmp_path / "made.md").write_text("---\ndeps: own:deps\n---\nYou help.")
+    (tmp_path / "screened.md").write_text('---\nhooks: ["own:screen"]\n---\nYou help.')
+    with serving(tmp_path) as server:
+        for agent, status in (("made", 502), ("screened", 422)):
+            path = session_path("s", agent) + "/messages"
+            answers = [it.post(path, prompt="Hi") for it in (server.holding(agent=agent, scope="c9"), server)]
+            assert [(it.status_code, "HIDDEN" in it.text) for it in answers] == [(status, False), (status, True)]
+        assert [it["status"] for it in server.get("/v1/sessions").json()["data"]] == ["failed", "failed"]
+
+
 def test_a_customer_sends_files_only_as_bytes(desk, customer):
     for extra in ({"attachments": [{"file_id": "file_1"}]}, {"attachments": [{"url": "https://a.test/a.pdf"}]}):
         assert customer.post(PATH + "/messages", prompt="Read", **extra).status_code == 403

@@ -13,7 +13,7 @@ from ..core.log import Entry, last, open_calls
 from ..core.result import Result
 from ..core.schema import Output, shape_of
 from ..core.turns import final_text
-from ..errors import ApprovalRequired, ConfigError, LobesError, NotFoundError, SessionBusyError
+from ..errors import ApprovalRequired, ConfigError, ConflictError, LobesError, NotFoundError, SessionBusyError
 from ..events import Emit, Waiting
 from ..loop import (
     Budget,
@@ -68,6 +68,8 @@ class AgentCall(Generic[T]):
     parent: tuple[RunContext, str] | None = None
     """For a child, its parent's context and the name of the tool that it is."""
     notices: list[str] = field(default_factory=list)
+    is_in_hooks: bool = False
+    """Still true after an error, if an `on_message` hook raised it."""
     claude: Claude = field(init=False)
     toolbox: Toolbox = field(init=False)
 
@@ -155,12 +157,18 @@ class AgentCall(Generic[T]):
             ledger = Ledger(book=Book(store, account) if store and not self.parent else None)
             async with RunContext(ledger) as run:  # No turn has begun yet, on whose account a hook's requests could go.
                 with run.user_code():
+                    self.is_in_hooks = True
                     text = await on_message(hooks, Context(self.deps, self.scope, self.session, ""), text)
+                    self.is_in_hooks = False
         return text
 
     async def _make_deps(self) -> None:
         if self.deps is None and self.agent.make_deps:
-            self.deps = await call(self.agent.make_deps, self.scope, self.session)
+            try:
+                self.deps = await call(self.agent.make_deps, self.scope, self.session)
+            except (NotFoundError, SessionBusyError, ConflictError, ApprovalRequired) as error:
+                # It is about some other session, and whoever runs this one would take it to be about this one.
+                raise LobesError(f"the deps cannot be made: {error}") from error
 
     @contextlib.asynccontextmanager
     async def _reporting(self) -> AsyncIterator[None]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from ..agent import Agent, Session
 from ..agent.call import AgentCall
+from ..agent.journal import error_text
 from ..agent.message import Message
-from ..errors import SessionBusyError
+from ..errors import APIError, LimitError, SessionBusyError, StoreError
 from ..loop.inputs import Attachments
 from ..store import Tx, caps, scope_totals, sessions, spend
 from ..store.spend import Account
@@ -17,7 +18,7 @@ from . import approvals
 from .dispatch import Dispatcher
 from .follow import TurnFollower
 from .identity import forbidden
-from .problems import Problem
+from .problems import Problem, logger
 from .tokens import Identity
 
 MAX_CUSTOMER_TURNS = 32
@@ -39,11 +40,7 @@ class Turns:
             known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
             if not known:
                 await self.require_room()
-            # In one commit, so that the message never runs without its cap, and a refused one leaves none behind.
-            await AgentCall(self.agent, id, self.scope, None, output, None).submit(
-                Message.of(prompt, attach=attach, idempotency_key=key),
-                also=None if self.caller.budget is None else lambda tx, _: self._cap(tx, id),
-            )
+            await self._submit(id, Message.of(prompt, attach=attach, idempotency_key=key), output)
             session = await self.agent.session(id, scope=self.scope)
             if (turn := known or session.turns) == session.turns:
                 session = await self.start(session, retry=True, new=not known)
@@ -94,6 +91,18 @@ class Turns:
             await store.write(lambda tx: scope_totals.catch_up(tx, *owner))
         if spent.cost.known >= cap:
             raise Problem(402, "limit", SPENT)
+
+    async def _submit(self, id: str, message: Message, output: Any) -> None:
+        """The cap is in the message's commit, so that none runs without it and a refused one leaves none behind."""
+        cap = None if self.caller.budget is None else lambda tx, _: self._cap(tx, id)
+        call = AgentCall(self.agent, id, self.scope, None, output, None)
+        try:
+            await call.submit(message, also=cap)
+        except Exception as error:
+            if not call.is_in_hooks or isinstance(error, APIError | LimitError | StoreError):
+                raise
+            logger.warning("a hook of %s rejected a message: %r", self.agent.name, error)
+            raise Problem(422, "rejected", f"a hook rejected the message: {error_text(error)}") from None
 
     def _cap(self, tx: Tx, id: str, turn: int | None = None) -> None:
         """Put the caller's cap on a turn, by default the last, where any process that runs it will find it."""

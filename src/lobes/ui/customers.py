@@ -8,6 +8,7 @@ _ERRORS = {
     "approval_required": "the last message still waits for a decision or a result",
     "cancelled": "the answer was stopped",
     "overloaded": "too much is under way: try again shortly",
+    "rejected": "the message was not accepted",
     "limit": "a limit has been reached",
 }
 _OWN_FAULTS = (
