@@ -78,13 +78,20 @@ async def attachment(size):
     await ask(attach=sparse("big.pdf", b"%PDF-", size))
 
 
+def without_the_documents_extra():
+    """With it, an image past a limit is scaled down."""
+    sys.modules["PIL"] = None
+
+
 @case("an image", "big.png is larger than the limit", ENDLESS)
 async def image(size):
+    without_the_documents_extra()
     await ask(attach=sparse("big.png", png(), size))
 
 
 @case("an image's side", "pixels, over the limit of 8000")
 async def image_side(size):
+    without_the_documents_extra()
     await ask(attach=png(size, 1))
 
 
