@@ -158,6 +158,26 @@ def test_a_task_that_a_tool_leaves_behind_goes_on(claude):
     wait_until(tasks[0].done)
 
 
+def test_a_call_that_is_preempted_while_a_stand_in_has_its_loop_does_not_hang(claude, monkeypatch):
+    tasks, may_end, run_once = [], asyncio.Event(), loops.Loop.run_once
+
+    async def linger() -> str:
+        tasks.append(asyncio.create_task(may_end.wait()))
+        return "started"
+
+    def preempted(loop, ready):
+        time.sleep(0.02)
+        run_once(loop, ready)
+
+    agent_with(claude, linger).run_sync("Go")
+    wait_until(tasks[0].get_loop().is_running)
+    claude.reply("Hello")
+    monkeypatch.setattr(loops.Loop, "run_once", preempted)
+    assert lobes.Atom().ask_sync("Hi").output == "Hello"
+    tasks[0].get_loop().call_soon_threadsafe(may_end.set)
+    wait_until(tasks[0].done)
+
+
 def test_each_row_may_be_read_by_another_thread(claude):
     claude.reply(lambda request: request.prompt, times=None)
     rows, read = lobes.Atom().map_sync(map(str, range(70))), []

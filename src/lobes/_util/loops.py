@@ -155,11 +155,14 @@ class Loop(_Base):
 
     def catch_up(self) -> None:
         """Notice the connections that were closed while the loop stood still, so that no request is sent on one."""
+
+        def stop_after_one_step() -> None:  # It runs as the turn is taken, so a stand-in cannot use up the stop.
+            self.call_soon_threadsafe(self.stop)
+
         self._left = time.monotonic()
         if self._left - self._stopped > AWAY_SECONDS:
             for _ in range(4):  # The end of a TLS connection takes that many steps to reach its pool.
-                self.call_soon_threadsafe(self.stop)
-                self.run_once(lambda: False)
+                self.run_once(stop_after_one_step)
 
     def shut_down(self) -> None:
         """Cancel what is left, and close the connections. A loop that another caller is running is left alone."""
