@@ -10,7 +10,7 @@ ConflictError SessionBusyError StoreError ToolError TruncatedError
 Atom Claude Cost Document Episode Price Result Stream Usage events
 Context MCP tool
 Agent
-Prompt Row read_table write_table
+Prompt Row evaluate evaluate_sync read_table write_table
 Repl
 Calibrated Decision Panel Quorum Reviewer Unanimous Vote WeightedVote
 costs costs_sync probe probe_sync upgrade_store upgrade_store_sync

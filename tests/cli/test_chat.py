@@ -60,7 +60,7 @@ def test_a_failed_turn_keeps_the_chat_and_counts_in_its_cost(api):
     api.reply("One.")
     api.reply("Tw", stop_reason="max_tokens")
     api.reply("Two.")
-    api.fail(400, "No.")
+    api.fail(403, "No.")
     api.reply("Four.")
     ended = lobes("chat", input="1\n\n2\n/resume\n/nonesuch\n/etc/hosts?\n4\n/exit\nunsent\n")
     assert (ended.exit_code, ended.stdout) == (1, "One.\nTwo.\nFour.\n") and "no /nonesuch" in ended.stderr
@@ -89,7 +89,7 @@ def test_a_decision_in_a_chat_is_recorded_with_the_users_name(api, blair):
     api.reply("Noted.")
     lobes("chat", blair, "--session", "s", input="Refund\ny\n")
     (step,) = data("sessions", "show", "s")["history"][0]["steps"]
-    assert step["decision"] == {"approved": True, "by": getpass.getuser(), "reason": None}
+    assert (step["decision"]["approved"], step["decision"]["by"]) == (True, getpass.getuser())
 
 
 def test_a_chat_keeps_its_mcp_server_until_that_dies_or_the_chat_ends(api, tmp_path):

@@ -113,7 +113,7 @@ async def test_briefs_are_written_to_the_cache_once_and_then_read(api):
     assert once.cost.total + twice.cost.total == api.bill
 
 
-@pytest.mark.parametrize("cache", [True, "1h", False])
+@pytest.mark.parametrize("cache", ["5m", "1h", False])
 async def test_history_is_cached_once_it_is_continued(claude, cache):
     claude.reply("ok", times=None)
     atom = lobes.Atom(lobes.Claude(cache=cache), briefs="Be terse.")
@@ -122,7 +122,7 @@ async def test_history_is_cached_once_it_is_continued(claude, cache):
         results.append(await atom.ask("More", on=lobes.Episode.loads(results[-1].episode.dumps())))
     first, second, *_, previous, last = (result.usage for result in results)
     assert first.cache_write_tokens == 0 and sum(result.cost.total for result in results) == claude.bill
-    assert (bool(second.cache_write_5m_tokens), bool(second.cache_write_1h_tokens)) == (cache is True, cache == "1h")
+    assert (bool(second.cache_write_5m_tokens), bool(second.cache_write_1h_tokens)) == (cache == "5m", cache == "1h")
     assert last.cache_read_tokens == (previous.prompt_tokens - previous.input_tokens if cache else 0)
     assert not cache or last.input_tokens < 20
 

@@ -33,7 +33,7 @@ async def test_all_transports_send_the_same_request(monkeypatch):
     seen = []
     async with serving(recording(seen, lambda: web.json_response(message('{"value": 1}')))) as url:
         for transport in TRANSPORTS:
-            claude = claude_on(transport, f"{url}/gateway/", betas=["b-1", "b-2"], effort="low")
+            claude = claude_on(transport, f"{url}/gateway/", betas=["b-1", "b-2"], effort="low", cache=False)
             await lobes.Atom(claude, briefs="Bé terse").ask("Hi", attach=png())
     names = ("authorization", "x-api-key", "anthropic-version", "anthropic-beta", "content-type", "accept", "x-team")
     first, *others = [

@@ -116,9 +116,9 @@ ROOM = 300_000
 
 
 def test_the_run_command(command):
-    command.api.reply(LONG * 7, usage={"output_tokens": 1}, times=None)
-    assert_clear(command("run", "Hello", "--session", "s", "--store", "app.db", room=ROOM))
-    assert command("run", "--resume", "--session", "s", "--store", "app.db").stdout.strip() == (LONG * 7).strip()
+    command.api.reply(LONG * 10, usage={"output_tokens": 1}, times=None)
+    assert_clear(command("run", "Hello", "--session", "s", "--store", "app.db", room=3 * ROOM // 2))
+    assert command("run", "--resume", "--session", "s", "--store", "app.db").stdout.strip() == (LONG * 10).strip()
 
 
 def test_the_panel_command(command, tmp_path):

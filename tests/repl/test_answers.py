@@ -188,9 +188,11 @@ async def test_each_request_has_one_span_without_content(claude, repo, spans):
     await lobes.Repl(cwd=repo).ask("private question")
     with pytest.raises(lobes.APIError):
         await lobes.Repl(cwd=repo).ask("private question")
-    ended = [(it.status.is_ok, it.attributes.get("gen_ai.response.finish_reasons")) for it in spans()]
+    requests = [it for it in spans() if it.name.startswith("chat ")]
+    assert {it.parent.span_id for it in requests} == {it.context.span_id for it in spans() if it not in requests}
+    ended = [(it.status.is_ok, it.attributes.get("gen_ai.response.finish_reasons")) for it in requests]
     assert ended == [(False, None), (True, ("tool_use",)), (True, ("end_turn",)), (False, None)]
-    answered = spans()[2]
+    answered = requests[2]
     assert answered.attributes["lobes.cost.usd"] == float(claude.requests[2].cost)
     assert answered.end_time - answered.start_time > 0.05e9  # It began before the reply did.
     assert not any("private" in span.to_json() for span in spans())
