@@ -11,7 +11,8 @@ from support.panels import teach, trio
 
 from lobes import Calibrated, Panel, Vote
 from lobes.panel import Case, History, Verdict
-from lobes.panel.backtest import outlook, replay
+from lobes.panel.backtest import replay
+from lobes.panel.outlook import outlook
 from lobes.panel.votes import judge
 
 slow = pytest.mark.slow

@@ -131,7 +131,7 @@ def test_backtest_counts_and_draws(run, tmp_path):
     (tmp_path / "truth.csv").write_text("item,position\n1,yes\n2,no\n3,YES\n4,no\n")
     done = run("backtest", "votes.csv", "truth.csv", "--json")
     expected = {"strategy": "Unanimous()", "items": 4, "automatic": 2, "wrong": 1, "workload": 0.5, "error": 0.5}
-    assert json.loads(done.stdout)[-1] == expected
+    assert json.loads(done.stdout)[-1] == expected | {"spend": 8}
     assert "1 items have no answer" in done.stderr
     assert "sent to a person" in run("backtest", "votes.csv", "truth.csv").stdout
 

@@ -28,6 +28,17 @@ async def test_a_fair_sample_lets_the_panel_decide_at_once_and_counts_as_no_work
     assert (again.new, again.known, len(reviewers[0].asked)) == (0, 80, 81)
 
 
+async def test_the_outlook_is_that_of_the_panel_that_has_learnt():
+    panel = Panel(trio(), store=":memory:", strategy=Calibrated(seed=1))
+    forecast = (await panel.learn(past(40), fair_sample=True)).outlook.forecasts[1]
+    sent = 0
+    for item, right in list(past(140))[40:]:
+        if not (await panel.process(item)).automatic:
+            sent += bool(await panel.resolve(item["id"], right))
+    assert forecast.workload == pytest.approx(sent / 100, abs=0.1)
+    assert forecast.workload < 0.2
+
+
 async def test_learning_again_corrects_a_learnt_ruling_and_leaves_a_live_item_alone():
     panel = Panel(trio(), store=":memory:")
     await panel.process({"id": "live"})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 from .._util.jsonio import Json
@@ -39,11 +39,11 @@ def replay(
     `prices` has the cost of one vote by each reviewer; one that it leaves out costs 1.
     """
     tallies: dict[tuple[str, str], tuple[int, int]] = {}
-    history = replace(_blank(ballots), tallies=tallies)
+    history = replace(blank_history(ballots), tallies=tallies)
     prices = dict.fromkeys(history.reviewers, 1.0) | dict(prices or {})
     for number, original in enumerate(ballots, 1):
         whole = replace(original, encoded=None)
-        ballot = whole if ask == "all" else _as_needed(strategy, whole, history, prices)
+        ballot = whole if ask == "all" else as_needed(strategy, whole, history, prices)
         if (verdict := judge(strategy, ballot, history)).audit:
             ballot = whole
         spend = sum(prices[reviewer] for reviewer in ballot.votes)
@@ -63,12 +63,13 @@ def replay(
 _VERDICT = [field.name for field in fields(Verdict)]
 
 
-def _blank(ballots: Sequence[Ballot]) -> History:
+def blank_history(ballots: Sequence[Ballot]) -> History:
+    """That of a new panel with these ballots' reviewers and positions."""
     reviewers = tuple(dict.fromkeys(reviewer for ballot in ballots for reviewer in ballot.votes))
     return History(reviewers, tuple(dict.fromkeys(position for ballot in ballots for position in ballot.positions)))
 
 
-def _as_needed(strategy: Strategy, whole: Ballot, history: History, prices: Mapping[str, float]) -> Ballot:
+def as_needed(strategy: Strategy, whole: Ballot, history: History, prices: Mapping[str, float]) -> Ballot:
     """The part of a ballot that a panel would have asked for."""
     ballot = replace(whole, votes={}, unasked=tuple(whole.votes))
     while wave := next_to_ask(strategy, ballot, history, ballot.unasked, prices):
@@ -101,7 +102,7 @@ class Trial:
         return self.wrong / self.automatic if self.automatic else None
 
     def to_json(self) -> Json:
-        figures = {name: getattr(self, name) for name in ("items", "automatic", "wrong", "workload", "error")}
+        figures = {name: getattr(self, name) for name in ("items", "automatic", "wrong", "workload", "error", "spend")}
         return {"strategy": repr(self.strategy), **figures}
 
 
@@ -131,68 +132,3 @@ def backtest(
             if progress:
                 progress(done, len(tried) * len(ballots))
         yield Trial(strategy, len(ballots), automatic, wrong, spend)
-
-
-@dataclass(frozen=True, slots=True)
-class Forecast:
-    """What to expect of `Calibrated` at one `max_error`."""
-
-    max_error: float
-    workload: float
-    """The share of items sent to a person, audits included."""
-    error: float | None
-    """The share of automatic decisions that are wrong, if there are any."""
-    cost: float
-    """The price of the votes on one item."""
-
-
-@dataclass(frozen=True, slots=True)
-class Outlook:
-    """What to expect of a panel on items like some that have been ruled on."""
-
-    forecasts: tuple[Forecast, ...]
-    redundant: tuple[str, ...]
-    """Reviewers that add nothing to the others: all of them could leave together."""
-    lowest_bound: float | None
-    """The lowest `max_error`, in hundredths, at which items would be decided alone. `None` if 0.5 is too low."""
-
-    def to_json(self) -> Json:
-        forecasts = [asdict(it) for it in self.forecasts]
-        return {"forecasts": forecasts, "redundant": list(self.redundant), "lowest_bound": self.lowest_bound}
-
-
-def outlook(
-    ballots: Sequence[Ballot],
-    truth: Mapping[str, str],
-    max_errors: Iterable[float] = BOUNDS,
-    *,
-    ask: Ask = "all",
-    prices: Mapping[str, float] | None = None,
-    progress: OnProgress | None = None,
-) -> Outlook:
-    """What `Calibrated` would do with more items like these, which it takes for a fair sample.
-
-    The forecasts replay them from an empty record, so the workload includes the rulings that it takes to start.
-    """
-    bounds = sorted(set(max_errors))
-    trials = backtest(
-        ballots, truth, (Calibrated(it, seed=0) for it in bounds), ask=ask, prices=prices, progress=progress
-    )
-    forecasts = [
-        Forecast(bound, it.workload, it.error, it.spend / it.items) for bound, it in zip(bounds, trials, strict=True)
-    ]
-    return Outlook(tuple(forecasts), *_review(ballots[-RULED_KEPT:], truth))
-
-
-def _review(ballots: Sequence[Ballot], truth: Mapping[str, str]) -> tuple[tuple[str, ...], float | None]:
-    """The redundant reviewers and the lowest bound, given every ruling."""
-    from .calibration import Items, lowest_bound  # It loads numpy.
-    from .lessons import MIN_RULINGS, Model
-    from .weights import redundant
-
-    voted = [replace(it, encoded=None) for it in ballots if any(it.votes.values()) and not it.unasked]
-    if len(voted) < MIN_RULINGS:
-        return (), None
-    cases, history = [Case(0, it, Verdict(None, ""), truth[it.id], "fair_sample") for it in voted], _blank(voted)
-    model = Model(cases, history)
-    return redundant(cases, history), lowest_bound(model, Items(model, (), history))

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -133,6 +134,8 @@ class Policy:
         taken = (it for it in live if it.verdict.position and (it.ruling or it.verdict.automatic))
         overturned, _ = errors_rose(((case.number, is_wrong(case)) for case in taken), max_error)
         self.audit_rate = audit_rate(bar, agreement, max_error, lessons.unchecked, lessons.suspicion, overturned)
+        self.audit_rate_after = partial(audit_rate, bar, agreement, max_error)
+        """What it will be after so many automatic decisions, if nothing goes wrong."""
 
     def assess(self, ballot: Ballot) -> Assessment | None:
         """`None` if some reviewers were not asked, and the rulings do not tell what the others are worth alone."""

@@ -14,9 +14,9 @@ from ..loop import Budget, Ledger, RunContext
 from ..store import Claim, Store, Tx, panels, spend
 from ..store.book import Book
 from . import records
-from .backtest import Outlook
 from .decision import Decision, Progress, Ruling
 from .items import Item, spelled
+from .outlook import Outlook
 from .round import ReviewRound, claim_on, when_free
 from .seats import Seat
 from .votes import RULED_KEPT, Verdict

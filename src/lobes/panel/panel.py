@@ -24,13 +24,14 @@ from ..wire import Claude
 from ..wire.claude import as_dollars
 from . import learning, records
 from .asking import next_to_ask
-from .backtest import BOUNDS, Ask, OnProgress, Outlook, outlook
+from .backtest import BOUNDS, Ask, OnProgress
 from .calibrated import Calibrated
 from .callbacks import Callback, Callbacks
 from .decision import Decision, Progress
 from .estimate import Estimate
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
 from .learning import Learner, Learnt, Rulings
+from .outlook import Outlook, outlook
 from .reading import PanelRecord
 from .recall import Recall
 from .round import ReviewRound, claim_on, in_flight, unasked, when_free

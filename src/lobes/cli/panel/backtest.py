@@ -11,6 +11,7 @@ from ...panel import Ballot, Calibrated, Strategy
 from ...panel import backtest as replaying
 from ...panel.backtest import Trial
 from ...panel.files import read_history
+from ...panel.outlook import outlook
 from ...tables import Table
 from ..common import FILE, json_option, remark, say, say_json, say_table, store_option
 from .shared import ask_option, bound_advice, encoding_option, load, notices, progress_bar
@@ -68,10 +69,10 @@ def backtest(votes: Path, truth: Path | None, max_error: float | None, as_json: 
             trials += replaying.backtest(ballots, answers, [wanted], **options)
         found, advice = next(it for it in trials if it.strategy == wanted), None
         if bound and (found.automatic < HARDLY_ANY * found.items or (found.error or 0) > bound):
-            lowest = replaying.outlook(ballots, answers, [bound], **options).lowest_bound
+            lowest = outlook(ballots, answers, []).lowest_bound
             advice = bound_advice(bound, lowest) if bound < (lowest or 1) else None
     if as_json:
-        say_json([trial.to_json() | ({"spend": trial.spend} if ask == "as_needed" else {}) for trial in trials])
+        say_json([trial.to_json() for trial in trials])
     else:
         _say(trials, sum(prices.get(it, 1) for ballot in ballots for it in ballot.votes) if ask == "as_needed" else 0)
     if advice:
