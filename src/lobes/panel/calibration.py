@@ -17,21 +17,19 @@ from .weights import Table, lead
 
 MIN_IN_AUTO = 10
 """Rulings on items that leant to a position that may be taken alone."""
-DOUBT_TO_START = 0.15
-"""The highest chance that the safest items pass `max_error`, if any is to be decided alone. It is lower for a loose
-bound, which the prior alone would nearly grant."""
+DOUBT_TO_START = 0.25
+"""The highest chance that the safest items pass `max_error`, if any is to be decided alone."""
 SAFEST = 0.1
 """The share of the items that this is asked of."""
-SURE_TO_WIDEN = 0.75
+SURE_TO_WIDEN = 0.62
 """The least chance that all the items that clear the bar are within `max_error`, together."""
-MANY_RULINGS, SURE_WITH_MANY = 400, 0.9
+MANY_RULINGS, SURE_WITH_MANY = 400, 0.85
 """With many rulings the curves agree closely, though all may be a little off, and being surer costs few items."""
 ITEM_RISK = 2.5
 """No item is decided alone at more than this many times `max_error`, however safe the others are."""
 EARLY_RISK = 0.5
 """Asking stops once an item's risk is under this share of the risk at the bar."""
 FIRST_AUDITS, LEAST_AUDITS = 0.2, 0.05
-AUDITS_PER_DOUBT = 2
 ERRORS_TO_NOTICE = 2
 """About how many wrong audits it takes before nearly everything is audited."""
 AGREEMENT_ALARM = 200_000
@@ -57,12 +55,10 @@ class Bar:
         errors = risk.of_sets(bins, worst)
         sure, expected = (errors <= max_error).mean(0), errors.mean(0)
         safest = sure[np.sort(worst)[int(len(worst) * (1 - SAFEST))]] if len(worst) else 0.0
-        needed = SURE_WITH_MANY if model.evidence > MANY_RULINGS else SURE_TO_WIDEN
+        needed = np.interp(model.evidence, (0, MANY_RULINGS), (SURE_TO_WIDEN, SURE_WITH_MANY))
         fit = (sure >= needed) & (expected <= max_error) & (risk.expected <= ITEM_RISK * max_error)
         fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
-        self.exists = bool(
-            1 - safest <= min(DOUBT_TO_START, 0.012 / max_error) and fit.any() and model.evidence >= MIN_IN_AUTO
-        )
+        self.exists = bool(1 - safest <= DOUBT_TO_START and fit.any() and model.evidence >= MIN_IN_AUTO)
         self.bin = int(fit.argmax())
         self.early = min(BINS - 1, int(risk.bin_with(EARLY_RISK * risk.expected[self.bin])) + 1)
         """The bin from which the remaining votes are not worth their price."""
@@ -164,7 +160,7 @@ def audit_rate(
     bar: Bar, agreement: Agreement, max_error: float, unchecked: float, suspicion: float = 0, overturned: float = 0
 ) -> float:
     """The share to check of what clears the bar. `suspicion` and `overturned` are log-odds that errors have risen."""
-    rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + unchecked / 10), AUDITS_PER_DOUBT * bar.doubt)
+    rate = max(LEAST_AUDITS, FIRST_AUDITS / (1 + unchecked / 10), bar.doubt)
     if agreement.witnessed:
         suspicion -= 2  # Wrong audits are to be expected near the bound, and a collapse would show in the votes too.
     else:

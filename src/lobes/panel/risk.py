@@ -25,19 +25,21 @@ def _prior() -> tuple[Array, Array, Array]:
     """Curves spread evenly over a wide prior (a Kronecker sequence, so no seed), with their log-likelihoods."""
     u, v, w = ((0.5 + np.arange(1, PRIOR_CURVES + 1)[:, None] / 1.2207440846**power) % 1 for power in (1, 2, 3))
     # A floor is over 10% one time in four. Slopes over 1 are rare: a regression is seldom too modest.
-    floor, shift, slope = u**5 / 2, np.log(v / (1 - v)) / 4, 0.25 + 1.1 * w
+    floor, shift, slope = u**5 / 2, np.log(v / (1 - v)) / 4, 0.25 + 0.95 * w
     margin = LOWEST + STEP * (np.arange(BINS) + 0.5)
     error = (floor + (1 - floor) / (1 + np.exp(shift + slope * margin))).clip(1e-9, 1 - 1e-9)
     return error, np.log(error), np.log1p(-error)
 
 
 class Risk:
-    def __init__(self, margin: Array, right: Array, weight: Array) -> None:
+    def __init__(self, margin: Array, right: Array, weight: Array, supposed: float = 0) -> None:
+        """`supposed` is a number of errors that are added to the safest third of the rulings."""
         error, if_wrong, if_right = _prior()
         bins = bin_of(margin)
-        fit = if_wrong @ np.bincount(bins, weight * (1 - right), BINS) + if_right @ np.bincount(
-            bins, weight * right, BINS
-        )
+        wrong = np.bincount(bins, weight * (1 - right), BINS)
+        if len(safest := np.sort(bins[weight > 0])[2 * np.count_nonzero(weight) // 3 :]):
+            wrong += np.bincount(safest, minlength=BINS) * supposed / len(safest)
+        fit = if_wrong @ wrong + if_right @ np.bincount(bins, weight * right, BINS)
         mass = np.exp(fit - fit.max()).cumsum()
         self.curves = error[mass.searchsorted((np.arange(KEPT_CURVES) + 0.5) / KEPT_CURVES * mass[-1])]
         """Equally likely, given the rulings."""
