@@ -11,9 +11,11 @@ from support.panels import teach, trio
 
 from lobes import Calibrated, Panel, Vote
 from lobes.panel import Case, History, Verdict
-from lobes.panel.backtest import replay
+from lobes.panel.backtest import backtest, replay
+from lobes.panel.files import read_history
 from lobes.panel.outlook import outlook
 from lobes.panel.votes import judge
+from lobes.tables import Table
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.timeout(900)
@@ -50,29 +52,29 @@ VARIANTS = {
 }
 # The share of automatic decisions that are wrong, and of items sent to a person, over seeds 0 to 3.
 EXPECTED = {
-    "four positions": (0.037, 0.23),
-    "sparse votes": (0.009, 0.66),
+    "four positions": (0.029, 0.27),
+    "sparse votes": (0.010, 0.68),
     "hopeless": (0.000, 1.00),
     "clones": (0.000, 1.00),
-    "a lone reviewer goes bad": (0.106, 0.82),
-    "imbalanced truth": (0.051, 0.42),
-    "four skewed positions": (0.051, 0.41),
+    "a lone reviewer goes bad": (0.096, 0.86),
+    "imbalanced truth": (0.037, 0.49),
+    "four skewed positions": (0.040, 0.47),
     "four positions, hopeless": (0.000, 1.00),
-    "very sparse votes": (0.015, 0.96),
-    "hopeless, imbalanced": (0.333, 1.00),
-    "weak": (0.077, 0.58),
-    "two sets of clones": (0.080, 0.66),
-    "clones, imbalanced": (0.031, 0.72),
-    "clones go bad": (0.083, 0.86),
+    "very sparse votes": (0.017, 0.96),
+    "hopeless, imbalanced": (0.200, 1.00),
+    "weak": (0.053, 0.64),
+    "two sets of clones": (0.080, 0.65),
+    "clones, imbalanced": (0.033, 0.76),
+    "clones go bad": (0.055, 0.88),
     "a shared blind spot": (0.000, 1.00),
-    "informative confidence": (0.084, 0.73),
-    "experts and a hard category": (0.096, 0.47),
-    "a lone reviewer slips": (0.062, 0.74),
-    "a lone reviewer turns": (0.130, 0.82),
+    "informative confidence": (0.075, 0.77),
+    "experts and a hard category": (0.056, 0.57),
+    "a lone reviewer slips": (0.056, 0.80),
+    "a lone reviewer turns": (0.092, 0.86),
     "a marginal reviewer goes bad": (0.000, 0.98),
-    "the only good one goes bad": (0.081, 0.74),
-    "one of three goes bad": (0.046, 0.23),
-    "all three go bad": (0.070, 0.55),
+    "the only good one goes bad": (0.063, 0.81),
+    "one of three goes bad": (0.043, 0.28),
+    "all three go bad": (0.073, 0.57),
 }
 
 
@@ -84,6 +86,7 @@ def runs(jury, seeds, max_error=0.1):
 @pytest.mark.parametrize("name", [*JURIES, *(pytest.param(name, marks=slow) for name in VARIANTS)])
 def test_each_jury_has_its_error_and_workload(name):
     error, workload = pooled(runs((JURIES | VARIANTS)[name], 4))
+    assert error <= 0.1 or workload > 0.99  # A handful of automatic decisions has no rate to speak of.
     print(f"{name}: {error:.1%} wrong, {workload:.1%} to a person")
     assert (error, workload) == pytest.approx(EXPECTED[name], abs=0.02)
 
@@ -213,3 +216,17 @@ async def test_real_judges_on_llmbar(shared):
     print(f"LLMBar: {error:.1%} wrong, {workload:.1%} to a person")
     assert error <= 0.1
     assert workload <= 0.4
+
+
+@slow
+@pytest.mark.parametrize(
+    ("max_error", "ask", "workload"), [(0.1, "all", 0.8), (0.2, "all", 0.35), (0.2, "as_needed", 0.35)]
+)
+def test_real_models_on_mmlu_pro(shared, max_error, ask, workload):
+    ballots, truth = read_history(*(Table(shared("data/mmlu-pro") / name) for name in ("votes.csv", "truth.csv")))
+    prices = {it: 4 if "pro" in it else 2 if "flash" in it or "70B" in it else 0.1 for it in ballots[0].votes}
+    (trial,) = backtest(ballots, truth, [Calibrated(max_error, seed=0)], ask=ask, prices=prices)
+    spend = trial.spend / trial.items / sum(prices.values())
+    print(f"MMLU-Pro at {max_error}, {ask}: {trial.error:.1%} wrong, {trial.workload:.1%} to a person, {spend:.0%}")
+    assert trial.error <= max_error
+    assert trial.workload <= workload

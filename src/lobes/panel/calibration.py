@@ -30,8 +30,8 @@ ITEM_RISK = 2.5
 EARLY_RISK = 0.5
 """Asking stops once an item's risk is under this share of the risk at the bar."""
 FIRST_AUDITS, LEAST_AUDITS = 0.2, 0.05
-ERRORS_TO_NOTICE = 2
-"""About how many wrong audits it takes before nearly everything is audited."""
+ERRORS_TO_NOTICE = 4
+"""About how many errors it takes, with half of the items audited, before nearly all of them are."""
 AGREEMENT_ALARM = 200_000
 """About how many items pass between false alarms."""
 MAX_LAG = 10

@@ -1,7 +1,7 @@
 """What some of the votes on an item tell, before the others are in.
 
-It is learnt from ballots that have every vote, against what the whole panel made of them. Each audit counts for all the
-automatic decisions that it stands for, so those ballots are a fair picture of the items.
+It is learnt from ballots that have every vote, against their rulings and what the whole panel made of them. Each audit
+counts for all the automatic decisions that it stands for, so those ballots are a fair picture of the items.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -10,11 +10,13 @@ from typing import Self
 import numpy as np
 
 from .regression import Array, Regression, softmax
-from .risk import BINS, Risk, bin_of
+from .risk import BINS, SUPPOSED_ERRORS, Risk, bin_of
 from .votes import Case
 from .weights import ABSTAINED, Table, Weights, lead
 
 MIN_BALLOTS = 20
+RULINGS_SHARE = 0.5
+"""Of what the first votes are held against. The rest is the whole panel's view, which is steadier but may be off."""
 WORTH_A_WAVE = 0.1
 """A wave ends once its reviewers could settle this share of the items."""
 
@@ -31,7 +33,8 @@ class Stage:
         self._weight = shared / len(columns) ** 0.5 + own
         slot, margin, _ = lead(fit.scores, table.auto[rows])
         weight = target.sum(1)
-        expected = Risk(margin, target[np.arange(len(slot)), slot] / weight, weight).expected
+        # An audit stands for many items but is the evidence of one, so here it counts for something in between.
+        expected = Risk(margin, target[np.arange(len(slot)), slot] / weight, np.sqrt(weight), SUPPOSED_ERRORS).expected
         self.equivalent = risk.bin_with(expected)
         """For each bin of the margin on these votes, the bin of a whole ballot that is as often wrong."""
         self._reaching = np.bincount(self.equivalent[bin_of(margin)], weight, BINS)[::-1].cumsum()[::-1] / weight.sum()
@@ -68,6 +71,8 @@ class EarlyVotes:
         scores[every, slot] = -np.inf
         target = softmax(scores) * wrong[:, None]
         target[every, slot] = 1 - wrong
+        target *= 1 - RULINGS_SHARE
+        target[every, weights.truth[rows]] += RULINGS_SHARE
         stands_for = np.array([1 / it.audit_rate if (it := cases[row].verdict).audit else 1 for row in rows.tolist()])
         columns = {reviewer: at for at, reviewer in enumerate(reviewers) if reviewer in seats}
         return cls(columns, weights.table, rows, target * stands_for[:, None], risk)

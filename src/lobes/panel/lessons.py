@@ -9,7 +9,7 @@ import numpy as np
 
 from .drift import errors_rose
 from .early import EarlyVotes
-from .risk import Risk
+from .risk import SUPPOSED_ERRORS, Risk
 from .votes import RULED_KEPT, Ballot, Case, History
 from .weights import Weights
 
@@ -21,9 +21,8 @@ HALF_LIFE = 1000
 """In rulings."""
 ERROR_ALARM = 6.0
 """In log-odds: six wrong audits close together, at the default `max_error`."""
-SUPPOSED_ERRORS, LARGE_PANEL = 1.25, 12
-"""A lucky start both widens the margins and seems to confirm them, so the proof must bear this many errors more than
-were seen. The fewer the votes, the likelier that all are fooled at once: it falls to none for a large panel."""
+SMALL_PANEL, LARGE_PANEL = 7, 12
+"""The more votes, the less likely that all are fooled at once: between these, `SUPPOSED_ERRORS` falls to none."""
 MAX_LAG = 100
 """The most rulings that a fit may be behind."""
 
@@ -62,7 +61,7 @@ class Model:
         """How many fairly drawn rulings are on items that leant to a position that may be taken alone."""
         freshness = 0.5 ** (np.arange(len(cases))[::-1] / HALF_LIFE)
         votes = (self.weights.table.picks >= 0).sum(1).mean()
-        supposed = np.interp(votes, (LARGE_PANEL * 0.6, LARGE_PANEL), (SUPPOSED_ERRORS, 0))
+        supposed = np.interp(votes, (SMALL_PANEL, LARGE_PANEL), (SUPPOSED_ERRORS, 0))
         self.risk = Risk(held_out.margin, self.weights.right, proving * freshness, float(supposed))
         self._early: dict[frozenset[str], EarlyVotes | None] = {}
 

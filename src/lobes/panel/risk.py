@@ -13,6 +13,8 @@ from .regression import Array
 
 LOWEST, STEP, BINS = -1.0, 0.2, 45
 PRIOR_CURVES, KEPT_CURVES = 8192, 200
+SUPPOSED_ERRORS = 1.25
+"""A lucky start both widens the margins and seems to confirm them, so a proof must bear more errors than were seen."""
 
 
 def bin_of(margin: Array) -> Array:
@@ -32,7 +34,7 @@ def _prior() -> tuple[Array, Array, Array]:
 
 
 class Risk:
-    def __init__(self, margin: Array, right: Array, weight: Array, supposed: float = 0) -> None:
+    def __init__(self, margin: Array, right: Array, weight: Array, supposed: float) -> None:
         """`supposed` is a number of errors that are added to the safest third of the rulings."""
         error, if_wrong, if_right = _prior()
         bins = bin_of(margin)

@@ -137,6 +137,8 @@ class Weights:
         blocks = [*(self._features(table, term, own) for term in terms), table.shares]
         named = ((case.ruling, case.ballot.encoded.names) for case in cases)
         truth = np.array([names.index(ruling) if ruling in names else len(names) for ruling, names in named])
+        self.truth = truth
+        """The slot of each ruling."""
         target = np.eye(table.offset.shape[1])[truth]
         fit = Regression(blocks, [*(it.spread for it in terms), BASE_RATE_SPREAD], table.offset, target)
 
