@@ -72,8 +72,9 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
                     remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
                 unheard += len(failures)
                 show(decision, as_json)
-    except LobesError:
-        kept = " The votes that came are kept: the same command goes on from here." if record else ""
+    except LobesError as error:
+        goes_on = record and not isinstance(error, ConfigError)
+        kept = " The votes that came are kept: the same command goes on from here." if goes_on else ""
         remark(f"Stopped after {done:,} of {count:,} items.{kept}")
         raise
     abstentions = f" · {unheard:,} abstentions" if unheard else ""

@@ -57,7 +57,7 @@ def notices(*tables: Table) -> None:
 
 def bound_advice(asked: float, lowest: float | None) -> str:
     """For a `max_error` that the reviewers cannot be shown to meet."""
-    advice = f"{lowest:g} could be" if lowest else "nor could any up to 0.5"
+    advice = f"{lowest:g} could be" if lowest else "it takes more of them, or better reviewers"
     return f"max_error = {asked:g} cannot be met on these rulings; {advice}."
 
 
