@@ -5,7 +5,7 @@ import json
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from support.panels import Says, respond
@@ -39,7 +39,7 @@ class Swallows(Reviewer):
     async def review(self, item):
         try:
             return await super().review(item)
-        except APIError:
+        except lobes.LobesError:
             return None
 
 
@@ -52,12 +52,25 @@ class AsksAnAtom:
         return lobes.Vote("approve")
 
 
+class AsksInAGroup(AsksAnAtom):
+    async def review(self, item):
+        async with asyncio.TaskGroup() as group:
+            vote = group.create_task(super().review(item))
+        return vote.result()
+
+
+class AsksOrDeclines(AsksAnAtom):
+    async def review(self, item):
+        with suppress(lobes.LobesError):
+            return await super().review(item)
+
+
 @pytest.mark.parametrize(
     ("kind", "failure"),
     [
-        *((Reviewer, Failure(status)) for status in (529, 429, 401, 404)),
+        *((Reviewer, Failure(status)) for status in (529, 429, 401, 404, 308, 405, 407)),
         (Reviewer, Failure(400, "Your credit balance is too low.")),
-        *((kind, Failure(500)) for kind in (Subclass, Swallows, AsksAnAtom)),
+        *((kind, Failure(500)) for kind in (Subclass, Swallows, AsksAnAtom, AsksInAGroup, AsksOrDeclines)),
     ],
 )
 async def test_an_outage_stops_the_item_and_keeps_the_votes_that_came(claude, kind, failure):
@@ -67,7 +80,7 @@ async def test_an_outage_stops_the_item_and_keeps_the_votes_that_came(claude, ki
             return await super().review(item)
 
     claude.reply(lambda request: failure)
-    claude.reply("Yes." if kind is AsksAnAtom else respond("approve"))
+    claude.reply("Yes." if issubclass(kind, AsksAnAtom) else respond("approve"))
     panel = unanimous(":memory:", once(kind=kind), rule := Slow("rule"))
     with pytest.raises(APIError):
         await panel.process(ITEM)
@@ -76,10 +89,41 @@ async def test_an_outage_stops_the_item_and_keeps_the_votes_that_came(claude, ki
     assert (decision.position, rule.asked, decision.cost.total) == ("approve", ["i1"], claude.bill)
 
 
-async def test_a_time_out_between_retries_is_the_outage_and_no_abstention(claude):
+@pytest.mark.parametrize("kind", [Reviewer, AsksAnAtom])
+async def test_a_time_out_between_retries_is_the_outage_and_no_abstention(claude, kind):
     claude.reply(lambda request: Failure(529, retry_after=20))
-    with pytest.raises(APIError, match="529"):
-        await unanimous(":memory:", Reviewer("risk"), timeout=0.5).process(ITEM)
+    with pytest.raises(APIError):
+        await unanimous(":memory:", kind("risk", Claude()), timeout=0.5).process(ITEM)
+
+
+@pytest.mark.parametrize("options", [{"max_tokens": 64_000}, {"idle_timeout": 0.01}], ids=["streamed", "whole"])
+async def test_a_silent_api_is_no_slow_reviewer(claude, options):
+    claude.fail("stall")
+    with pytest.raises(APIError, match="did not begin to answer"):
+        await unanimous(":memory:", Reviewer("risk", Claude(**options)), timeout=0.5).process(ITEM)
+
+
+async def test_an_item_that_is_too_long_is_no_outage_though_a_gateway_calls_it_a_500(claude):
+    claude.fail(500, "prompt is too long")
+    assert (await unanimous(":memory:", once()).process(ITEM)).votes[0].abstained == "failed"
+
+
+@pytest.mark.parametrize("kind", [Swallows, AsksInAGroup, AsksOrDeclines])
+async def test_the_end_of_a_budget_is_no_abstention_whoever_catches_it(claude, kind):
+    with pytest.raises(LimitError):
+        await unanimous(":memory:", once(kind=kind), budget="0.0001").process(ITEM)
+
+
+async def test_a_budget_that_lacks_a_price_is_no_abstention(claude):
+    with pytest.raises(lobes.ConfigError, match="price"):
+        await unanimous(":memory:", AsksAnAtom("atom", Claude("local-model")), budget=1).process(ITEM)
+
+
+async def test_a_reviewers_time_does_not_run_while_it_waits_for_room_in_the_budget(claude):
+    claude.fail("stall")
+    dear = Claude("claude/haiku", max_tokens=10_000, price=lobes.Price(input=0, output=100))
+    with pytest.raises(LimitError):  # The second is still there when the first has used up the budget.
+        await unanimous(":memory:", Reviewer("a", dear), Reviewer("b", dear), budget=1.5, timeout=0.2).process(ITEM)
 
 
 async def test_an_mcp_server_that_does_not_start_is_no_abstention(claude):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ..core.cost import ZERO, Charge, Cost, Posting, Usage, by_model, totals
 from ..errors import LobesError
@@ -37,6 +37,16 @@ class Reservation:
     if_lost: Decimal = ZERO
 
 
+class Watcher(Protocol):
+    """Is told of each attempt on a ledger: when it asks for its reservation, when it has it, and how it ends."""
+
+    def waits(self, attempt: Attempt) -> None: ...
+
+    def sends(self, attempt: Attempt) -> None: ...
+
+    def ended(self, attempt: Attempt, error: BaseException | None) -> None: ...
+
+
 class Ledger:
     """The charges of one piece of work, including those of all the work that ran inside it.
 
@@ -44,7 +54,7 @@ class Ledger:
     is lost with its process still counts against a budget, and keeps the totals from being shown as exact.
     """
 
-    __slots__ = ("_commit", "_in_flight", "book", "budget", "charges", "closed", "longest_output", "parent")
+    __slots__ = ("_commit", "_in_flight", "book", "budget", "charges", "closed", "longest_output", "parent", "watcher")
 
     def __init__(
         self,
@@ -56,6 +66,7 @@ class Ledger:
         """`charges` were made earlier. `commit` stores its reservations in the nearest book, with its other writes."""
         self.budget, self.book, self.charges, self._commit = budget, book, list(charges), commit
         self.parent: Ledger | None = None
+        self.watcher: Watcher | None = None
         self.longest_output = 0
         self.closed = False
         self._in_flight = 0
@@ -84,7 +95,10 @@ class Ledger:
         """The `Wrapper` that puts an attempt on the ledger."""
         reservation, model = self._open(), attempt.request.model.id
         chain = reservation.ledgers
+        watchers = [ledger.watcher for ledger in chain if ledger.watcher]
         try:
+            for watcher in watchers:
+                watcher.waits(attempt)
             if any(ledger.budget for ledger in chain):
                 if attempt.worst_case is None:
                     raise unpriced(model)
@@ -97,7 +111,16 @@ class Ledger:
                 else:
                     reservation.if_lost = _if_lost(attempt, chain)
                     await self._hold(reservation, model)
+            for watcher in watchers:
+                watcher.sends(attempt)
             await send(attempt)
+        except BaseException as error:
+            for watcher in watchers:
+                watcher.ended(attempt, error)
+            raise
+        else:
+            for watcher in watchers:
+                watcher.ended(attempt, None)
         finally:
             if (charges := attempt.charges) and not all(charge.cost.complete for charge in charges):
                 assumed = (attempt.worst_case or ZERO) if attempt.parser.counted else _if_lost(attempt, chain)

@@ -13,14 +13,13 @@ from .._util.sync import blocking
 from ..core.log import Entry
 from ..core.models import DEFAULT_MODEL
 from ..core.schema import Invalid
-from ..errors import APIError, ConfigError, LobesError, StoreError
+from ..errors import ConfigError, LobesError
 from ..loop import Goal, Loop, RunContext, opening
 from ..loop.inputs import Briefs, read_briefs, user_content
 from ..store import check_key
 from ..tools import Toolbox, ToolSource
 from ..wire import Attempt, Claude, ModelLike, RequestOptions, Reuse, Send, as_claude
 from ..wire.claude import require_prices
-from ..wire.failures import stops_all_requests
 from .items import DEFAULT_POSITIONS, Item, names, spelled
 from .sitting import Sitting, current
 from .votes import Vote, check_share
@@ -98,18 +97,14 @@ class Reviewer:
         content = self._content(item, sitting.panel)
         respond = _respond(item.positions, strict=all(claude.model.strict for claude in self.claude.chain))
 
-        async def watched(send: Send, attempt: Attempt) -> None:
+        async def saving(send: Send, attempt: Attempt) -> None:
             await journal.append()  # With the results of writing tools.
-            try:
-                await send(attempt)
-            except APIError as error:
-                sitting.fault = error if is_passing(error) else None
-                raise
-            sitting.fault = None
+            await send(attempt)
 
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(current.reset, current.set(None))  # A reviewer that a tool calls is not on this panel.
             try:
+                sitting.fault = None
                 self.claude.route.transport()
                 toolbox = _checked(await stack.enter_async_context(self._toolbox.open()))
                 run = await stack.enter_async_context(RunContext(name=span))
@@ -125,7 +120,7 @@ class Reviewer:
             reuse = Reuse(f"reviewer {sitting.panel} {self.id}", bool(toolbox.definitions), trail=run.trail)
             options = RequestOptions(self.max_tokens, reuse=reuse)
             goal = _Voting(item.positions, self.default_confidence)
-            result = await Loop(run, self.claude, journal, goal, options, toolbox, wrappers=[watched]).answer()
+            result = await Loop(run, self.claude, journal, goal, options, toolbox, wrappers=[saving]).answer()
         sitting.model, sitting.from_text = result.model, goal.from_text
         return result.output
 
@@ -157,15 +152,6 @@ def _checked(toolbox: Toolbox) -> Toolbox:
 def _read_only(toolbox: Toolbox) -> Toolbox:
     entries = (toolbox.get(definition.get("name", "")) or definition for definition in toolbox.definitions)
     return Toolbox(entry for entry in entries if isinstance(entry, dict) or entry.read_only)
-
-
-def is_passing(error: BaseException) -> bool:
-    """Whether the fault lies with the API, the account or a store, and so says nothing about the item."""
-    if isinstance(error, APIError):
-        is_unreachable = error.status is None and str(error).startswith("cannot reach")
-        return error.retryable or stops_all_requests(error) or is_unreachable or (error.status or 0) >= 500
-    is_keyless = isinstance(error, ConfigError) and str(error).startswith("no credentials")
-    return is_keyless or isinstance(error, StoreError)
 
 
 def _as_data(item: Json, ctx: ReviewContext) -> str:

@@ -12,11 +12,11 @@ from ..core.models.pricing import Terms, worst_case
 from ..errors import ApprovalRequired, ConfigError, InvalidOutputError, LobesError, RefusedError, TruncatedError
 from ..loop import RunContext
 from ..store import check_key
-from ..store.claims import ClaimLostError
 from ..tools.calling import Overdue, attempt, call
 from .decision import Review
+from .faults import RequestWatch
 from .items import StoredDocument, names, spelled
-from .reviewer import Reviewer, is_passing
+from .reviewer import Reviewer
 from .sitting import Sitting, current
 from .votes import MAX_REVIEWERS, Vote
 
@@ -89,16 +89,18 @@ class Seat:
 
     async def ask(self, sitting: Sitting, run: RunContext, timeout: float) -> Review:
         """Raises on an outage, or when a budget runs out. The charges are on the ledger of `run` either way."""
+        watch = RequestWatch(run.ledger)
         with run.user_code() as code:
-            outcome = await attempt(lambda: self._review(sitting), timeout)
+            outcome = await attempt(lambda: self._review(sitting), timeout, excused=watch.waited)
+        run.ledger.watcher = None
         if isinstance(outcome, Overdue):
             code.abandon()
+        has_voted = isinstance(outcome, Review) and not outcome.abstained
+        stop = watch.stop_behind(outcome if isinstance(outcome, BaseException) else None) or sitting.fault
+        if stop and not has_voted:  # Its code may have caught or wrapped the error.
+            raise stop
         if isinstance(outcome, BaseException):
-            if run.ledger.has_refused(outcome) or is_passing(outcome) or isinstance(outcome, ClaimLostError):
-                raise outcome
             outcome = self._failure(outcome, timeout)
-        if outcome.abstained and sitting.fault:  # Its time ran out between retries, or a subclass caught the error.
-            raise sitting.fault
         usage, cost = run.ledger.totals()
         self.observe(review := replace(outcome, usage=usage, cost=cost))
         return review

@@ -27,7 +27,7 @@ class Sitting:
     model: str | None = None
     from_text: bool = False
     fault: LobesError | None = None
-    """What keeps the reviewer from working at present, if anything, whatever the item."""
+    """What kept the reviewer from starting, whatever the item."""
     _begun: list[str] = field(default_factory=list)
     """Whose each conversation so far was."""
 

@@ -39,13 +39,17 @@ def layers(function: Any) -> Iterator[Any]:
 
 
 async def attempt(
-    work: Callable[[], Awaitable[R]], timeout: float | None, finish: str | None = None
+    work: Callable[[], Awaitable[R]],
+    timeout: float | None,
+    finish: str | None = None,
+    excused: Callable[[], float] | None = None,
 ) -> R | BaseException:
     """The result of `work`, or what stopped it. Its own task keeps its cancellations apart from the caller's.
 
     `finish` names work that should not be cut in half. If the caller is cancelled while the work has a sync function
     running, that may end first: within `timeout` after Ctrl-C, and within `FINISH_SECONDS` otherwise. If it does, the
     result is returned and the cancellation strikes at the caller's next `await`. A second cancellation ends the wait.
+    `excused` gives the seconds so far that do not count against `timeout`.
     """
     running: list[object] = []
 
@@ -64,6 +68,8 @@ async def attempt(
     deadline = None if timeout is None else clock() + timeout
     try:
         await asyncio.wait([task], timeout=timeout)
+        while excused and deadline and not task.done() and (left := deadline + excused() - clock()) > 0:
+            await asyncio.wait([task], timeout=max(left, 0.05))  # While time is being excused, `left` stands still.
     except asyncio.CancelledError:
         if finish is not None and running:
             await _let_finish(task, finish, None if deadline is None else deadline - clock())
