@@ -4,8 +4,9 @@ import pytest
 from click.testing import CliRunner
 from support.panels import respond
 
-from lobes import ConfigError, Panel, Quorum
+from lobes import ConfigError, Panel, Quorum, read_table
 from lobes.cli.main import main
+from lobes.testing import Cited
 
 PANEL = """
 auto = ["reject"]
@@ -48,6 +49,21 @@ def test_reviewers_get_the_file_that_a_row_names(claude, run, tmp_path):
     sent = [it["source"]["data"] for request in claude.requests for it in request.blocks if it["type"] == "document"]
     assert sent == ["Contract a", "Contract a", "Contract b", "Contract b"]
     assert "two" in claude.requests[-1].prompt
+
+
+def test_the_queue_shows_citations_and_neither_it_nor_a_sheet_holds_the_document(claude, run, tmp_path):
+    claude.reply([Cited("It is short.", quote="Sixty days."), respond("approve")], times=2)
+    (tmp_path / "a.txt").write_text("Sixty days. Boilerplate.")
+    (tmp_path / "items.csv").write_text("id,file\n=i1,a.txt\n")
+    assert run("process", "deals.toml", "items.csv", "--cite").exit_code == 2
+    assert run("process", "deals.toml", "items.csv", "--attach", "{file}", "--cite").exit_code == 3
+    shown = run("queue", "deals.toml").stdout
+    assert ("[1] a.txt: “Sixty days.”" in shown, "Boilerplate" in shown) == (True, False)
+    assert "leading '" in run("export", "deals.toml", "--out", "all.csv").stderr
+    run("export", "deals.toml", "--out", "all.xlsx")
+    (row,) = read_table("all.xlsx")
+    assert ("[attachment 1: a.txt]" in row["item"], row["votes"].count("approve (90%)")) == (True, 2)
+    assert "Boilerplate" in run("export", "deals.toml").stdout
 
 
 @pytest.mark.parametrize(("cell", "cause"), [("../deals.toml", "is outside scans"), ("", "empty"), ("b.txt", "b.txt")])

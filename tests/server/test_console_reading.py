@@ -255,7 +255,7 @@ class Voter:
     def __init__(self, id, version="1"):
         self.id, self.version, self.can_veto = id, version, False
     def review(self, item):
-        return lobes.Vote("approve", 0.9, f"Version {self.version}.")
+        return lobes.Vote("approve", 0.9, f"Version {self.version}.", citations=[lobes.events.Citation("Net 30")])
 
 def panel(*reviewers):
     return lobes.Panel(reviewers, name="deals", store="store.db", strategy=lobes.panel.Quorum(2), ask="as_needed")
@@ -272,6 +272,7 @@ def test_votes_that_were_not_needed_or_came_later_are_marked_and_a_picture_shows
     subprocess.run([sys.executable, "-c", LEARN], cwd=server.folder, check=True)
     enter(page, server, "history/item/deals/early")
     expect(page.locator(".vote", has_text="not asked")).to_contain_text(["Its vote was not needed."])
+    expect(page.locator(".vote .sources q")).to_have_text(["Net 30"] * 2)
     expect(page.locator(".picture")).to_have_js_property("naturalWidth", 40)
     page.locator(".row", has_text="A past ruling").click()
     expect(page.locator(".entry")).to_contain_text("a past ruling that the panel learnt from")

@@ -106,7 +106,7 @@ def say_result(
 
     Sources follow the prose that is printed here, and otherwise go to stderr. Made files are saved in `save`.
     """
-    sources, marks = _sources(result.citations)
+    sources, marks = numbered_sources(result.citations)
     if as_json:
         say_json(result.to_json())
     elif typed or not (shown or isinstance(result.output, str)):
@@ -124,7 +124,7 @@ def say_result(
         remark(f"saved {file.save_sync(save)}" if save else f"made {_one_line(file.name)} ({file.id}), not saved")
 
 
-def _sources(citations: Sequence[Citation]) -> tuple[list[str], dict[int, str]]:
+def numbered_sources(citations: Sequence[Citation]) -> tuple[list[str], dict[int, str]]:
     """A numbered line for each source, and the numbers that belong at each place in the answer."""
     numbers: dict[str, int] = {}
     marks: dict[int, str] = {}

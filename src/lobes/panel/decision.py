@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 from .._util.jsonio import Json
 from ..core.cost import NO_COST, NO_USAGE, Cost, Usage
+from ..events import Citation
+from .items import packed, unpacked
 from .votes import Verdict, Vote
 
 
@@ -36,20 +38,24 @@ class Review:
     cost: Cost = NO_COST
     later: bool = False
     """Cast in `learn` by a reviewer that changed or joined after the ruling, so the verdict does not rest on it."""
+    citations: tuple[Citation, ...] = field(default=(), hash=False)
 
     @property
     def vote(self) -> Vote | None:
         if self.position is None or self.confidence is None:
             return None
-        return Vote(self.position, self.confidence, self.reasoning, self.escalate)
+        return Vote(self.position, self.confidence, self.reasoning, self.escalate, self.citations)
 
     def to_json(self) -> Json:
         plain = {name: getattr(self, name) for name in self.__slots__}
-        return plain | {"usage": self.usage.to_json(), "cost": self.cost.to_json()}
+        cited = [it.to_json() for it in self.citations]
+        return plain | {"usage": self.usage.to_json(), "cost": self.cost.to_json(), "citations": cited}
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls(**data | _bill(data))
+        cited = (Citation(it["quote"], it["title"], it["url"], tuple(it["pages"])) for it in data.get("citations", ()))
+        typed: Json = _bill(data) | {"citations": tuple(cited)}
+        return cls(**data | typed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +133,7 @@ class Decision:
 
     def to_json(self) -> Json:
         derived = {name: getattr(self, name) for name in ("id", "status", "position", "automatic", "audit", "why")}
-        return derived | {"version": self.version, "item": self.item} | self.trail()
+        return derived | {"version": self.version, "item": packed(self.item)} | self.trail()
 
     def trail(self) -> Json:
         """All that is stored beside the item."""
@@ -150,7 +156,7 @@ class Decision:
     def from_json(cls, data: Json) -> Self:
         return cls(
             data["id"],
-            data["item"],
+            unpacked(data["item"]),
             data["category"],
             tuple(data["positions"]),
             data["vetoed"],

@@ -20,12 +20,12 @@ class Estimate:
     at_most: Decimal | None = ZERO
     """If every first reply runs to `max_tokens`."""
 
-    def add(self, item: Item, seats: Iterable[Seat]) -> None:
+    def add(self, panel: str, item: Item, seats: Iterable[Seat]) -> None:
         for reviewer in filter(None, (seat.reviewer for seat in seats)):
-            size, cap = len(item.encoded), reviewer.claude.cap(reviewer.max_tokens)
+            size, cap = reviewer._size(item, panel), reviewer.claude.cap(reviewer.max_tokens)
             self.reviews += 1
-            self.likely = _plus(self.likely, review_cost(reviewer, size))
-            self.at_most = _plus(self.at_most, review_cost(reviewer, size, cap))
+            self.likely = _plus(self.likely, review_cost(reviewer, size.likely))
+            self.at_most = _plus(self.at_most, review_cost(reviewer, size.most, cap))
 
 
 def _plus(total: Decimal | None, amount: Decimal | None) -> Decimal | None:

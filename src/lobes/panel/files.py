@@ -96,19 +96,29 @@ def _strategy(table: Json) -> Strategy:
         return strategy
 
 
-def read_items(table: Table, id: str = "id", columns: Sequence[str] = (), attach: Sequence[str] = ()) -> Iterator[Json]:
-    """Each row as an item, checked, with only these `columns` if any are named, and the files that `attach` names."""
-    return (item for _, item in _items(table, id, columns, attach, None, DEFAULT_POSITIONS))
+@dataclasses.dataclass(frozen=True, slots=True)
+class Layout:
+    """How a table's row becomes an item."""
+
+    id: str = "id"
+    columns: Sequence[str] = ()
+    """Those that reviewers see, if not all."""
+    attach: Sequence[str] = ()
+    """Templates of the paths of its files."""
+    cite: bool = False
 
 
-def read_rulings(
-    table: Table, truth: str, id: str, columns: Sequence[str], positions: tuple[str, ...], attach: Sequence[str] = ()
-) -> list[tuple[Json, str]]:
+def read_items(table: Table, layout: Layout | None = None) -> Iterator[Json]:
+    """Each row as an item, checked."""
+    return (item for _, item in _items(table, layout or Layout(), None, DEFAULT_POSITIONS))
+
+
+def read_rulings(table: Table, layout: Layout, truth: str, positions: tuple[str, ...]) -> list[tuple[Json, str]]:
     """Each row that has a ruling in the column `truth`, as an item without that column, and the ruling."""
     truth, rulings, blank = table.column(truth), [], 0
-    if truth in (table.column(id), *map(table.column, columns), *_named(table, attach).values()):
+    if truth in (*map(table.column, (layout.id, *layout.columns)), *_named(table, layout.attach).values()):
         raise ConfigError(f"the column {truth!r} holds the rulings, which the reviewers must not see")
-    for record, item in _items(table, id, columns, attach, truth, positions):
+    for record, item in _items(table, layout, truth, positions):
         allowed = item.get("positions") or positions
         if not (ruling := record.text(truth).strip()):
             blank += 1
@@ -124,9 +134,10 @@ def read_rulings(
 
 
 def _items(
-    table: Table, id: str, columns: Sequence[str], attach: Sequence[str], hidden: str | None, positions: tuple[str, ...]
+    table: Table, layout: Layout, hidden: str | None, positions: tuple[str, ...]
 ) -> Iterator[tuple[Record, Json]]:
     """In a cell, positions are a JSON list or have commas between them."""
+    id, columns, attach = layout.id, layout.columns, layout.attach
     own = {table.find(name): name for name in ("category", "positions")} | {table.column(id): "id"}
     shown = {*own, *map(table.column, columns)} if columns else None
     keys: dict[str | None, str] = {"id": "id column", **own}  # A column called id may not be the one chosen.
@@ -145,7 +156,7 @@ def _items(
                 if isinstance(cell := item.get(name), str):
                     item[name] = _positions(cell.strip()) if name == "positions" else cell.strip()
             if attach:
-                item[files] = [_document(template, record, named) for template in attach]
+                item[files] = [Document(_path(template, record, named), cite=layout.cite) for template in attach]
             checked = Item.of(item, positions)
             if digests.setdefault(checked.id, digest := hash(canonical(checked.encoded))) != digest:
                 raise ConfigError(f"the id {checked.id!r} belongs to an earlier row with other content")
@@ -156,14 +167,14 @@ def _named(table: Table, templates: Sequence[str]) -> dict[str, str]:
     return {name: table.column(name) for template in templates for name in names_in(template)}
 
 
-def _document(template: str, record: Record, columns: Mapping[str, str]) -> Document:
+def _path(template: str, record: Record, columns: Mapping[str, str]) -> Path:
     for name in names_in(template):
         if not record.text(columns[name]).strip():
             raise ConfigError(f"its {columns[name]!r} is empty, so there is no file to attach")
     path = fill(template, record, columns).strip()
     if fault := path_fault(template, path):
         raise ConfigError(fault)
-    return Document(Path(path))
+    return Path(path)
 
 
 def _positions(cell: str) -> Any:

@@ -69,7 +69,7 @@ class Item:
             raise ConfigError('the item has no "id"')
         id, documents = item_id(item["id"]), list[Document]()
         try:
-            encoded = encode(_packed(dict(item), documents))
+            encoded = encode(packed(dict(item), documents))
             check_size(len(encoded), MAX_ITEM_BYTES, f"item {id!r}")
             decode(encoded)
         except (TypeError, ValueError, RecursionError) as error:
@@ -92,10 +92,10 @@ class Item:
         positions = positions if own is None else check_positions(own)
         return cls(id, spelled(category, categories) or category, positions, encoded)
 
-    def data(self, document: Callable[[list[Json]], Any] | None = None) -> Json:
-        """A copy, so that no reviewer can change what another sees. `document` gives what stands for each one."""
+    def data(self) -> Json:
+        """A copy, so that no reviewer can change what another sees."""
         data: Json = decode(self.encoded)
-        return _unpacked(data, document) if document and _DOCUMENT_KEY in self.encoded else data
+        return unpacked(data) if _DOCUMENT_KEY in self.encoded else data
 
     def is_same(self, encoded: bytes) -> bool:
         """Whatever the order of keys."""
@@ -109,14 +109,15 @@ class StoredDocument(Document):
     _blocks: bytes
 
     def __init__(self, blocks: list[Json]) -> None:
-        source = blocks[0].get("source", {})
-        title = blocks[0].get("title")
+        first, source = blocks[0], blocks[0].get("source", {})
+        details: Json = {"title": first.get("title"), "cite": "citations" in first}
         if source.get("type") == "base64":
-            super().__init__(base64.b64decode(source["data"]), title=title)
+            super().__init__(base64.b64decode(source["data"]), **details)
         elif "data" in source:
-            super().__init__(text=source["data"], title=title)
+            super().__init__(text=source["data"], url=first.get("context"), **details)
         else:
-            super().__init__(url=source.get("url"), file_id=(source or blocks[0]).get("file_id"), title=title)
+            file_id = (source or first).get("file_id")
+            super().__init__(url=source.get("url"), file_id=file_id, container=not source, **details)
         object.__setattr__(self, "_blocks", encode(blocks))
 
     def blocks(self, notice: object = None) -> list[Json]:
@@ -124,23 +125,48 @@ class StoredDocument(Document):
         return blocks
 
 
-def _packed(value: Any, documents: list[Document]) -> Any:
-    if isinstance(value, dict):
-        return {key: _packed(inner, documents) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_packed(inner, documents) for inner in value]
-    if isinstance(value, Document):
-        documents.append(value)
-        return {DOCUMENT: value.blocks()}
+def packed(data: Json, found: list[Document] | None = None) -> Json:
+    """An item as JSON. Its documents are added to `found`."""
+    return _replacing(data, [] if found is None else found, lambda it, number: {DOCUMENT: it.blocks()})
+
+
+def abridged(data: Json, found: list[Document] | None = None) -> Json:
+    """An item with a short reference in the place of each document. Those are added to `found`."""
+
+    def reference(document: Document, number: int) -> str:
+        return f"[attachment {number}: {document.title}]" if document.title else f"[attachment {number}]"
+
+    return _replacing(data, [] if found is None else found, reference)
+
+
+def _replacing(data: Json, found: list[Document], stand_in: Callable[[Document, int], Any]) -> Json:
+    def replaced(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: replaced(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [replaced(inner) for inner in value]
+        if isinstance(value, Document):
+            found.append(value)
+            return stand_in(value, len(found))
+        return value
+
+    return {key: replaced(value) for key, value in data.items()}
+
+
+def unpacked(data: Json) -> Json:
+    """The reverse of `packed`."""
+    return {key: _unpacked(value) for key, value in data.items()}
+
+
+def _unpacked(value: Any) -> Any:
+    match value:
+        case {"$document": [{"type": "document" | "image" | "container_upload"}, *_] as blocks}:
+            return StoredDocument(list(blocks))
+        case dict():
+            return unpacked(value)
+        case list():
+            return [_unpacked(inner) for inner in value]
     return value
-
-
-def _unpacked(value: Any, document: Callable[[list[Json]], Any]) -> Any:
-    if isinstance(value, dict):
-        if DOCUMENT in value:
-            return document(value[DOCUMENT])
-        return {key: _unpacked(inner, document) for key, inner in value.items()}
-    return [_unpacked(inner, document) for inner in value] if isinstance(value, list) else value
 
 
 def canonical(encoded: bytes) -> str:

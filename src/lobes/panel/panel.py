@@ -35,7 +35,7 @@ from .outlook import Outlook, outlook
 from .reading import PanelRecord
 from .recall import Recall
 from .round import ReviewRound, claim_on, in_flight, unasked, when_free
-from .seats import Seat, Voter, seated
+from .seats import Seat, Voter, prices, seated
 from .votes import Ballot, History, Strategy, Verdict, judge
 
 INDEX_EVERY = 127
@@ -159,7 +159,7 @@ class Panel(PanelRecord):
                     continue
                 seen.add(item.id)
                 progress = records.progress(stored) if stored else progress
-            total.add(item, unasked(self._seats(item), progress))
+            total.add(self.name, item, unasked(self._seats(item), progress))
         return total
 
     async def estimate_learning(self, rulings: Rulings | None = None) -> Estimate:
@@ -173,7 +173,7 @@ class Panel(PanelRecord):
             total, ids = await self.estimate(item for item, _ in pairs), [item_id(item["id"]) for item, _ in pairs]
         for id in ids:
             if work := await learner.missing(id):
-                total.add(*work)
+                total.add(self.name, *work)
         return total
 
     async def resolve(
@@ -252,9 +252,6 @@ class Panel(PanelRecord):
     def _callbacks(self) -> Callbacks:
         return Callbacks(self.store, self.name, self.on_escalate, self.on_resolve)
 
-    def _prices(self) -> dict[str, float]:
-        return {seat.id: seat.price for seat in self.reviewers}
-
     async def _stored(self, id: str) -> panels.Stored | None:
         return await (await self._open()).read(lambda tx: panels.find(tx, self.name, id))
 
@@ -331,7 +328,7 @@ class Panel(PanelRecord):
         ballot = Ballot(item.id, item.positions, votes, auto, item.category, unasked=left)
 
         def step(past: History) -> list[str] | Verdict:
-            wave = next_to_ask(self.strategy, ballot, past, left, self._prices()) if left and not vetoed else []
+            wave = next_to_ask(self.strategy, ballot, past, left, prices(self.reviewers)) if left and not vetoed else []
             return [it for it in wave if it in left] or judge(self.strategy, ballot, past)
 
         return await self._recall.use(self.store, item.category, step)
@@ -341,7 +338,7 @@ class Panel(PanelRecord):
         bounds = {*BOUNDS, getattr(self.strategy, "max_error", BOUNDS[0])}
         if not ballots:
             return None
-        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=self._prices())
+        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=prices(self.reviewers))
 
     async def _announce(self, decision: Decision, owed: bool) -> None:
         """Deliver its callback and, now and then, any that a crash has left."""

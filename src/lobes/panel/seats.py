@@ -15,31 +15,30 @@ from ..store import check_key
 from ..tools.calling import Overdue, attempt, call
 from .decision import Review
 from .faults import RequestWatch
-from .items import StoredDocument, names, spelled
+from .items import names, spelled
 from .reviewer import Reviewer
 from .sitting import Sitting, current
-from .votes import MAX_REVIEWERS, Vote
+from .votes import MAX_REVIEWERS, Vote, distinct
 
 logger = logging.getLogger("lobes")
 
-BYTES_PER_TOKEN = 3
-FRAME_TOKENS = 600
-"""The reviewer's role, the `respond` tool and the API's own preamble on tools."""
 OUTPUT_TOKENS = 300
 FREE = 1e-9
 """The price of a vote that costs nothing. Strategies divide by prices."""
-TYPICAL_ITEM_BYTES = 1500
+TYPICAL_TOKENS = 1100
+"""Of a short item, the reviewer's role and the `respond` tool."""
+BYTES_PER_TOKEN = 3
 PRICE_MEMORY = 50
 """Reviews."""
 
 _CAUSES: dict[type, Any] = {RefusedError: "refused", TruncatedError: "truncated", InvalidOutputError: "invalid"}
 
 
-def review_cost(reviewer: Reviewer, item_bytes: int, output_tokens: int = OUTPUT_TOKENS) -> Decimal | None:
+def review_cost(reviewer: Reviewer, input_tokens: int, output_tokens: int = OUTPUT_TOKENS) -> Decimal | None:
     """At list prices, for a vote in the first reply. `None` if the model's price is unknown."""
-    claude, tokens = reviewer.claude, FRAME_TOKENS + (item_bytes + len(reviewer.system.encode())) // BYTES_PER_TOKEN
+    claude = reviewer.claude
     output = min(output_tokens, claude.cap(reviewer.max_tokens))
-    return worst_case(claude.model, tokens, output, Terms(claude.price), cached=False)
+    return worst_case(claude.model, input_tokens, output, Terms(claude.price), cached=False)
 
 
 class Voter(Protocol):
@@ -64,7 +63,7 @@ class Seat:
         self.reviewer = voter if isinstance(voter, Reviewer) else None
         self._plain = self.reviewer if self.reviewer and type(voter).review is Reviewer.review else None
         self.can_veto = bool(getattr(voter, "can_veto", self._plain is None))
-        self._observed, self._mean_cost = 0, 0.0
+        self._observed, self._mean_cost, self._has_unknown_cost = 0, 0.0, False
 
     @property
     def model(self) -> str | None:
@@ -72,12 +71,15 @@ class Seat:
         return self._plain.claude.model.id if self._plain else None
 
     @property
-    def price(self) -> float:
-        """Dollars for a vote: what its latest have cost or, before the first, its model's list price."""
-        listed = None if self._observed or not self.reviewer else review_cost(self.reviewer, TYPICAL_ITEM_BYTES)
-        return max(FREE, float(listed or self._mean_cost))
+    def price(self) -> float | None:
+        """Dollars for a vote: what its latest have cost or, before the first, its model's list price, if it has one."""
+        if self._observed or not self.reviewer:
+            return None if self._has_unknown_cost and not self._observed else max(FREE, self._mean_cost)
+        listed = review_cost(self.reviewer, TYPICAL_TOKENS + len(self.reviewer.system.encode()) // BYTES_PER_TOKEN)
+        return None if listed is None else max(FREE, float(listed))
 
     def observe(self, review: Review) -> None:
+        self._has_unknown_cost |= not review.cost.complete
         if review.position is not None and review.cost.complete:
             self._observed = min(self._observed + 1, PRICE_MEMORY)
             self._mean_cost += (float(review.cost.known) - self._mean_cost) / self._observed
@@ -124,7 +126,7 @@ class Seat:
         if self._plain:
             vote = await self._plain._vote(item, sitting)
         else:
-            vote = await call(self._voter.review, item.data(StoredDocument))
+            vote = await call(self._voter.review, item.data())
         if vote is None:
             return self.abstention("declined")
         if not isinstance(vote, Vote):
@@ -133,7 +135,8 @@ class Seat:
             invalid = self.abstention("invalid", f"{vote.position!r:.80} is not one of the item's positions")
             return replace(invalid, escalate=bool(vote.escalate))
         cast = (position, float(vote.confidence), clean(vote.reasoning), bool(vote.escalate))
-        return Review(self.id, self.version, *cast, from_text=sitting.from_text, model=sitting.model)
+        cited = distinct(vote.citations)
+        return Review(self.id, self.version, *cast, from_text=sitting.from_text, model=sitting.model, citations=cited)
 
 
 def seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
@@ -146,3 +149,10 @@ def seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
     if count > 1:
         raise ConfigError(f"two reviewers have the id {id!r}")
     return seats
+
+
+def prices(seats: Iterable[Seat]) -> dict[str, float]:
+    """For ordering them. An unknown price counts as the highest that is known."""
+    found = {seat.id: seat.price for seat in seats}
+    highest = max(filter(None, found.values()), default=1.0)
+    return {id: price or highest for id, price in found.items()}

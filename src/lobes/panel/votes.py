@@ -1,10 +1,12 @@
 """What a strategy is given, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Protocol
 
+from .._util.jsonio import clean
 from ..errors import ConfigError
+from ..events import Citation
 
 MAX_REVIEWERS = 500
 RULED_KEPT = 2000
@@ -24,11 +26,22 @@ class Vote:
     confidence: float = 1.0
     reasoning: str = ""
     escalate: bool = False
+    citations: Sequence[Citation] = field(default=(), hash=False)
+    """The passages that it rests on."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.position, str) or not isinstance(self.reasoning, str):
             raise ConfigError("a vote's position and reasoning must be text")
         check_share("a vote's confidence", self.confidence)
+        cited = self.citations
+        if cited != () and not (isinstance(cited, list | tuple) and all(isinstance(it, Citation) for it in cited)):
+            raise ConfigError("a vote's citations must be a list of Citation objects, such as a result's")
+
+
+def distinct(citations: Iterable[Citation]) -> tuple[Citation, ...]:
+    """Each once, and without a span, since the text that it was in is not kept."""
+    sources = dict.fromkeys((it.quote, it.title, it.url, tuple(it.pages)) for it in citations)
+    return tuple(Citation(clean(quote), clean(title), clean(url), pages) for quote, title, url, pages in sources)
 
 
 @dataclass(slots=True, eq=False)

@@ -14,6 +14,7 @@ import httpx2
 
 from .._util.jsonio import Json, encode
 from ..errors import ConfigError, NotFoundError
+from ..panel.items import abridged
 from ..store import Store, Tx, outbox, tokens
 from ..store.outbox import Notification
 from ..workers.roster import Roster
@@ -130,7 +131,7 @@ class Notifier:
         if (decision := await self.roster.panel(it.owner).get(it.name)).status != "escalated":
             return None
         text, link = f"An item waits for a ruling in {it.owner}.", self._link("item", it.owner, it.name)
-        return self._worded("item.waiting", text, link, encode(decision.item).decode()) | {"panel": it.owner}
+        return self._worded("item.waiting", text, link, encode(abridged(decision.item)).decode()) | {"panel": it.owner}
 
     async def _of_session(self, it: Notification) -> Json | None:
         session = await self.roster.agent(it.owner).session(it.name, scope=it.scope or None)

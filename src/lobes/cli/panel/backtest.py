@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ...errors import ConfigError
-from ...panel import Ballot, Calibrated, Strategy
+from ...panel import Ballot, Calibrated, Strategy, seats
 from ...panel import backtest as replaying
 from ...panel.backtest import Trial
 from ...panel.files import read_history
@@ -54,7 +54,7 @@ def backtest(votes: Path, truth: Path | None, max_error: float | None, as_json: 
     else:
         panel = load(votes, flags["store"])
         (ballots, answers), own, ask = panel.history_sync(), panel.strategy, ask or panel.ask
-        prices = {seat.id: seat.price for seat in panel.reviewers} | prices
+        prices = seats.prices(panel.reviewers) | prices
         if not ballots:
             raise ConfigError(f"{votes} has no rulings that today's reviewers voted on: see `lobes panel learn`")
         remark(f"note: these are {len(ballots):,} rulings; items that were escalated are harder than the rest")

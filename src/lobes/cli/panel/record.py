@@ -10,10 +10,11 @@ import click
 from ..._util.jsonio import Json, encode
 from ...errors import ConfigError
 from ...panel import Decision, Panel, Review, Trust
+from ...panel.items import abridged
 from ...panel.reading import MAX_PAGE
 from ...tables import check_writable, write_table
-from ..common import FILE, remark, say, say_json, say_table, user_name
-from .shared import is_blind, line, load, on_a_panel, show, why
+from ..common import FILE, numbered_sources, remark, say, say_json, say_table, user_name
+from .shared import is_blind, line, load, notices, on_a_panel, show, why
 
 EXPORT_PAGE = 100
 COLUMNS = ("id", "status", "position", "automatic", "why", "category", "at", "by", "note", "cost", "votes", "item")
@@ -40,9 +41,11 @@ def queue(path: Path, store: str | None, as_json: bool, limit: int, after: int) 
         remark("Nothing waits for a person.")
     else:
         for decision in page:
-            say(f"{decision.id}: {why(decision)}\n  {encode(decision.item).decode()}")
+            say(f"{decision.id}: {why(decision)}\n  {encode(abridged(decision.item)).decode()}")
             for it in () if is_blind(decision) else decision.votes:
                 say(f"  {it.reviewer}: {_vote(it)} {line(it.reasoning)}".rstrip())
+                for source in numbered_sources(it.citations)[0]:
+                    say(f"    {source}")
     if page and loaded.queue_sync(after=page[-1].number, limit=1):
         remark(f"More are waiting: add --after {page[-1].number}")
 
@@ -102,7 +105,7 @@ def list_decisions(path: Path, store: str | None, as_json: bool, limit: int, bef
 @click.command()
 @on_a_panel
 @_filtered
-@click.option("--out", "--output", "-o", type=FILE, help="A .csv, .tsv or .jsonl file to write.")
+@click.option("--out", "--output", "-o", type=FILE, help="A .csv, .tsv, .xlsx or .jsonl file to write.")
 @click.option("--force", is_flag=True, help="Replace --out if it exists.")
 def export(path: Path, store: str | None, as_json: bool, out: Path | None, force: bool, **only: Any) -> None:
     """Print each decision with its item, votes and rulings as a line of JSON, newest first, or write a file."""
@@ -114,11 +117,12 @@ def export(path: Path, store: str | None, as_json: bool, out: Path | None, force
     check_writable(out)
     if out.exists() and not force:
         raise ConfigError(f"{out} exists: choose another name, or pass --force")
-    count, is_flat = 0, out.suffix.lower() in (".csv", ".tsv")
+    count, is_flat = 0, out.suffix.lower() in (".csv", ".tsv", ".xlsx")
     with write_table(out, COLUMNS) as writer:
         for decision in decisions:
             writer.write(_cells(decision) if is_flat else decision.to_json())
             count += 1
+    notices(writer)
     remark(f"wrote {count:,} decisions to {out}")
     if as_json:
         say_json({"exported": count})
@@ -148,6 +152,7 @@ def _every(panel: Panel, only: dict[str, Any]) -> Iterator[Decision]:
 def _cells(decision: Decision) -> Json:
     last = decision.rulings[-1] if decision.rulings else None
     return decision.to_json() | {
+        "item": abridged(decision.item),
         "by": last and last.by,
         "note": last and last.note,
         "cost": float(decision.cost.known) if decision.cost.complete else None,

@@ -1,6 +1,6 @@
 """The commands that ask the reviewers: `lobes panel process` and `learn`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
 from decimal import Decimal
@@ -14,7 +14,7 @@ from ...errors import ConfigError, LobesError
 from ...loop.recording import remembered
 from ...panel import Learnt, Panel
 from ...panel.estimate import Estimate
-from ...panel.files import read_items, read_rulings
+from ...panel.files import Layout, read_items, read_rulings
 from ...panel.seats import OUTPUT_TOKENS
 from ...tables import Table
 from ...tables.template import names_in
@@ -26,6 +26,7 @@ _OPTIONS = (
     click.option("--id", default="id", metavar="COLUMN", help="The column that names each item. Default: id."),
     click.option("--columns", multiple=True, metavar="A,B", help="The columns that reviewers see. Default: all."),
     click.option("--attach", multiple=True, metavar="TEMPLATE", help="A file for each item, as in 'scans/{file}'."),
+    click.option("--cite", is_flag=True, help="Have the reviewers cite the attachments."),
     click.option("--budget", metavar="DOLLARS", help="The most that this run may cost."),
     click.option("--dry-run", is_flag=True, help="Estimate the bill, and ask nothing."),
     click.option(
@@ -55,17 +56,15 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
     """
     panel = load(path, store, ask=flags["ask"], budget=flags["budget"])
     table = _table(items, id, flags)
-    columns, attach = _columns(table, flags["columns"]), flags["attach"]
-    count = sum(1 for _ in read_items(table, id, columns, attach))  # A bad row is found before any money is spent.
+    layout = _layout(table, id, flags)
+    count = sum(1 for _ in read_items(table, layout))  # A bad row is found before any money is spent.
     notices(table)
     if flags["dry_run"]:
-        return _say_estimate(panel.estimate_sync(read_items(table, id, columns, attach), record=record), as_json)
+        return _say_estimate(panel.estimate_sync(read_items(table, layout), record=record), as_json)
     done, waiting, unheard, cost = 0, 0, 0, NO_COST
     try:
         with remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext():
-            for decision in panel.map_sync(
-                read_items(table, id, columns, attach), concurrency=flags["concurrency"], record=record
-            ):
+            for decision in panel.map_sync(read_items(table, layout), concurrency=flags["concurrency"], record=record):
                 done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
                 failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
                 if failures and not unheard:
@@ -100,12 +99,12 @@ def learn(
     """
     if (file is None) != (truth is None):
         raise click.UsageError("FILE and --truth go together")
-    if file is None and (flags["fair_sample"] or flags["columns"] or flags["attach"]):
-        raise click.UsageError("--fair-sample, --columns and --attach need FILE")
+    if file is None and (flags["fair_sample"] or flags["columns"] or flags["attach"] or flags["cite"]):
+        raise click.UsageError("--fair-sample, --columns, --attach and --cite need FILE")
     panel, rulings = load(path, store, ask=flags["ask"], budget=flags["budget"]), None
     if file and truth is not None:
         table = _table(file, id, flags, truth)
-        rulings = read_rulings(table, truth, id, _columns(table, flags["columns"]), panel.positions, flags["attach"])
+        rulings = read_rulings(table, _layout(table, id, flags), truth, panel.positions)
         notices(table)
     if flags["dry_run"]:
         return _say_estimate(panel.estimate_learning_sync(rulings), as_json)
@@ -128,10 +127,12 @@ def _table(path: Path, id: str, flags: dict[str, Any], *needs: str) -> Table:
     return table
 
 
-def _columns(table: Table, given: Sequence[str]) -> list[str]:
+def _layout(table: Table, id: str, flags: dict[str, Any]) -> Layout:
     """A name with a comma in it is one column, if the file has it."""
-    names = (name for it in given for name in ([it] if table.find(it) else it.split(",")))
-    return [table.column(name.strip()) for name in names]
+    if flags["cite"] and not flags["attach"]:
+        raise click.UsageError("--cite needs a file to cite: add --attach")
+    names = (name for it in flags["columns"] for name in ([it] if table.find(it) else it.split(",")))
+    return Layout(id, [table.column(name.strip()) for name in names], flags["attach"], flags["cite"])
 
 
 def _say_estimate(estimate: Estimate, as_json: bool) -> None:

@@ -11,6 +11,7 @@ import click
 from ...panel import Decision, Panel
 from ...panel.backtest import OnProgress
 from ...tables import Table
+from ...tables.write import Writer
 from ..common import FILE, json_option, remark, say, say_json, store_option
 from ..settings import claude_for, store_for
 
@@ -50,7 +51,7 @@ def line(text: str) -> str:
     return " ".join(text.split())
 
 
-def notices(*tables: Table) -> None:
+def notices(*tables: Table | Writer) -> None:
     for notice in dict.fromkeys(notice for table in tables for notice in table.notices):
         remark(f"note: {notice}")
 

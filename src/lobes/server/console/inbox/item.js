@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { ago, cost, count, percent, sentence } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { badge, cause, facts, notice } from "../lib/parts.js";
-import { fields } from "../lib/values.js";
+import { fields, sources } from "../lib/values.js";
 
 const BLIND =
   "It was drawn at random for an audit. So that you judge it alone, the votes are shown once you have ruled.";
@@ -109,6 +109,7 @@ function vote(review, { positions, verdict }) {
     !review.later && verdict.unasked.includes(review.reviewer) && h("p", badge("Asked only for the audit")),
     review.escalate && h("p", badge("Asked for a person", "bad")),
     h("div.prose", { dir: "auto" }, reasoning || h("span.muted", "No reason given.")),
+    sources(review.citations),
     h(
       "dl",
       Object.entries(figures).map(([label, value]) => [h("dt", label), h("dd", value)]),

@@ -36,6 +36,24 @@ export function args(data) {
   });
 }
 
+/** Citations, each with the part of `answer` that it supports. */
+export function sources(citations, answer = "") {
+  if (!citations.length) return null;
+  const letters = [...answer]; // Spans count code points.
+  const source = ({ title, url, pages, quote, span }) =>
+    h(
+      "li",
+      h(
+        "p",
+        link(url, title ?? url ?? "A document"),
+        pages.length > 0 && h("span.muted", ` · page ${pages.join(", ")}`),
+      ),
+      quote && h("q", { dir: "auto" }, quote),
+      span && h("p.muted.clip", `Cited for: ${letters.slice(...span).join("")}`),
+    );
+  return h("ol.sources", { "aria-label": "Sources" }, citations.map(source));
+}
+
 function pairs(data, show) {
   return h(
     "dl.pairs",

@@ -4,9 +4,9 @@ import * as api from "../lib/api.js";
 import { exact, h } from "../lib/dom.js";
 import { ago, compact, cost, percent, promptTokens } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { link, markdown } from "../lib/markdown.js";
+import { markdown } from "../lib/markdown.js";
 import { badge, button, cause, facts, notice, toast } from "../lib/parts.js";
-import { args, readable, save } from "../lib/values.js";
+import { args, readable, save, sources } from "../lib/values.js";
 
 const STATES = {
   queued: ["Queued", "accent"],
@@ -78,23 +78,6 @@ function unanswered({ status: state, error }) {
 function files(label, names) {
   const each = names.map((name) => h("li", icon("file"), name));
   return names.length > 0 && h("ul.files", { "aria-label": label }, each);
-}
-
-function sources(citations, answer) {
-  if (!citations.length) return null;
-  const letters = [...answer]; // Spans count code points.
-  const source = ({ title, url, pages, quote, span }) =>
-    h(
-      "li",
-      h(
-        "p",
-        link(url, title ?? url ?? "A document"),
-        pages.length > 0 && h("span.muted", ` · page ${pages.join(", ")}`),
-      ),
-      quote && h("q", { dir: "auto" }, quote),
-      span && h("p.muted.clip", `Cited for: ${letters.slice(...span).join("")}`),
-    );
-  return h("ol.sources", { "aria-label": "Sources" }, citations.map(source));
 }
 
 export function call({ name, args: given, status: state, decision, result, child, source = [] }) {
