@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 import lobes
@@ -21,13 +22,26 @@ def table(tmp_path, content, needs=("name",), name="in.csv"):
         ("id,name,due,note/7,Kim,4,a/8,Lee,9,b/Total,,13", {4: TOTAL}),
         ("name,due/Kim,4/North total,4/Lee,9/Max,1/South total,10/Grand total,14", {3: TOTAL, 6: TOTAL, 7: TOTAL}),
         ("name,won,lost,rate/Kim,4,1,80%/Lee,9,6,60%/Total,13,7,65%", {4: TOTAL}),
+        ("name,due/Kim,4/Lee,9/All,13", {4: TOTAL}),
+        ("name,due/Kim,4/Lee,9/Total due,13", {4: TOTAL}),
+        ("name,stars/Good,2/Poor,3/Total waste of money,5/Fine,3", {}),
+        ("name,stars/Good,1/Wrong order total,1/Sum is wrong,1", {}),
+        ("name,seats/Kim,1/Total,1/Lee,3", {}),
+        ("name,due/=SUM(B1:B2),4", {}),
         ("name,due/Kim,4/Lee,9/Total,20", {}),
         ("name,due/Kim,4/Lee,9/Max,13", {}),
         ("id,name/1,Kim/2,Lee/3,Total", {}),
         ("name,due,city/Kim,4,Rome/Lee,9,Oslo/Total,13,Paris", {}),
         ("name,due,load/,EUR,[kg]/Kim,4,1.5", {2: UNITS}),
         ("id,name/--,----/1,Kim", {2: "it underlines the header"}),
+        ("id | name/---+-----/1 | Kim", {2: "it underlines the header"}),
         ("name,currency/,EUR/Kim,USD", {}),
+        ("name,due/[deleted],(200)/Kim,4", {}),
+        (",id,name/,1,Kim//,Printed on May 4,", {4: FOOTER}),
+        ("name,team/Kim,a//Printed on:,May 4", {4: FOOTER}),
+        ("name,team/Kim,a//Copyright 2027 Acme/Confidential - do not share", {4: FOOTER, 5: FOOTER}),
+        ("name,team/Kim,a//Note: my parcel is late,b", {}),
+        ("name,team/Kim,a/Copyright claim on my video", {}),
         ("id,name/1,Kim/2,Lee/(2 rows)", {4: FOOTER}),
         ("id,name/1,Kim//For internal use/Page 1 of 1", {4: FOOTER, 5: FOOTER}),
         ("name,team/Kim,a//Exported by Lee", {4: FOOTER}),
@@ -68,6 +82,26 @@ def test_an_everyday_oddity_loses_nothing(tmp_path, content, rows):
 def test_a_title_is_found_with_no_columns_named(tmp_path, title):
     rows = table(tmp_path, title + "id,name,due/1,Kim,4", needs=())
     assert [record.cells for record in rows] == [{"id": "1", "name": "Kim", "due": "4"}]
+
+
+@pytest.mark.parametrize("title", ["Name/", "Name//", "Name,,/,,/", "Name,Acme/Month,May//", ",Name,Totals/"])
+def test_a_title_that_has_a_columns_name_is_not_the_header(tmp_path, title):
+    rows = table(tmp_path, title + "id,name,due/1,Kim,4")
+    assert [record.cells for record in rows] == [{"id": "1", "name": "Kim", "due": "4"}]
+
+
+@pytest.mark.parametrize("content", ["field,name/sort,name/a,b", ",name/0,name/1,b", "field,name/a,b//sort,name/a,b"])
+def test_a_cell_that_has_its_columns_name_is_data(tmp_path, content):
+    assert "name" in [record.text("name") for record in table(tmp_path, content)]
+
+
+def test_a_workbook_can_have_a_header_of_two_rows_and_totals_that_were_never_worked_out(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "name", "due"], [None, None, "in all"], [1, "Kim", 4], [None, None, "=SUBTOTAL(109,[due])"]):
+        book.active.append(row)
+    book.active.merge_cells("A1:A2"), book.active.merge_cells("B1:B2")
+    book.save(tmp_path / "in.xlsx")
+    assert lobes.read_table(tmp_path / "in.xlsx", needs=["name"]) == [{"id": "1", "name": "Kim", "due": "4"}]
 
 
 def test_read_table_spells_columns_as_asked_and_logs_what_it_left_out(tmp_path, caplog):

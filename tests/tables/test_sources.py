@@ -20,6 +20,10 @@ FILES = {
     "lines.json": '{"id":"1","text":"thé"}\n{"id":"2","text":"jam"}\n',
     "in.json": '\ufeff[\n {"id":"1","text":"thé"},\n {"id":"2","text":"jam"}\n]',
     "wrapped.json": '{"next":null,"data":[{"id":"1","text":"thé"},{"id":"2","text":"jam"}]}',
+    "nested.json": '{"data":{"items":[{"id":"1","text":"thé"},{"id":"2","text":"jam"}]}}',
+    "columns.json": '{"id":{"0":"1","1":"2"},"text":{"0":"thé","1":"jam"}}',
+    "lists.json": '{"id":["1","2"],"text":["thé","jam"]}',
+    "split.json": '{"columns":["id","text"],"index":[0,1],"data":[["1","thé"],["2","jam"]]}',
     "fenced.csv": "```csv\nid,text\n1,thé\n2,jam\n```\n",
     "fenced.json": '```json\n[{"id":"1","text":"thé"},{"id":"2","text":"jam"}]\n```',
     "in.xlsx": None,
@@ -45,11 +49,25 @@ def test_each_format_is_read_plain_packed_and_piped(tmp_path, monkeypatch, name)
         assert [(one.cells, other.cells) for one, other in zip(table, table, strict=True)] == [(it, it) for it in ROWS]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"id":{"a":1,"b":2},"text":{"a":"thé","b":"jam"}}',
+        '{"a":{"text":"thé"},"b":{"text":"jam"}}',
+        '{"links":[{"rel":"next"}],"items":[{"text":"thé"},{"text":"jam"}]}',
+    ],
+)
+def test_the_needed_columns_show_where_the_rows_of_a_json_object_are(tmp_path, content):
+    (path := tmp_path / "in.json").write_text(content, encoding="utf-8")
+    assert [row["text"] for row in lobes.read_table(path, needs=["text"])] == ["thé", "jam"]
+
+
 def test_parquet_values_become_json_values(tmp_path):
     row = {"day": datetime.date(2027, 1, 2), "price": Decimal("1.10"), "gap": float("nan"), "tags": ["a"]}
-    polars.DataFrame([row]).write_parquet(tmp_path / "in.parquet")
+    row["single"] = 0.1
+    polars.DataFrame([row], schema_overrides={"single": polars.Float32}).write_parquet(tmp_path / "in.parquet")
     [record] = Table(tmp_path / "in.parquet")
-    assert [record.text(column) for column in row] == ["2027-01-02", "1.10", "", '["a"]']
+    assert [record.text(column) for column in row] == ["2027-01-02", "1.10", "", '["a"]', "0.1"]
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters='",;|\t\r\n\x1f'), max_size=30))

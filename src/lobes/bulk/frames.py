@@ -55,7 +55,9 @@ def _rows(frame: nw.DataFrame[Any], templates: Sequence[str]) -> list[dict[str, 
     for name in frame.columns:
         if folded(str(name)) in text:
             column = frame.get_column(name)
-            for row, value, is_null in zip(rows, column.to_list(), column.is_null().to_list(), strict=False):
+            is_single = column.dtype == nw.Float32  # Widened directly, 0.1 would become 0.10000000149011612.
+            values = (column.fill_null(0).cast(nw.String).cast(nw.Float64) if is_single else column).to_list()
+            for row, value, is_null in zip(rows, values, column.is_null().to_list(), strict=False):
                 # pandas holds whole numbers as floats once one is missing, and an id must not gain a ".0".
                 is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
                 row[str(name)] = None if is_null else int(value) if is_whole else value

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from ..documents.spreadsheet import Formula
 from ..errors import ConfigError
 from .cells import Record, folded
 from .header import Header, Line
@@ -15,6 +16,7 @@ MAX_NAMED_ROWS = 3
 
 _SUM = "it is the sum of rows above"
 _DIGIT = re.compile(r"\d").search
+_UNDERLINE = re.compile(r"[ :+]*-[- :+]*").fullmatch
 
 
 class Grid:
@@ -29,6 +31,7 @@ class Grid:
         self._rows, self._header, self._where = rows, header, where
         self._names = [name.strip() for name in header.names]
         self._width = max((at for at, name in enumerate(self._names, 1) if name), default=0)
+        self._start = next((at for at, name in enumerate(self._names) if name), 0)
         self._used = [at for at, name in enumerate(self._names) if name and folded(name) in needs]
         self._margins = [at for at, name in enumerate(self._names) if not name]
         self._kept = {at for at, name in enumerate(self._names) if name or f"column {at + 1}" in needs}
@@ -89,13 +92,13 @@ class Grid:
         if last and self._width > filled(last[1]) < self._fewest_cells_above(last[0]) and could_be_total(last[1]):
             self._totals.add(last[0])
         first = list(islice(self._data(), 20))
-        if first and self._width > 1 and not "".join(first[0][1]).strip(" -"):
+        if first and self._width > 1 and _UNDERLINE("".join(first[0][1])):
             self._skipped[first[0][0]] = "it underlines the header"
         elif first and are_units(first[0][1], [cells for line, cells in first[1:] if line not in self._skipped]):
             self._skipped[first[0][0]] = "it gives the columns' units"
         if self._totals:
             rows = (row for row in self._data() if row[0] in self._totals or row[0] not in self._skipped)
-            self._skipped.update((line, _SUM) for line in list(find_totals(rows, self._totals)))
+            self._skipped.update((line, _SUM) for line in find_totals(rows, self._totals))
 
     def _fewest_cells_above(self, line: int) -> int:
         return min((filled(cells) for at, cells in islice(self._data(), 100) if at < line), default=0)
@@ -103,14 +106,16 @@ class Grid:
     def _check(self, line: int, cells: list[str]) -> None:
         self.count += 1
         first = cells[0] or next(filter(None, cells))
-        if len(first) < 50 and TOTAL.match(first):
-            if any(map(is_sum_formula, cells)):
+        if isinstance(first, Formula) and is_sum_formula(first):
+            self._skipped[line] = _SUM
+        elif len(first) < 50 and TOTAL.match(first):
+            if any(is_sum_formula(cell) for cell in cells if cell != first):
                 self._skipped[line] = _SUM
             elif could_be_total(cells):
                 self._totals.add(line)
         if not len(cells) == self._width == len(self._names):
             self._check_width(line, cells)
-        if self._has_ids and not _DIGIT(cells[0]):
+        if self._has_ids and not _DIGIT(self._lead(cells)):
             self._has_ids = False
         for at in self._margins:
             if at < len(cells) and cells[at].strip():
@@ -118,11 +123,19 @@ class Grid:
         for at in self._used:
             if at < len(cells) and cells[at] in ERRORS:
                 self._skipped[line] = f"its {self._names[at]!r} is {cells[at]}"
-        if first.strip() in self._names and self._repeats_header(cells):
+        if first.strip() in self._names and self._repeats_header(line, cells):
             self._skipped[line] = "it repeats the header"
 
-    def _repeats_header(self, cells: list[str]) -> bool:
-        return self._width > 1 and [cell.strip() for cell in cells[: self._width]] == self._names[: self._width]
+    def _lead(self, cells: list[str]) -> str:
+        """The row's first cell, past any margin to the left of the table."""
+        return cells[0] or next(filter(None, cells[: self._start + 1]), "")
+
+    def _repeats_header(self, line: int, cells: list[str]) -> bool:
+        """In a header of two rows, the names that are merged over both stand in the second too."""
+        same = sum(cell.strip() == name for cell, name in zip(cells, self._names, strict=False) if name)
+        if line == self._header.line + 1 and not self._header.delimiter:
+            return same > 1
+        return self._width > 1 and same == filled(self._names)
 
     def _check_width(self, line: int, cells: list[str]) -> None:
         delimiter, written = self._header.delimiter, len(self._names)
@@ -150,14 +163,18 @@ class Grid:
         """Whether these last rows are all remarks: worded as such, or alone in their row with nothing to ask."""
         is_apart = rows[0][0] in apart
         for _, cells in rows:
-            lone = filled(cells) == 1 and bool(cells[0].strip()) and self._width > 1
+            lead = self._lead(cells).strip()
+            lone = filled(cells) == 1 and bool(lead) and self._width > self._start + 1
             askable = not self._used or any(at < len(cells) and cells[at].strip() for at in self._used)
-            unlike_above = self._has_ids and not _DIGIT(cells[0][:8])
-            if FOOTER.match(cells[0][:200]):
-                is_remark = (is_apart and filled(cells) <= 3) or (lone and (unlike_above or not askable))
+            unlike_above = self._has_ids and not _DIGIT(lead[:8])
+            if worded := FOOTER.match(lead[:200]):
+                # A row that fills the columns is data, unless it is a label and its value, or a sentence with commas.
+                is_prose = worded[0] == lead.rstrip(":") or lead.endswith(":") or all(it[:1] == " " for it in cells[1:])
+                is_loose = filled(cells) <= 3 and (is_prose or filled(cells) < filled(self._names))
+                is_remark = (is_apart and is_loose) or (lone and (unlike_above or not askable))
                 is_remark |= lone and len(cells) == 1 and bool(self._header.delimiter) and not self._short
             else:
-                is_remark = is_apart and lone and (unlike_above or (not askable and " " in cells[0].strip()))
+                is_remark = is_apart and lone and (unlike_above or (not askable and " " in lead))
             if not is_remark:
                 return False
         return is_apart or len(rows) <= 3
@@ -188,4 +205,4 @@ class Grid:
         if len(lines) > MAX_NAMED_ROWS:
             notices.append(f"{len(lines) - MAX_NAMED_ROWS:,} more rows are skipped")
         if doubtful := sorted(self._totals.difference(lines)):
-            notices.append(f"{self.where(doubtful[0])} counts as data, since it is not the sum of the rows above")
+            notices.append(f"{self.where(doubtful[0])} counts as data, since it is not clearly a sum of the rows above")

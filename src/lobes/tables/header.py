@@ -31,6 +31,10 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
         below = [it for mark, rows in heads.items() if (it := _below_title(rows, mark))]
         widest = [it for it in below if len(header.names) == 1 or it.delimiter == header.delimiter]
         header = max(widest, key=lambda it: filled(it.names), default=header)
+    else:
+        later = [it for mark, rows in heads.items() if (it := _below_namesake(header.line, rows, mark, needs))]
+        later = [it for it in later if matches(it.names, needs) == matches(header.names, needs)]
+        header = max(later, key=lambda it: filled(it.names), default=header)
     above = [cells for at, cells in heads[header.delimiter] if at < header.line]
     if titles := [cells for cells in above if filled(cells)]:
         # A title is narrower than the table, set apart from it, or a few labels. Anything else may be data.
@@ -47,6 +51,21 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
 
 def matches(names: list[str], needs: set[str]) -> int:
     return len(needs.intersection(map(folded, names)))
+
+
+def _below_namesake(first: int, rows: list[Line], delimiter: str, needs: set[str]) -> Header | None:
+    """A title, or the upper row of a header, can have a needed name in it. The header is then the wider row below."""
+    rows, widest = [row for row in rows if row[0] >= first][:11], 0
+    for at, (line, cells) in enumerate(rows[:-1]):
+        if at and matches(cells, needs) and not any(map(is_number, cells)):
+            is_next, is_apart = at == 1, not filled(rows[at - 1][1])
+            is_wider = filled(cells) > widest and filled(rows[at + 1][1]) > 1
+            follows_label = is_apart and at == 2 and filled(cells) == widest == 2 and cells != rows[0][1]
+            return Header(line, cells, delimiter) if (is_wider and (is_next or is_apart)) or follows_label else None
+        if at and filled(cells) > 2:
+            return None
+        widest = max(widest, filled(cells))
+    return None
 
 
 def _below_title(rows: list[Line], delimiter: str) -> Header | None:

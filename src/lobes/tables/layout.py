@@ -2,22 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
-TOTAL = re.compile(
+_TOTAL_WORD = (
     r"\W*(?:(?:grand|sub|sous)[ -]?)?(?:tota(?:l|ls|le|al|ux)|sum|summ[ae]|suma|gesamt\w*|zwischensumme|razem"
-    r"|итого|合計|合计|总计)\b|.{1,40} total$",
-    re.IGNORECASE,
+    r"|итого|合計|合计|总计)\b"
 )
+TOTAL = re.compile(_TOTAL_WORD + r"|.{1,40} total$|all$", re.IGNORECASE)
+_BARE_TOTAL = re.compile(_TOTAL_WORD + r"\W*|all", re.IGNORECASE)
 FOOTER = re.compile(
     r"\W*(?:(?:report |file |data )?(?:generated|exported|printed|downloaded|extracted|created|prepared|last updated)"
     r"(?: on\b| at\b| by\b| from\b|:| \d|$)|(?:sources?|notes?|(?:total|row|record) ?\w*) ?:|page \d+ of \d+"
     r"|[\d,]+ (?:rows?|records?)(?:\(s\))?(?: affected| selected| exported)?\W*$|end of (?:report|file|data)"
-    r"|confidential\b|copyright\b)|©",
+    r"|confidential(?: information)?(?:\W*$| ?[-:,|\u2013]| and )|copyright (?:©|\(c\)|\d{4}))|©",
     re.IGNORECASE,
 )
-_SUM_DOWN = re.compile(r"=SUM\(([A-Z]+)\d+:\1\d+\)")
+MANY_ROWS = 5
+_SUM_DOWN = re.compile(r"=(?:SUM\(|SUBTOTAL\(\d+,)(?:([A-Z]+)\d+:\1\d+|\w*\[[^\[\]@]+\])\)")
 _UNIT = re.compile(
     r"[(\[].{1,20}[)\]]|(?:in )?(?:[%$€£¥]|°[CF]?|[kmcµ]?[gmlsWV][²³23]?|kWh|h|hrs?|hours|min|days|years|pcs"
     r"|units?|lbs?|ft|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)(?:/\w{1,5})?"
@@ -36,7 +38,7 @@ def is_number(cell: str) -> bool:
 def are_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether the row has nothing but units, and one of them stands over numbers."""
     units = {at: cell.strip() for at, cell in enumerate(cells) if cell.strip(" -")}
-    if not all(map(_UNIT.fullmatch, units.values())):
+    if not all(map(_UNIT.fullmatch, units.values())) or any(map(is_number, units.values())):
         return False
     columns = ([row[at] for row in below if at < len(row) and row[at].strip()] for at in units)
     return any(column and all(map(is_number, column)) for column in columns)
@@ -52,20 +54,29 @@ def could_be_total(cells: Sequence[str]) -> bool:
     return len(words) <= 1 and all(TOTAL.match(word.strip()) for word in words) and any(map(is_number, cells))
 
 
-def find_totals(rows: Iterable[tuple[int, list[str]]], candidates: set[int]) -> Iterator[int]:
-    """Those candidates whose numbers sum the rows above: all of them, or all since the last total."""
+def find_totals(rows: Iterable[tuple[int, list[str]]], candidates: set[int]) -> list[int]:
+    """Those candidates whose numbers sum the rows above: all of them, or all since the last total.
+
+    A review such as "Total waste" can have the sum of a few ratings by chance, so one total must be beyond doubt.
+    """
     overall: defaultdict[int, _Column] = defaultdict(_Column)
     section: defaultdict[int, _Column] = defaultdict(_Column)
+    found, is_sure, ends_with_one = list[int](), False, False
     for line, cells in rows:
         numbers = {at: number for at, cell in enumerate(cells) if (number := _readings(cell))}
-        labelled = len(numbers) < filled(cells)
-        if line in candidates and any(_add_up(numbers, it, 1 if labelled else 2) for it in (overall, section)):
+        fewest, ends_with_one = 1 if len(numbers) < filled(cells) else 2, False
+        if line in candidates and (sums := [it for it in (overall, section) if _add_up(numbers, it, fewest)]):
+            summed = max(it[at].count for it in sums for at in numbers)
+            is_bare = all(_BARE_TOTAL.fullmatch(cell.strip()) for cell in cells if TOTAL.match(cell.strip()))
+            is_sure |= summed >= (2 if is_bare else MANY_ROWS)
+            ends_with_one = is_bare or summed >= 2
             section.clear()
-            yield line
+            found.append(line)
             continue
         for at, number in numbers.items():
             overall[at].add(number)
             section[at].add(number)
+    return found if is_sure or ends_with_one else []
 
 
 class _Column:

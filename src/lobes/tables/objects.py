@@ -38,7 +38,7 @@ class Objects:
 
 
 def json_rows(file: InputFile, needs: set[str], notices: list[str]) -> Objects:
-    """One object a line, an array of objects, or an object that holds one such array."""
+    """One object a line, an array of objects, or an object that holds the rows."""
     with closing(file.lines(None)) as lines:
         is_array = file.head(1000).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
         if not is_array and (file.suffix in JSON_LINES or _starts_with_two_objects(lines)):
@@ -48,16 +48,47 @@ def json_rows(file: InputFile, needs: set[str], notices: list[str]) -> Objects:
         value = _parsed(text) if text.strip() else []
     except (ValueError, RecursionError) as error:
         raise file.not_text() if "\0" in text else ConfigError(f"{file.name} is not JSON: {error}") from None
-    if isinstance(value, dict) and not (needs and needs <= set(map(folded, value))):
-        lists = [key for key, it in value.items() if isinstance(it, list) and it and isinstance(it[0], dict)]
-        if len(lists) == 1:
-            notices.append(f"the rows of {file.name} are those in its {lists[0]!r}")
-            value = value[lists[0]]
+    if isinstance(value, dict):
+        value = _rows_in(value, needs, file.name, notices)
     rows = value if isinstance(value, list) else [value]
     for at, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise ConfigError(f"{file.name}, item {at}: each item must be a JSON object")
     return Objects(file.name, "item", lambda: (Record(at, row) for at, row in enumerate(rows, 1)))
+
+
+def _rows_in(value: dict[str, Any], needs: set[str], name: str, notices: list[str]) -> list[Any]:
+    """An array that the object holds, or a data frame as pandas saves it. Otherwise the object is the one row."""
+    has_needs = bool(needs) and needs <= set(map(folded, value))
+    if not has_needs:
+        arrays = dict(_arrays(value))
+        fit = [key for key, rows in arrays.items() if needs <= set(map(folded, rows[0]))] if len(arrays) > 1 else arrays
+        if len(fit) == 1:
+            notices.append(f"the rows of {name} are those in its {(key := next(iter(fit)))!r}")
+            return arrays[key]
+    match value:
+        case {"columns": [*columns], "data": [*data]} if all(
+            isinstance(it, list) and len(it) == len(columns) for it in data
+        ):
+            return [dict(zip(map(str, columns), row, strict=True)) for row in data]
+    parts = [dict(enumerate(it)) if isinstance(it, list) else it for it in value.values()]
+    if not parts or not all(isinstance(it, dict) for it in parts):
+        return [value]
+    if needs and not has_needs and needs <= set(map(folded, map(str, parts[0]))):
+        notices.append(f"each key of {name} is read as a row")
+        return [{"key": key} | row for key, row in zip(value, parts, strict=True)]
+    if all(it.keys() == parts[0].keys() for it in parts) and (has_needs or all(str(it).isdigit() for it in parts[0])):
+        notices.append(f"each key of {name} is read as a column")
+        return [{column: it[row] for column, it in zip(value, parts, strict=True)} for row in parts[0]]
+    return [value]
+
+
+def _arrays(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, list[Any]]]:
+    for key, item in value.items():
+        if isinstance(item, list) and item and isinstance(item[0], dict):
+            yield path + key, item
+        elif isinstance(item, dict):
+            yield from _arrays(item, f"{path}{key}.")
 
 
 def _starts_with_two_objects(lines: Iterator[str]) -> bool:
@@ -97,6 +128,8 @@ def parquet_rows(file: InputFile) -> Objects:
     def records() -> Iterator[Record]:
         try:
             frame = polars.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
+            # Widened directly, 0.1 would become 0.10000000149011612.
+            frame = frame.with_columns(polars.col(polars.Float32).cast(polars.String).cast(polars.Float64))
             columns[:] = frame.collect_schema().names()
             rows = (row for batch in frame.collect_batches(chunk_size=10_000) for row in batch.iter_rows(named=True))
             yield from (Record(at, _plain(row)) for at, row in enumerate(rows, 1))
