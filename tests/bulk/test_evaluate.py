@@ -87,6 +87,10 @@ async def test_one_budget_covers_all_candidates(api, options):
         (float, 1200.5, ["1200.50", "1,200.5", "1.200,50", "$1,200.50"], ["1200", "x", "nan"]),
         (int, 1200, ["1,200", 1200.0, "1 200"], ["1.200", "12"]),
         (Decimal, "12.10", [12.1, "12.1", Decimal("12.100")], ["121"]),
+        (float, -0.05, ["-5%", "(0.05)", "-$0.05", "\u22120,05 EUR"], ["5%", "0.05"]),
+        (Literal["3.1", "3.10"], "3.1", ["3.1"], ["3.10"]),
+        (datetime.date, "2027-02-01", ["01/02/2027", "1.2.2027", "Feb 1, 2027", "1-Feb-27"], ["31/01/2027"]),
+        (datetime.date, "2027-02-01", ["2/1/2027", "2/1/27 0:00", "2027/02/01"], ["1/31/2027"]),
         (str, "007", [" 007 "], ["7"]),
         (datetime.date, "2027-01-31", [datetime.datetime(2027, 1, 31), "2027-01-31 00:00:00"], ["2027-01-30"]),
         (list[str], ["a", "b"], ["B; a", {"b", "a"}, '["a", "b"]'], ["a", ["b", "a"], "a, b, c"]),
@@ -106,6 +110,7 @@ async def test_a_label_is_read_as_a_value_of_the_answers_type(api, output, answe
         (["a"], "20 prompts and 1 labels"),
         ([{"tema": "a"}] * 20, "no field 'tema'"),
         (["a"] * 20, "name one"),
+        ([{"team": "Billing team"}] * 20, "no answer can match 20 of the labels of 'team', such as 'Billing team'"),
         (None, "two"),
     ],
 )
@@ -113,6 +118,24 @@ async def test_a_mistake_costs_nothing(api, expected, message):
     with pytest.raises(lobes.ConfigError, match=message):
         await lobes.evaluate(MODELS[0], PROMPTS, expected=expected, output=Triage)
     assert not api.count
+
+
+async def test_a_date_that_has_two_readings_is_refused(api):
+    with pytest.raises(lobes.ConfigError, match="could be 2027-02-01 or 2027-01-02"):
+        await lobes.evaluate(MODELS[0], ["q"], expected=["01/02/2027"], output=datetime.date)
+
+
+def test_labels_that_no_answer_can_match_are_named(models, command):
+    Path("gold.csv").write_text("text,label\n1,billing\n2,Biling\n")
+    done = command(*EVAL, "--expect", "team=label")
+    assert "no answer can match 1 of the labels of 'team', such as 'Biling'" in done.stderr
+
+
+async def test_failures_that_were_free_do_not_make_a_model_look_cheap(api):
+    api.reply("ok", times=None)
+    api.fail(400, when="bad", times=None)
+    [score] = await lobes.evaluate(MODELS[0], ["good", "bad"], expected=["ok", "ok"])
+    assert score.dollars_per_1000 == api.bill * 1000
 
 
 def test_the_command_gates_on_accuracy_and_writes_the_disagreements(models, command, gold):

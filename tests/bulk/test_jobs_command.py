@@ -124,3 +124,14 @@ def test_a_schema_in_a_few_words(schema, right, wrong):
 def test_a_mistyped_schema_costs_nothing(api, command, schema, message):
     done = command(*MAP, "--schema", schema)
     assert (done.exit_code, api.count) == (2, 0) and message in done.stderr
+
+
+def test_the_schema_and_the_briefs_are_not_rows_of_the_folder_that_holds_them(api, command):
+    api.reply({"ok": True}, times=None)
+    Path("briefs").mkdir()
+    for name in ("style.md", "briefs/terms.md"):
+        Path(name).write_text("Be brief.")
+    Path("form.json").write_text('{"type": "object", "properties": {"ok": {"type": "boolean"}}}')
+    options = ["--schema", "form.json", "--brief", "style.md", "--brief", "briefs", "--out", "out.csv"]
+    assert command("map", ".", "--prompt", "Check it", *options).exit_code == 0
+    assert [row["file"] for row in lobes.read_table("out.csv")] == ["in.csv"]

@@ -83,3 +83,11 @@ def test_equal_rows_share_the_cost_of_their_answer(api, store, batch, monkeypatc
         rows = list(lobes.Atom().map_sync(list("abcabcaa"), job="j", store=store, batch=batch))
         assert sum(row.result.cost for row in rows).total == api.bill
         assert sum(row.result.usage for row in rows).requests == api.count == 3
+
+
+@pytest.mark.parametrize("erase", [["jobs", "erase", "in.csv"], [*MAP, "--sample", 2, "--erase"]])
+def test_a_sample_is_erased_by_its_own_command_or_by_its_input(api, command, erase):
+    echo(api), fill(3)
+    command(*MAP, "--sample", 2)
+    assert command(*erase).exit_code == 0
+    assert json.loads(command("jobs", "list", "--json").stdout) == []

@@ -1,5 +1,6 @@
 """Comparing models and prompts on the same rows."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -70,6 +71,8 @@ async def evaluate(
         budget=budget,
         concurrency=concurrency,
     )
+    for notice in comparison.notices:
+        logging.getLogger("lobes.bulk").warning("%s", notice)
     with progress.in_notebook(comparison.count) as advance:
         return await comparison.run(advance)
 

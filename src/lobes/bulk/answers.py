@@ -1,5 +1,6 @@
 """Answers of any output type as plain data, for tables and for comparing."""
 
+import re
 from typing import Any
 
 from .._util.jsonio import Json
@@ -29,3 +30,14 @@ def plain(answer: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(answer, by_alias=False, fallback=str)
+
+
+def resolved(schema: Any, root: Json) -> Json:
+    """What a schema stands for, if it is optional or refers to one of the definitions."""
+    if not isinstance(schema, dict):
+        return {}
+    options = [it for it in schema.get("anyOf", ()) if it != {"type": "null"}]
+    found: Any = options[0] if len(options) == 1 and isinstance(options[0], dict) else schema
+    if reference := re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", found.get("$ref", "")):
+        found = root.get(reference[1], {}).get(reference[2])
+    return found if isinstance(found, dict) else {}

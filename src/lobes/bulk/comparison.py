@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._util.checks import whole_number
 from .._util.jsonio import Json
-from ..core.cost import NO_COST, Cost
+from ..core.cost import NO_COST
 from ..errors import ConfigError
 from ..loop import Check
 from ..tables import folded
 from ..wire import Claude
-from .answers import plain, schema_of
+from .answers import plain, resolved, schema_of
 from .bulk import Bulk
-from .labels import as_label, is_blank
+from .labels import as_label, can_match, is_blank, read_column, shown
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Row
 from .scores import WHOLE, Answer, Answers, Evaluation, score
@@ -58,6 +58,8 @@ class Comparison:
         schema = schema_of(self.output)
         self._known = list(schema.get("properties", ())) if isinstance(schema, dict) else []
         self._labels: list[Json] | None = None
+        self.notices: list[str] = []
+        """About labels that no answer can match."""
         self._rows = list(range(len(self.candidates[0].prompts)))
         """The positions of those that are asked."""
         self.fields = [self._field(name) for name in self.fields] or self._known
@@ -65,6 +67,7 @@ class Comparison:
             labels = [self._by_field(label) for label in self.expected]
             self._rows = [row for row, label in enumerate(labels) if label]
             self._labels = [labels[row] for row in self._rows]
+            self._read_labels(self._labels, schema if isinstance(schema, dict) else {})
         if not self._rows:
             raise ConfigError(
                 "there is nothing to evaluate: no row has " + ("a label" if self.expected else "a prompt")
@@ -95,28 +98,27 @@ class Comparison:
     async def run(self, on_row: Callable[[Row[Any]], None] = lambda row: None) -> Evaluation:
         if self.batch:
             await self.submit()
-        answers = {it.name: Answers(it.name, [], NO_COST) for it in self.candidates}
+        answers = {it.name: Answers(it.name, [], NO_COST, 0) for it in self.candidates}
         for candidate, question in self.runs:
-            given, cost = await self._ask(candidate, question, on_row)
-            name, repeats, before = answers[candidate.name]
-            answers[name] = Answers(name, [*repeats, given], before + cost)
+            new = await self._ask(candidate, question, on_row)
+            name, repeats, cost, billed = answers[candidate.name]
+            answers[name] = Answers(name, repeats + new.repeats, cost + new.cost, billed + new.billed)
         first = self.candidates[0].prompts
         keys = [row if (key := getattr(first[row], "key", None)) is None else key for row in self._rows]
         return score(list(answers.values()), keys, self._labels, self.fields, len(first) - len(keys))
 
-    async def _ask(
-        self, candidate: Candidate, question: Question[Any], on_row: Callable[[Row[Any]], None]
-    ) -> tuple[list[Answer], Cost]:
-        bulk, answers, cost = self.bulk(question), list[Answer](), NO_COST
+    async def _ask(self, candidate: Candidate, question: Question[Any], on_row: Callable[[Row[Any]], None]) -> Answers:
+        bulk, answers, cost, billed = self.bulk(question), list[Answer](), NO_COST, 0
         async with contextlib.aclosing(bulk.rows(self.prompts(candidate))) as rows:
             async for row in rows:
                 on_row(row)
-                cost += getattr(row.result or row.error, "cost", NO_COST)
+                cost += (own := getattr(row.result or row.error, "cost", NO_COST))
                 error = None if row.result else str(row.error) or type(row.error).__name__
                 answers.append(Answer(plain(row.result.output) if row.result else None, error))
+                billed += bool(row.result) or own.total != 0
         if bulk.spent_from and not self.job:  # A job keeps count of its earlier runs by itself.
             self.budget = max(Decimal(0), bulk.spent_from.left)
-        return answers, cost
+        return Answers(candidate.name, [answers], cost, billed)
 
     def _check_candidates(self) -> None:
         candidates, names = self.candidates, [it.name for it in self.candidates]
@@ -135,6 +137,20 @@ class Comparison:
             and len({(it.claude.route.address(), it.claude.route.client, it.claude.price) for it in candidates}) > 1
         ):
             raise ConfigError("in a batch, all candidates need the same endpoint, credential and `price`")
+
+    def _read_labels(self, labels: list[Json], schema: Json) -> None:
+        """A label that no answer can match would pass for a fault of the models."""
+        for field in dict.fromkeys(field for label in labels for field in label):
+            kind = resolved(schema["properties"][field] if self._known else schema, schema)
+            rows = [label for label in labels if field in label]
+            for row, value in zip(rows, read_column(field, [row[field] for row in rows], kind), strict=True):
+                row[field] = value
+            if unfit := [shown(row[field])[:60] for row in rows if not can_match(row[field], kind)]:
+                examples = ", ".join(map(repr, list(dict.fromkeys(unfit))[:3]))
+                fault = f"no answer can match {len(unfit):,} of the labels of {field!r}, such as {examples}"
+                if len(unfit) == len(rows):
+                    raise ConfigError(f"{fault}: correct the labels or the schema")
+                self.notices.append(f"{fault}, so they count as wrong")
 
     def _by_field(self, label: Any) -> Json:
         """Empty for a row without a label."""

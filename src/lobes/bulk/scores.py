@@ -28,6 +28,8 @@ class Answers(NamedTuple):
     name: str
     repeats: list[list[Answer]]
     cost: Cost
+    billed: int
+    """The answers, less the failures that were free, which would make a model look cheap."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,8 +212,8 @@ class _Marks:
         return self._spellings.setdefault(folded(text := shown(value)), text.strip())
 
     def score(self, baseline: "_Marks | None") -> Score:
-        name, repeats, cost = self._answers
-        scores, asked = list(self.rows.values()), sum(map(len, repeats))
+        name, repeats, cost, billed = self._answers
+        scores = list(self.rows.values())
         difference = None
         if baseline and scores:
             gaps = [own - baseline.rows[row] for row, own in self.rows.items()]
@@ -226,5 +228,5 @@ class _Marks:
             tuple(Confusion(*cells, count) for cells, count in self._confusions.most_common()),
             sum(answer.error is not None for run in repeats for answer in run),
             cost,
-            None if cost.total is None else round(cost.total * 1000 / asked, 6),
+            None if cost.total is None or not billed else round(cost.total * 1000 / billed, 6),
         )

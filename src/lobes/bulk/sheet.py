@@ -11,6 +11,7 @@ from ..documents import Document
 from ..errors import ConfigError
 from ..tables import Record, Source, Table, folded
 from ..tables.template import fill, names_in, path_fault
+from .answers import resolved
 from .rows import Prompt, Row
 
 logger = logging.getLogger("lobes.bulk")
@@ -161,19 +162,8 @@ def _item_fields(schema: Json | type[str], name: str) -> list[str]:
     """The fields of the items of the list `name`, which is "answer" if the whole answer is the list."""
     root = schema if isinstance(schema, dict) else {}
     fields = root.get("properties", {}) if _fields(root) else {"answer": root}
-    lists = {field: found for field, it in fields.items() if "items" in (found := _resolved(it, root))}
+    lists = {field: found for field, it in fields.items() if "items" in (found := resolved(it, root))}
     if name not in lists:
         known = f"it has {', '.join(map(repr, lists))}" if lists else "it has none"
         raise ConfigError(f"the answer has no list called {name!r} to make rows of; {known}")
-    return _fields(_resolved(lists[name]["items"], root))
-
-
-def _resolved(schema: Any, root: Json) -> Json:
-    """What a schema stands for, if it is optional or refers to one of the definitions."""
-    if not isinstance(schema, dict):
-        return {}
-    options = [it for it in schema.get("anyOf", ()) if it != {"type": "null"}]
-    found: Any = options[0] if len(options) == 1 and isinstance(options[0], dict) else schema
-    if reference := re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", found.get("$ref", "")):
-        found = root.get(reference[1], {}).get(reference[2])
-    return found if isinstance(found, dict) else {}
+    return _fields(resolved(lists[name]["items"], root))

@@ -94,7 +94,7 @@ def _comparison(input: str, job: Job, out: Path | None, flags: dict[str, Any]) -
         raise click.UsageError("to compare prompts, give the rows as a file")
     columns = _label_columns(flags["expect"], schema)
     options = (flags["attach"], schema, flags["encoding"], flags["sheet"])
-    exclude = sheets.own_files(job, out, *flags["files"])
+    exclude = sheets.own_files(job, flags, out, *flags["files"])
     read = {name: Sheet(input, it, *options, exclude=exclude, needs=columns.values()) for name, it in templates.items()}
     first = next(iter(read.values()))
     for notice in first.table.notices:
@@ -119,6 +119,8 @@ def _comparison(input: str, job: Job, out: Path | None, flags: dict[str, Any]) -
         job=job,
         **{name: flags[name] for name in ("repeat", "batch", "budget", "concurrency")},
     )
+    for notice in comparison.notices:
+        sheets.note(notice)
     return comparison, first
 
 

@@ -27,7 +27,7 @@ name_argument = click.argument("name")
 
 @click.group()
 def jobs() -> None:
-    """List, export, cancel and erase bulk jobs. An unnamed job goes by the name of its output file."""
+    """List, export, cancel and erase bulk jobs. An unnamed job goes by the name of its output, or else of its input."""
 
 
 @jobs.command("list")
@@ -99,6 +99,11 @@ def _job(name: str, store: str | None) -> Job:
     for job in (Job(name, opened), Job(str(Path(name).resolve()), opened)):
         if asyncio.run(job.exists()):
             return job
+    trials = [Job(sheets.job_about(kind, name), opened) for kind in ("sample", "eval")]
+    if len(trials := [job for job in trials if asyncio.run(job.exists())]) > 1:
+        raise ConfigError(f"{name} has two jobs: name {trials[0].name!r} or {trials[1].name!r}")
+    if trials:
+        return trials[0]
     raise NotFoundError(f"there is no job {name!r} in {opened.name}: `lobes jobs list` shows them")
 
 

@@ -49,8 +49,10 @@ def map(out: Path | None, name: str | None, as_json: bool, **flags: Any) -> None
     INPUT is a CSV, JSON, Parquet or workbook file, - for standard input, or a folder or glob with one row a file.
     """
     input, temporal = sheets.checked_input(flags), flags["temporal"]
-    if sum(bool(flags[action]) for action in ("sample", "dry_run", "no_wait", "cancels", "erase")) > 1:
-        raise click.UsageError("give only one of --sample, --dry-run, --no-wait, --cancel and --erase")
+    for actions in (("sample", "dry_run", "no_wait"), ("dry_run", "cancels", "erase")):
+        if len(given := [it for it in actions if flags[it]]) > 1:
+            names = (f"--{it.replace('_', '-').replace('cancels', 'cancel')}" for it in given)
+            raise click.UsageError(f"give only one of {' and '.join(names)}")
     if temporal is not None and flags["batch"]:
         raise click.UsageError("a --batch is run by the API, and needs no --temporal")
     if not (out or flags["sample"] or flags["dry_run"] or (name and (flags["cancels"] or flags["erase"]))):
@@ -62,7 +64,7 @@ def map(out: Path | None, name: str | None, as_json: bool, **flags: Any) -> None
         asyncio.run(job.erase() if flags["erase"] else cancel(claude_for(flags["model"]), job))
         common.remark("the job is erased" if flags["erase"] else "the job is stopped; its answers so far are kept")
         return
-    command = _command(input, sheets.own_files(job, out, flags["prompt_file"]), flags)
+    command = _command(input, sheets.own_files(job, flags, out, flags["prompt_file"]), flags)
     question, sheet = command.question(), command.read()
     output = OutputFile(out, sheet.table, job, flags["force"]) if out else None
     run = _Run(question, sheet, job, output, as_json, flags)

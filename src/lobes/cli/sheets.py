@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import os
 import shlex
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -80,10 +81,12 @@ def note(text: str) -> None:
     common.remark(f"note: {text}")
 
 
-def own_files(job: Job, *paths: Path | None) -> list[Path]:
+def own_files(job: Job, flags: dict[str, Any], *paths: Path | None) -> list[Path]:
     """Those that must not become rows when the input is their folder."""
     store = [Path(f"{job.store.path}{suffix}") for suffix in ("", "-wal", "-shm")] if job.store.path else []
-    return [*store, *filter(None, paths)]
+    named = [Path(it) for it in (flags["schema"], *flags["briefs"]) if it and os.path.exists(it)]
+    briefs = [file for it in named if it.is_dir() for file in it.rglob("*")]
+    return [*store, *named, *briefs, *filter(None, paths)]
 
 
 def picked(lines: Sequence[int], count: int) -> set[int]:
