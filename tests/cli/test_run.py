@@ -36,6 +36,13 @@ def test_a_forgotten_agent_file_does_not_begin_a_second_session(api, blair):
         assert refused.exit_code == 2 and str(blair) in refused.stderr
 
 
+def test_the_effort_flag_beats_the_agent_files(api, tmp_path):
+    (file := tmp_path / "calm.md").write_text("---\neffort: high\n---\nBe calm.")
+    api.reply("Hello")
+    assert lobes("run", file, "Hi", "--effort", "low").exit_code == 0
+    assert api.requests[0]["output_config"]["effort"] == "low"
+
+
 def test_a_file_can_be_attached(api, tmp_path):
     (tmp_path / "notes.txt").write_text("Order 7 is late.")
     api.reply("Read.")

@@ -1,15 +1,18 @@
 """`lobes run`."""
 
 import contextlib
+import copy
 import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..agent import Agent
 from ..loop.recording import remembered
+from ..wire import Claude
 from . import agents, common
 from .outcome import finish
 from .screen import Screen
@@ -24,6 +27,7 @@ session_option = click.option("--session", "-s", metavar="ID", help="Continue th
 @click.option("--resume", is_flag=True, help="Send nothing new: finish the session's turn after a crash or a failure.")
 @agents.scope_option
 @common.model_option
+@common.effort_option
 @common.schema_option
 @common.attach_option
 @common.cite_option
@@ -37,6 +41,7 @@ def run(
     resume: bool,
     scope: str | None,
     model: str | None,
+    effort: str | None,
     schema: str | None,
     attach: tuple[Path, ...],
     cite: bool,
@@ -57,7 +62,7 @@ def run(
             raise click.UsageError("--resume takes --session, and no prompt or attachment")
         agent = _resumable(file, session, scope, store, model, max_tokens)
         screen = Screen(live=screen.live and not agent.session_sync(session, scope=scope).typed)
-        agent = _ready(agent, screen)
+        agent = _ready(agent, screen, effort)
         return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:
@@ -65,16 +70,19 @@ def run(
     agent = agents.load(file, store, model, max_tokens)
     agents.refuse_anothers(agent, session, scope)
     files = common.attachments(attach, cite)
-    stream = _ready(agent, screen).stream(text, session=session, scope=scope, output=output, attach=files)
+    stream = _ready(agent, screen, effort).stream(text, session=session, scope=scope, output=output, attach=files)
     store_of_notes = agent.store if session is None else None
     with remembered(store_of_notes, f"lobes run {agent.name}") if store_of_notes else contextlib.nullcontext():
         return finish(agent, screen, stream, session)
 
 
-def _ready(agent: Agent, screen: Screen) -> Agent:
+def _ready(agent: Agent, screen: Screen, effort: Any) -> Agent:
     """Parking a call on a subscription stops Claude Code, so a person who is at the keyboard is asked on the spot."""
     if setup_token() and sys.stdin is not None and sys.stdin.isatty():
         agent.approver = screen.approver
+    if effort:  # It beats the file's, and is refused if the model has no such level.
+        agent.claude = copy.copy(agent.claude)
+        agent.claude.effort = Claude(agent.claude.name, effort=effort).effort
     return agents.ready(agent)
 
 
