@@ -202,6 +202,15 @@ def test_process_stops_at_its_budget_and_goes_on(claude, run, tmp_path):
     assert "0 reviews to ask for" in run("process", "deals.toml", "items.csv", "--dry-run").stdout
 
 
+def test_learn_says_where_it_stopped_and_who_gave_no_vote(claude, run, tmp_path):
+    (tmp_path / "past.csv").write_text("id,Outcome\np1,reject\n")
+    learn = ("learn", "deals.toml", "past.csv", "--truth", "Outcome")
+    assert "Stopped after 0 of 1 items. The votes that came are kept" in run(*learn, "--budget", "0.0001").stderr
+    claude.reply(respond("reject"), when="review risk")
+    claude.reply("I think", stop_reason="max_tokens")
+    assert "finance did not vote on 1 items" in run(*learn).stderr
+
+
 @pytest.mark.parametrize("other", [PANEL, PANEL.replace("risk", "tone")])
 def test_two_files_of_one_name_do_not_share_a_record_and_one_that_moves_keeps_its_own(run, tmp_path, other):
     for folder, text in [("refunds", PANEL), ("posts", other)]:

@@ -96,3 +96,63 @@ def test_a_bad_ruling_is_found_before_anyone_is_asked(last, cause):
     with pytest.raises(ConfigError, match=cause):
         Panel([reviewer], store=":memory:").learn_sync([({"id": 1}, "approve"), last])
     assert reviewer.asked == []
+
+
+async def test_what_is_learnt_before_a_stop_is_a_fair_part_of_a_sorted_file_and_the_error_has_the_whole_bill(claude):
+    claude.reply(respond("approve"), times=11)
+    claude.fail(401)
+    panel = Panel([Reviewer("risk")], store=":memory:")
+    rulings = [({"id": at}, "approve" if at < 20 else "reject") for at in range(40)]
+    with pytest.raises(lobes.APIError) as stop:
+        await panel.learn(rulings, fair_sample=True, concurrency=1)
+    assert {it.position for it in await panel.decisions()} == {"approve", "reject"}
+    assert stop.value.cost.total == claude.bill
+
+
+async def test_a_reviewer_that_failed_on_past_rulings_is_asked_again_and_its_veto_is_lifted(store):
+    rule = Says("rule", "crash")
+    panel = Panel([Says("a"), rule], store=store)
+    assert [it.reviewer for it in (await panel.learn(past(3))).failures] == ["rule"] * 3
+    await panel.process({"id": "live"})
+    await panel.resolve("live", "approve")
+    rule.default, rule.asked = "approve", []
+    assert ((await panel.learn()).failures, sorted(rule.asked)) == ((), [0, 1, 2])
+    assert {it.id: (it.vetoed, len(it.votes)) for it in await panel.decisions()} == {
+        **dict.fromkeys("012", (False, 2)),
+        "live": (True, 2),
+    }
+    assert (await panel.trust())["rule"].ruled == 3
+
+
+async def test_a_learnt_item_is_vetoed_as_by_todays_reviewers(store):
+    for more, vetoed in [([], False), ([Says("v", lobes.Vote("reject", escalate=True))], True), ([], False)]:
+        panel = Panel([Says("a"), *more], store=store)
+        await panel.learn(past(1))
+        (ballot,), _ = await panel.history()
+        assert ((await panel.get(0)).vetoed, not ballot.auto) == (vetoed, vetoed)
+
+
+async def test_learning_fills_in_the_votes_that_were_spared():
+    panel = Panel(trio(can_veto=False), store=":memory:", strategy=lobes.Unanimous(), auto=["reject"], ask="as_needed")
+    decision = await panel.process({"id": 1})
+    assert decision.why == "1 voted 'approve', and no further vote could let the panel decide alone"
+    await panel.resolve(1, "approve")
+    await panel.learn()
+    (ballot,), _ = await panel.history()
+    assert (sorted(ballot.votes), ballot.unasked) == (["a", "b", "c"], ())
+
+
+async def test_an_unknown_price_is_not_taken_for_a_free_vote(claude):
+    claude.reply(respond("approve", explanation="Yes."), times=None)
+    reviewers = [Reviewer("cheap", "claude/haiku"), Reviewer("dear", "claude/opus"), Reviewer("own", "claude-next-9")]
+    panel = Panel(reviewers, store=":memory:", strategy=lobes.Unanimous(), auto=[], ask="as_needed")
+    assert [it.reviewer for it in (await panel.process({"id": 1})).votes if it.position] == ["cheap"]
+    assert (await panel.learn([])).unpriced == ("own",)
+
+
+async def test_an_estimate_refuses_what_the_call_would():
+    panel = Panel(trio(), store=":memory:")
+    await panel.process({"id": 1})
+    for rulings, cause in [([({"id": 1, "new": 1}, "approve")], "other content"), ([{"id": 2}], "pair")]:
+        with pytest.raises(ConfigError, match=cause):
+            await panel.estimate_learning(rulings)

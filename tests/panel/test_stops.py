@@ -132,6 +132,14 @@ async def test_an_mcp_server_that_does_not_start_is_no_abstention(claude):
         await unanimous(":memory:", reviewer).process(ITEM)
 
 
+async def test_a_kept_vote_for_a_position_that_is_gone_is_asked_for_again(claude, store):
+    claude.fail(401)
+    with pytest.raises(APIError):
+        await unanimous(store, Says("a"), once()).process(ITEM)
+    decision = await unanimous(store, Says("a", "ship"), positions=["ship", "hold"]).resume("i1")
+    assert decision.position == "ship"
+
+
 @pytest.mark.parametrize(("error", "asked"), [("529 overloaded_error: Busy", True), ("400 error: too long", False)])
 async def test_an_item_that_format_1_escalated_for_an_outage_is_reviewed_again(store, error, asked):
     a, b, told = Says("a"), Says("b", None), []

@@ -1,5 +1,6 @@
 """Having reviewers vote on items that people have already ruled on. No callback fires, and no writing tool runs."""
 
+import random
 from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,18 +9,20 @@ from typing import Any, Literal, TypeAlias
 
 from .._util.jsonio import Json
 from .._util.ordered import NOT_PROMPTS, each
-from ..core.cost import NO_COST, Cost
+from ..core.cost import Cost
 from ..errors import ConfigError, NotFoundError
-from ..loop import Budget, Ledger, RunContext
+from ..loop import Ledger, RunContext
 from ..store import Claim, Store, Tx, panels, spend
 from ..store.book import Book
 from . import records
-from .decision import Decision, Progress, Ruling
+from .decision import Decision, Progress, Review, Ruling
 from .items import Item, spelled
 from .outlook import Outlook
-from .round import ReviewRound, claim_on, when_free
+from .round import ReviewRound, claim_on, objection, when_free
 from .seats import Seat
 from .votes import RULED_KEPT, Verdict
+
+_MENDABLE = ("failed", "timeout", "truncated", "invalid")
 
 Rulings: TypeAlias = Iterable[tuple[Mapping[str, Any], str]] | AsyncIterable[tuple[Mapping[str, Any], str]]
 
@@ -36,14 +39,23 @@ class Learnt:
     """Of this call."""
     outlook: Outlook | None
     """From all the latest rulings, taken as typical of what is to come. `None` if there are none."""
+    failures: tuple[Review, ...] = ()
+    """The reviews of this call that gave no vote, but for those that declined."""
+    unpriced: tuple[str, ...] = ()
+    """Reviewers whose price is unknown. If there are any, the cost in a forecast is a guess."""
 
     def to_json(self) -> Json:
         outlook = self.outlook and self.outlook.to_json()
-        return {"new": self.new, "known": self.known, "cost": self.cost.to_json(), "outlook": outlook}
+        counts = {"new": self.new, "known": self.known, "failures": len(self.failures)}
+        return counts | {"cost": self.cost.to_json(), "outlook": outlook, "unpriced": list(self.unpriced)}
 
 
 async def checked(rulings: Rulings, item_of: Callable[[Mapping[str, Any]], Item]) -> list[tuple[Item, str]]:
-    """All of them, so that a bad one is found before any money is spent."""
+    """All of them, so that a bad one is found before any money is spent.
+
+    They are shuffled. A file is often sorted by the answer, and then neither the part that was learnt before a stop nor
+    the latest rulings, which count most, would be a fair sample.
+    """
     if isinstance(rulings, NOT_PROMPTS) or not isinstance(rulings, Iterable | AsyncIterable):
         raise ConfigError(f"learn takes a list of (item, position) pairs, not {type(rulings).__name__}")
     found: dict[str, tuple[Item, str]] = {}
@@ -56,7 +68,7 @@ async def checked(rulings: Rulings, item_of: Callable[[Mapping[str, Any]], Item]
         first, ruled = found.setdefault(item.id, (item, position))
         if ruled != position or not item.is_same(first.encoded):
             raise ConfigError(f"item {item.id!r} is given twice, with other content or another ruling")
-    return list(found.values())
+    return random.Random(0).sample(list(found.values()), len(found))
 
 
 @dataclass(slots=True)
@@ -67,9 +79,9 @@ class Learner:
     panel: str
     seats: Callable[[Item], Sequence[Seat]]
     timeout: float
-    budget: Budget | None
+    run: RunContext | None = None
     counts: Counter[str] = field(default_factory=Counter)
-    cost: Cost = NO_COST
+    failures: list[Review] = field(default_factory=list)
 
     async def stored_ids(self) -> list[str]:
         """Of the rulings that a strategy can still learn from."""
@@ -83,22 +95,37 @@ class Learner:
                 async with round.salvaging():
                     async with claim.interrupting():
                         await round.ask(round.seats)
-                    vetoed = round.objection(reviews := round.reviews()) is not None
+                    vetoed = objection(round.seats, reviews := round.reviews()) is not None
                     facts = (item.id, item.data(), item.category, item.positions, vetoed)
                     verdict, now = Verdict(None, "learnt from a past ruling"), datetime.now(UTC)
                     rulings = (Ruling(position, None, "", now),)
                     decision = Decision(*facts, reviews, verdict, found.usage, found.cost, now, 0, rulings, kind)
                     await round.commit(lambda tx: records.decide(tx, self.panel, decision, claim, owed=False))
                 self.counts["new"] += 1
-                self.cost += run.ledger.totals()[1]
+                self._note(reviews)
                 return
         if found.learnt:
             await self.store.write(lambda tx: records.relearn(tx, self.panel, item.id, position, kind))
         await self.sit_again(item.id)
 
     async def sit_again(self, id: str) -> None:
-        """Have the reviewers vote that have changed or joined since the item was decided."""
+        """Have the reviewers vote whose votes a ruled item lacks."""
         self.counts["known"] += 1
+        if await self.missing(id):
+            await self._ask_missing(id)
+        if await self.store.read(lambda tx: self._new_veto(tx, id)) is not None:
+
+            def amend(tx: Tx) -> None:
+                if (vetoed := self._new_veto(tx, id)) is not None:
+                    records.set_vetoed(tx, self.panel, id, vetoed)
+
+            await self.store.write(amend)
+
+    async def missing(self, id: str) -> tuple[Item, list[Seat]] | None:
+        """A ruled item and the reviewers that have yet to vote on it, if there are any."""
+        return await self.store.read(lambda tx: self._missing(tx, id))
+
+    async def _ask_missing(self, id: str) -> None:
         async with claim_on(self.store, self.panel, id) as claim, self._run() as run:
 
             def take(tx: Tx) -> tuple[Item, list[Seat]] | None:
@@ -107,36 +134,54 @@ class Learner:
                     claim.release(tx)
                 return work
 
-            if not (await self.missing(id) and (work := await when_free(self.store, take))):
+            if not (work := await when_free(self.store, take)):
                 return
             round = _LaterRound(run, self.panel, *work, Progress(), claim, self.timeout, False)
             async with round.salvaging():
                 async with claim.interrupting():
                     await round.ask(round.seats)
                 await round.commit(round.storing(round.progress, claim))
-            self.cost += run.ledger.totals()[1]
-
-    async def missing(self, id: str) -> tuple[Item, list[Seat]] | None:
-        """A ruled item and the reviewers that have yet to vote on it, if there are any."""
-        return await self.store.read(lambda tx: self._missing(tx, id))
+            self._note(round.reviews())
 
     def _missing(self, tx: Tx, id: str) -> tuple[Item, list[Seat]] | None:
+        if not (found := self._read(tx, id)):
+            return None
+        decision, item, cast = found
+        # A failure stands in a real decision. In a learnt one it is tried again, since its cause may have been mended.
+        gaps = ("not_asked", *(_MENDABLE if decision.learnt else ()))
+        missing = []
+        for seat, review in cast.items():
+            if review and review.abstained not in gaps:
+                seat.observe(review)
+            else:
+                missing.append(seat)
+        return (item, missing) if missing and decision.rulings else None
+
+    def _new_veto(self, tx: Tx, id: str) -> bool | None:
+        """Whether today's reviewers veto a learnt item, if that differs from what is stored."""
+        if not (found := self._read(tx, id)):
+            return None
+        decision, _, cast = found
+        reviews = [review or seat.abstention("not_asked") for seat, review in cast.items()]
+        vetoed = objection(list(cast), reviews) is not None
+        return vetoed if decision.learnt and vetoed != decision.vetoed else None
+
+    def _read(self, tx: Tx, id: str) -> tuple[Decision, Item, dict[Seat, Review | None]] | None:
+        """A decision, its item, and the review by each of today's reviewers."""
         try:
             decision = records.read(stored := records.find(tx, self.panel, id))
         except NotFoundError:  # It was erased meanwhile.
             return None
         item = Item(id, decision.category, decision.positions, stored.item)
         cast = {(it.reviewer, it.version): it for it in decision.votes}
-        missing = []
-        for seat in self.seats(item):
-            if review := cast.get((seat.id, seat.version)):
-                seat.observe(review)
-            else:
-                missing.append(seat)
-        return (item, missing) if missing and decision.rulings else None
+        return decision, item, {seat: cast.get((seat.id, seat.version)) for seat in self.seats(item)}
+
+    def _note(self, reviews: Iterable[Review]) -> None:
+        self.failures += [it for it in reviews if it.abstained not in (None, "declined")]
 
     def _run(self) -> RunContext:
-        return RunContext(Ledger(self.budget, Book(self.store, spend.Account(panel=self.panel))), name=self.panel)
+        book = Book(self.store, spend.Account(panel=self.panel))
+        return RunContext(Ledger(book=book), parent=self.run, name=self.panel)
 
 
 class _LaterRound(ReviewRound):

@@ -34,7 +34,7 @@ from .learning import Learner, Learnt, Rulings
 from .outlook import Outlook, outlook
 from .reading import PanelRecord
 from .recall import Recall
-from .round import ReviewRound, claim_on, in_flight, unasked, when_free
+from .round import ReviewRound, claim_on, in_flight, objection, unasked, when_free
 from .seats import Seat, Voter, prices, seated
 from .votes import Ballot, History, Strategy, Verdict, judge
 
@@ -120,7 +120,7 @@ class Panel(PanelRecord):
 
         An outage or the end of the budget is raised. The votes that came are kept, and the same call goes on later.
         """
-        return await self._process(self._item(item), self._new_budget(), record)
+        return await self._process(self._item(item), record)
 
     async def submit(self, item: Mapping[str, Any]) -> str:
         """Store an item, for `resume` in any process. Returns its id."""
@@ -136,14 +136,14 @@ class Panel(PanelRecord):
         key, store = item_id(id), await self._open()
         if (stored := await store.read(lambda tx: panels.find(tx, self.name, key))) is None:
             raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
-        return await self._process(Item.stored(stored.item, self.positions, self._categories), self._new_budget())
+        return await self._process(Item.stored(stored.item, self.positions, self._categories))
 
     async def map(self, items: Items, *, concurrency: int = 8, record: bool = True) -> AsyncGenerator[Decision, None]:
         """`process` several items at a time, under one budget. Decisions come in the items' order."""
         whole_number("concurrency", concurrency)
-        budget = self._new_budget()
-        decisions = in_order(items, lambda _, item: self._process(self._item(item), budget, record), concurrency)
-        async with ClosedInOrder(decisions):
+        whole = RunContext(Ledger(self._new_budget()))
+        decisions = in_order(items, lambda _, item: self._process(self._item(item), record, whole), concurrency)
+        async with whole, ClosedInOrder(decisions):
             async for decision in decisions:
                 yield decision
 
@@ -154,23 +154,24 @@ class Panel(PanelRecord):
             item, progress = self._item(given), Progress()
             total.items += 1
             if record:
-                stored = await self._stored(item.id)
+                if stored := await self._stored(item.id):
+                    records.check_same(self.name, item, stored)
                 if item.id in seen or (stored and stored.number):
                     continue
                 seen.add(item.id)
-                progress = records.progress(stored) if stored else progress
+                progress = records.progress(stored, item) if stored else progress
             total.add(self.name, item, unasked(self._seats(item), progress))
         return total
 
     async def estimate_learning(self, rulings: Rulings | None = None) -> Estimate:
         """What `learn` would cost. Nothing is asked, and no item is stored."""
-        learner = Learner(await self._open(), self.name, self._seats, self.timeout, None)
+        learner = Learner(await self._open(), self.name, self._seats, self.timeout)
         if rulings is None:
             total, ids = Estimate(), await learner.stored_ids()
             total.items = len(ids)
         else:
-            pairs = [pair async for pair in each(rulings)]
-            total, ids = await self.estimate(item for item, _ in pairs), [item_id(item["id"]) for item, _ in pairs]
+            items = [item for item, _ in await learning.checked(rulings, self._item)]
+            total, ids = await self.estimate(item.data() for item in items), [item.id for item in items]
         for id in ids:
             if work := await learner.missing(id):
                 total.add(self.name, *work)
@@ -202,13 +203,14 @@ class Panel(PanelRecord):
         """Have the reviewers vote on past `(item, position)` pairs, without seeing the position, and learn from them.
 
         They set the weights, and prove `max_error` only with `fair_sample`: your word that they were not picked by
-        how hard they were, or by their answer. With no rulings, reviewers that are new or changed vote on the stored
-        ones. No callback fires, and no writing tool runs. `progress` is told the items done, and the items in all.
+        how hard they were, or by their answer. With no rulings, reviewers that are new, changed or were spared vote
+        on the stored ones. No callback fires, and no writing tool runs. `progress` is told the items done, and in all.
         """
         whole_number("concurrency", concurrency)
         if fair_sample and rulings is None:
             raise ConfigError("only rulings that are given can be declared a fair sample")
-        learner = Learner(await self._open(), self.name, self._seats, self.timeout, self._new_budget())
+        whole = RunContext(Ledger(self._new_budget()))
+        learner = Learner(await self._open(), self.name, self._seats, self.timeout, whole)
         if rulings is None:
             todo: Sequence[Any] = await learner.stored_ids()
             steps = in_order(todo, lambda _, id: learner.sit_again(id), concurrency)
@@ -216,13 +218,15 @@ class Panel(PanelRecord):
             todo = await learning.checked(rulings, self._item)
             kind: Any = "fair_sample" if fair_sample else "history"
             steps = in_order(todo, lambda _, pair: learner.take_in(pair[0], pair[1], kind), concurrency)
-        async with contextlib.aclosing(steps):
+        async with whole, contextlib.aclosing(steps):
             done = 0
             async for _ in steps:
                 done += 1
                 if progress:
                     progress(done, len(todo))
-        return Learnt(learner.counts["new"], learner.counts["known"], learner.cost, await self._outlook())
+        counts, cost = (learner.counts["new"], learner.counts["known"]), whole.ledger.totals()[1]
+        unpriced = tuple(seat.id for seat in self.reviewers if seat.price is None)
+        return Learnt(*counts, cost, await self._outlook(), tuple(learner.failures), unpriced)
 
     async def deliver(self) -> int:
         """Call the callbacks that are still owed, as after a crash. Returns how many. One that fails is logged."""
@@ -255,13 +259,14 @@ class Panel(PanelRecord):
     async def _stored(self, id: str) -> panels.Stored | None:
         return await (await self._open()).read(lambda tx: panels.find(tx, self.name, id))
 
-    async def _process(self, item: Item, budget: Budget | None, record: bool = True) -> Decision:
-        store, seats = await self._open(), self._seats(item)
+    async def _process(self, item: Item, record: bool = True, whole: RunContext | None = None) -> Decision:
+        """`whole` holds the budget and the bill of a call for many items."""
+        store, seats, budget = await self._open(), self._seats(item), None if whole else self._new_budget()
         if not record:
-            async with RunContext(Ledger(budget), name=self.name) as run:
+            async with RunContext(Ledger(budget), parent=whole, name=self.name) as run:
                 return await self._review(ReviewRound(run, self.name, item, seats, Progress(), None, self.timeout))
         book, claim = Book(store, spend.Account(panel=self.name)), claim_on(store, self.name, item.id)
-        async with claim, RunContext(Ledger(budget, book), name=self.name) as run:
+        async with claim, RunContext(Ledger(budget, book), parent=whole, name=self.name) as run:
             found, owed = await self._begin(item, claim, book)
             if isinstance(found, Decision):
                 decision = found
@@ -313,15 +318,15 @@ class Panel(PanelRecord):
         if (verdict := step).audit and verdict.unasked:
             progress.audit = verdict  # It is stored with the votes, so that a stop cannot undo the draw.
             await round.ask(round.seats, save_first=True)
-        if objection := round.objection(reviews := round.reviews()):
-            verdict = Verdict(None, objection, risk=verdict.risk, since=verdict.since, unasked=verdict.unasked)
-        facts = (item.id, item.data(), item.category, item.positions, objection is not None)
+        if veto := objection(round.seats, reviews := round.reviews()):
+            verdict = Verdict(None, veto, risk=verdict.risk, since=verdict.since, unasked=verdict.unasked)
+        facts = (item.id, item.data(), item.category, item.positions, veto is not None)
         return Decision(*facts, reviews, verdict, progress.usage, progress.cost, datetime.now(UTC))
 
     async def _next_step(self, round: ReviewRound) -> list[str] | Verdict:
         """The reviewers to ask next, or else the verdict on the votes so far."""
         item, reviews = round.item, round.reviews()
-        vetoed = round.objection(reviews) is not None
+        vetoed = objection(round.seats, reviews) is not None
         left = tuple(it.reviewer for it in reviews if it.abstained == "not_asked")
         votes = {it.reviewer: it.vote for it in reviews if it.abstained != "not_asked"}
         auto = self._recall.auto(item.positions, vetoed)

@@ -27,8 +27,18 @@ def find(tx: Tx, panel: str, id: str) -> panels.Stored:
     return stored
 
 
-def progress(stored: panels.Stored) -> Progress:
-    return Progress.from_json(decode(stored.trail))
+def check_same(panel: str, item: Item, stored: panels.Stored) -> None:
+    if not item.is_same(stored.item):
+        raise ConfigError(
+            f"panel {panel!r} already has an item {item.id!r} with other content: use a new id, or erase it"
+        )
+
+
+def progress(stored: panels.Stored, item: Item) -> Progress:
+    """Without the votes for positions that the panel has dropped since."""
+    found = Progress.from_json(decode(stored.trail))
+    kept = {id: it for id, it in found.reviews.items() if it.position in (None, *item.positions)}
+    return found if kept == found.reviews else replace(found, reviews=kept, audit=None)
 
 
 def begin(tx: Tx, panel: str, item: Item, claim: Claim, reopen: bool = False) -> tuple[Decision | Progress, bool]:
@@ -46,16 +56,13 @@ def begin(tx: Tx, panel: str, item: Item, claim: Claim, reopen: bool = False) ->
     if stored is None:
         panels.begin(tx, panel, item.id, item.encoded, _NO_PROGRESS)
         return Progress(), False
-    if not item.is_same(stored.item):
-        raise ConfigError(
-            f"panel {panel!r} already has an item {item.id!r} with other content: use a new id, or erase it"
-        )
+    check_same(panel, item, stored)
     if reopen and _met_an_outage(stored):
         panels.tick(tx, panel)
         if (stored := panels.find(tx, panel, item.id)) and _met_an_outage(stored):  # Now that no ruling can come.
             return _reopen(tx, panel, stored, claim), False
         return begin(tx, panel, item, claim)
-    return (read(stored), bool(stored.owed)) if stored.number else (progress(stored), False)
+    return (read(stored), bool(stored.owed)) if stored.number else (progress(stored, item), False)
 
 
 _NO_PROGRESS = encode(Progress().to_json())
@@ -130,14 +137,21 @@ def relearn(tx: Tx, panel: str, id: str, position: str, kind: Literal["history",
 
 
 def add_votes(tx: Tx, panel: str, id: str, reviews: Sequence[Review]) -> None:
-    """Add reviews that were made after the ruling. Those that are there already are passed over."""
-    added, cast = [replace(it, later=True) for it in reviews], {it.reviewer for it in reviews}
+    """Add reviews that were made after the ruling, in the place of any gaps that they fill."""
+    added, cast = (
+        {(it.reviewer, it.version): replace(it, later=True) for it in reviews},
+        {it.reviewer for it in reviews},
+    )
 
     def change(old: Decision) -> Decision:
         kept = (it for it in old.votes if it.abstained != "not_asked" or it.reviewer not in cast)
-        return replace(old, votes=tuple(dict.fromkeys((*kept, *added))))
+        return replace(old, votes=(*(it for it in kept if (it.reviewer, it.version) not in added), *added.values()))
 
     _amend(tx, panel, id, change)
+
+
+def set_vetoed(tx: Tx, panel: str, id: str, vetoed: bool) -> None:
+    _amend(tx, panel, id, lambda old: replace(old, vetoed=vetoed))
 
 
 def _amend(tx: Tx, panel: str, id: str, change: Callable[[Decision], Decision]) -> None:

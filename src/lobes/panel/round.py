@@ -44,6 +44,16 @@ def _has_answered(seat: Seat, reviews: Mapping[str, Review]) -> bool:
     return seat.id in reviews and reviews[seat.id].version == seat.version
 
 
+def objection(seats: Sequence[Seat], reviews: Sequence[Review]) -> str | None:
+    """Why no strategy may decide. There is a review for each seat."""
+    for seat, review in zip(seats, reviews, strict=True):
+        if review.escalate:
+            return f"{seat.id} asked for a person" + (f": {review.reasoning}" if review.reasoning else "")
+        if seat.can_veto and review.abstained not in (None, "declined"):
+            return f"{seat.id} could have vetoed, and did not vote: {review.reasoning}"
+    return None
+
+
 def in_flight(progress: Progress) -> Progress:
     """The progress as it is stored while reviewers are being asked. If the process dies, its cost is a lower bound."""
     return replace(progress, cost=replace(progress.cost, complete=False))
@@ -70,15 +80,6 @@ class ReviewRound:
         """One for each seat, in their order."""
         have = self.progress.reviews
         return tuple(have[it.id] if _has_answered(it, have) else it.abstention("not_asked") for it in self.seats)
-
-    def objection(self, reviews: Sequence[Review]) -> str | None:
-        """Why no strategy may decide."""
-        for seat, review in zip(self.seats, reviews, strict=True):
-            if review.escalate:
-                return f"{seat.id} asked for a person" + (f": {review.reasoning}" if review.reasoning else "")
-            if seat.can_veto and review.abstained not in (None, "declined"):
-                return f"{seat.id} could have vetoed, and did not vote: {review.reasoning}"
-        return None
 
     async def ask(self, seats: Sequence[Seat], save_first: bool = False) -> None:
         """Ask those of them that have not answered. The last reviews to land are left for the caller to store.

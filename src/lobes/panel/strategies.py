@@ -15,6 +15,15 @@ def _count(ballot: Ballot) -> tuple[str | None, int, int, int]:
     return leader, most, second, len(ballot.votes) + len(ballot.unasked) - counts.total()
 
 
+def _undecided(ballot: Ballot, why: str) -> Verdict:
+    """`why` is for a whole ballot. A panel leaves reviewers unasked only once they can no longer help."""
+    if not ballot.unasked:
+        return Verdict(None, why)
+    counts = Counter(f"voted {vote.position!r}" if vote else "abstained" for vote in ballot.votes.values())
+    tally = ", ".join(f"{count} {what}" for what, count in counts.most_common())
+    return Verdict(None, f"{tally}, and no further vote could let the panel decide alone")
+
+
 @dataclass(frozen=True)
 class Unanimous(FixedRule):
     """Decides when every reviewer that was asked votes, and all agree."""
@@ -22,9 +31,9 @@ class Unanimous(FixedRule):
     def decide(self, ballot: Ballot, history: History) -> Verdict:
         leader, most, second, absent = _count(ballot)
         if second:
-            return Verdict(None, "the reviewers disagree")
+            return _undecided(ballot, "the reviewers disagree")
         if absent:
-            return Verdict(None, f"{absent - len(ballot.unasked)} of {len(ballot.votes)} reviewers abstained")
+            return _undecided(ballot, f"{absent} of {len(ballot.votes)} reviewers abstained")
         return Verdict(leader, f"all {most} voted {leader!r}")
 
 
@@ -41,12 +50,12 @@ class Quorum(FixedRule):
     def decide(self, ballot: Ballot, history: History) -> Verdict:
         leader, most, second, absent = _count(ballot)
         if most == second:
-            return Verdict(None, "the vote is tied")
+            return _undecided(ballot, "the vote is tied")
         tally = f"{most} of {len(ballot.votes)} voted {leader!r}"
         if most < self.n:
-            return Verdict(None, f"{tally}, short of the quorum of {self.n}")
+            return _undecided(ballot, f"{tally}, short of the quorum of {self.n}")
         if most <= second + absent:
-            return Verdict(None, f"{tally}, but those who abstained could have tied the vote")
+            return _undecided(ballot, f"{tally}, but those who abstained could have tied the vote")
         return Verdict(leader, f"{tally}, which meets the quorum of {self.n}")
 
 
@@ -70,14 +79,14 @@ class WeightedVote(FixedRule):
                 absent += trust
         most, second, *_ = *sorted(weights.values(), reverse=True), 0.0, 0.0
         if most - second < _ROUNDING:
-            return Verdict(None, "the weighted vote is tied")
+            return _undecided(ballot, "the weighted vote is tied")
         leader = max(weights, key=weights.__getitem__)
         share = most / (sum(weights.values()) + absent)
         tally = f"{leader!r} has {share:.0%} of the weight" + (", counting missing votes against it" if absent else "")
         if share < self.threshold - _ROUNDING:
-            return Verdict(None, f"{tally}, short of {self.threshold:.0%}")
+            return _undecided(ballot, f"{tally}, short of {self.threshold:.0%}")
         if most - second - absent < _ROUNDING:
-            return Verdict(None, f"{tally}, and those who abstained could have tied the vote")
+            return _undecided(ballot, f"{tally}, and those who abstained could have tied the vote")
         return Verdict(leader, f"{tally}, which meets {self.threshold:.0%}")
 
 

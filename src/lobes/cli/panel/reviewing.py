@@ -1,7 +1,8 @@
 """The commands that ask the reviewers: `lobes panel process` and `learn`."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
@@ -62,20 +63,15 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
     if flags["dry_run"]:
         return _say_estimate(panel.estimate_sync(read_items(table, layout), record=record), as_json)
     done, waiting, unheard, cost = 0, 0, 0, NO_COST
-    try:
-        with remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext():
-            for decision in panel.map_sync(read_items(table, layout), concurrency=flags["concurrency"], record=record):
-                done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
-                failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
-                if failures and not unheard:
-                    remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
-                unheard += len(failures)
-                show(decision, as_json)
-    except LobesError as error:
-        goes_on = record and not isinstance(error, ConfigError)
-        kept = " The votes that came are kept: the same command goes on from here." if goes_on else ""
-        remark(f"Stopped after {done:,} of {count:,} items.{kept}")
-        raise
+    notes = remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext()
+    with _saying_how_far(lambda: (done, count), record), notes:
+        for decision in panel.map_sync(read_items(table, layout), concurrency=flags["concurrency"], record=record):
+            done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
+            failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
+            if failures and not unheard:
+                remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
+            unheard += len(failures)
+            show(decision, as_json)
     abstentions = f" · {unheard:,} abstentions" if unheard else ""
     remark(f"{count - waiting:,} resolved · {waiting:,} for a person{abstentions} · {cost} in all", dim=True)
     if waiting:
@@ -108,11 +104,33 @@ def learn(
         notices(table)
     if flags["dry_run"]:
         return _say_estimate(panel.estimate_learning_sync(rulings), as_json)
-    with progress_bar() as progress:
+    reached = [0, len(rulings or ())]
+    with _saying_how_far(lambda: reached), progress_bar() as bar:
+
+        def progress(*step: int) -> None:
+            reached[:] = step
+            if bar:
+                bar(*step)
+
         options = {name: flags[name] for name in ("fair_sample", "concurrency")}
         learnt = panel.learn_sync(rulings, progress=progress, **options)
+    for reviewer, count in Counter(it.reviewer for it in learnt.failures).items():
+        reason = next(it.reasoning for it in learnt.failures if it.reviewer == reviewer)
+        remark(f"note: {reviewer} did not vote on {count:,} items. The first time: {reason}")
     remark(f"{learnt.new:,} rulings taken in · {learnt.known:,} known already · {learnt.cost}", dim=True)
     return say_json(learnt.to_json()) if as_json else _say_outlook(panel, learnt, file and not flags["fair_sample"])
+
+
+@contextmanager
+def _saying_how_far(reached: Callable[[], Sequence[int]], is_stored: bool = True) -> Iterator[None]:
+    """`reached` gives the items done, and the items in all if that is known."""
+    try:
+        yield
+    except LobesError as error:
+        (done, count), goes_on = reached(), is_stored and not isinstance(error, ConfigError)
+        kept = " The votes that came are kept: the same command goes on from here." if goes_on else ""
+        remark(f"Stopped after {done:,}{f' of {count:,}' if count else ''} items.{kept}")
+        raise
 
 
 def _table(path: Path, id: str, flags: dict[str, Any], *needs: str) -> Table:
@@ -156,7 +174,7 @@ def _say_outlook(panel: Panel, learnt: Learnt, unproven: object) -> None:
             f"{it.max_error:g}",
             f"{it.workload:.0%}",
             "-" if it.error is None else f"{it.error:.1%}",
-            dollars(Decimal(f"{1000 * it.cost:.2f}")),
+            "unknown" if learnt.unpriced else dollars(Decimal(f"{1000 * it.cost:.2f}")),
         )
         for it in outlook.forecasts
     ]
