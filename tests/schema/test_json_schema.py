@@ -1,6 +1,8 @@
+import contextlib
 import json
 import re
 
+import jsonschema
 import pytest
 from support.schemas import UNLIMITED, assert_portable, strict
 
@@ -194,3 +196,26 @@ def test_rules_of_another_draft_hold(schema, good, bad):
     assert form.take(good) == good
     with pytest.raises(Invalid):
         form.take(bad)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        INT,
+        {"type": "number", "maximum": 1},
+        {"enum": ["a", 1]},
+        {"type": "string", "format": "date"},
+        {"anyOf": [{"type": "boolean"}, {"type": "null"}]},
+        {"type": "array", "items": STR},
+        record(b=INT),
+        record(b=INT) | {"additionalProperties": False},
+        {"type": "object", "additionalProperties": STR},
+    ],
+)
+def test_everyday_keywords_take_what_jsonschema_takes(field):
+    values = [None, True, 1, 1.0, 2.5, "a", "2027-01-31", "2027-02-31", [], ["a"], [1], {}, {"b": 1}, {"b": "1"}]
+    form = shape_of(record(a=field)).prompted
+    judge = jsonschema.Draft202012Validator(field, format_checker=jsonschema.FormatChecker(["date"]))
+    for value in [*values, {"b": 1, "c": 1}]:
+        with contextlib.nullcontext() if judge.is_valid(value) else pytest.raises(Invalid):
+            form.read(json.dumps({"a": value}))

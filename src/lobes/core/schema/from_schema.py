@@ -18,6 +18,7 @@ from ...errors import ConfigError
 from .document import COMBINATORS, DEFS, Document, check_depth, rebuild
 from .formats import check_format
 from .invalid import MAX_ERRORS, Invalid, Path, complaint, shorten
+from .quick import surely_valid
 
 _ADDRESSING = {
     *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor"),
@@ -56,12 +57,15 @@ def load(schema: Json) -> tuple[Document, Callable[[str | bytes], Any]]:
     validator = validators.extend(draft, {key: _unless_nullable(rule) for key, rule in rules.items()})(  # type: ignore[no-untyped-call]
         {key: value for key, value in schema.items() if key != "$schema"}, registry=Registry()
     )
+    is_valid = surely_valid(schema)
 
     def validate(text: str | bytes) -> Any:
         try:
             value = decode(text)
         except ValueError as error:
             raise Invalid([complaint((), f"not JSON: {error}")]) from None
+        if is_valid(value):
+            return value
         token = _followed.set({})
         try:
             causes = _causes(validator.iter_errors(value))
