@@ -7,6 +7,7 @@ import subprocess
 from decimal import Decimal
 
 import pytest
+from support.caching import RULES, TWELVE_MINUTES, document, look, marks
 from support.command import COMMAND
 
 import lobes
@@ -15,31 +16,10 @@ from lobes.testing.server.prompt import flatten
 from lobes.wire.caching import memory
 from lobes.wire.caching.memory import MEMORY
 
-RULES = "Follow the house style, and be brief.\n" * 300
-TWELVE_MINUTES = 720
-
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def document(name, lines=600):
-    return lobes.Document(text=f"A clause of the {name}.\n" * lines)
-
-
-def marks(request):
-    """The kind of each marked part, and its lifetime."""
-    return [
-        (part.role if part.role in ("tools", "preamble") else part.kind, part.marker.get("ttl", "5m"))
-        for part in flatten(request)
-        if part.marker
-    ]
-
-
-def look(word: str) -> str:
-    """Look a word up."""
-    return f"{word} means little. " * 200
 
 
 async def asked_slowly(claude, model, times=3):

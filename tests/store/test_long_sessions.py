@@ -35,7 +35,7 @@ def random_turn(chance, number):
 
 
 def what_it_sends(it):
-    return it.tools, it.closed, it.tail(), it.betas, it.current, it.previous, it.last_user, it.needs_container
+    return it.tools, it.closed, it.tail(), it.betas, it.current, it.previous, it.previous_end, it.needs_container
 
 
 @pytest.mark.parametrize("known_endpoint", [True, False])

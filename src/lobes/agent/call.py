@@ -358,6 +358,8 @@ class AgentCall(Generic[T]):
         asked, known = last(log, "user"), await self._known(log)
         instructions = self.agent.instructions(log[asked].data.get("briefs"))
         setup = prompt.setup(log, instructions, known, self.toolbox.definitions)
+        if setup and asked and (notice := prompt.restating([*log, *setup])):
+            self.notices.append(notice)
         return setup + (prompt.notes(log, known) if last(log, "reply") < asked else [])
 
     async def _notes(self, log: Sequence[Entry]) -> list[Entry]:

@@ -13,9 +13,10 @@ from ..errors import APIError, ConfigError, LobesError, SessionBusyError, StoreE
 from ..loop import Budget, Ledger, RunContext
 from ..wire import Attempt, Wrapper
 from ..wire.failures import stops_all_requests
+from ..wire.source import one_writer
 from .lookahead import Lookahead
 from .outage import Outage, RowFailures
-from .pace import Halted, Pace
+from .pace import WARM_SECONDS, Halted, Pace
 from .question import Question
 from .rows import CONCURRENCY, Prompt, Prompts, Row
 from .seen import Seen
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from .job import Job
 
 T = TypeVar("T")
+
+_ONE_WRITER = functools.partial(one_writer, WARM_SECONDS)
+"""It stands outside the pace, so that a row which waits takes none of the rate limit."""
 
 GRACE_SECONDS = 10
 """How long a job's requests in flight may take to land after Ctrl-C. They are paid for either way."""
@@ -91,6 +95,7 @@ class RowRunner(Generic[T]):
     ) -> AsyncGenerator[Row[T] | Missing, None]:
         """With `reports` the rows reach the caller, so their failures are marked to be asked again by the next run."""
         self._reports, self._on_replay = reports, on_replay
+        self._lookahead.survey(prompts, self._concurrency)
         if self.job:
             await self.job.meet_partners(self.question.fingerprint)
         grace = GRACE_SECONDS if self._live and self.job else 0
@@ -103,7 +108,8 @@ class RowRunner(Generic[T]):
         key = prompt.key if isinstance(prompt, Prompt) and prompt.key is not None else position
         try:
             reading = self.question.content(prompt)
-            content = await (self._lookahead.read(reading) if isinstance(prompt, Prompt) and prompt.attach else reading)
+            has_files = isinstance(prompt, Prompt) and prompt.attach
+            content = await (self._lookahead.read(position, reading) if has_files else reading)
         except (ConfigError, TypeError) as error:
             return Row(key, error=error)
         try:
@@ -185,7 +191,7 @@ class RowRunner(Generic[T]):
         try:
             async with RunContext(ledger, parent=self.run, patience=patience) as run:
                 shared = self._lookahead.shared(content) if len(content) > 1 else 0
-                wrappers: list[Wrapper] = [*tape, self._lookahead, self._pace] if shared else [*tape, self._pace]
+                wrappers: list[Wrapper] = [*tape, _ONE_WRITER, self._pace] if shared else [*tape, self._pace]
                 return Row(key, await self.question.answer(run, content, wrappers, shared))
         except Exception as error:
             if isinstance(error, Unanswered | Halted) or self._stops_the_job(error):

@@ -114,9 +114,13 @@ def _cuts(log: Sequence[Entry]) -> Iterator[int]:
         replies = replies[: len(replies) // 2]
 
 
+def _for_a_summary(options: RequestOptions) -> RequestOptions:
+    """The call's own cap may be too small for one, and what it replaces is not worth caching."""
+    return replace(options, schema=None, max_tokens=None, reuse=options.reuse and replace(options.reuse, ends=True))
+
+
 async def _summarise(source: ReplySource, log: Sequence[Entry], options: RequestOptions) -> Json:
-    # The call's own cap may be too small for a summary.
-    options = replace(options, schema=None, max_tokens=None)
+    options = _for_a_summary(options)
     transcript = source.transcript(log)
     if all(claude.model.compaction for claude in source.claude.chain) and transcript.may_use(COMPACTION_BETA):
         body = _ONLY_FOR_REPLIES | {"compaction": {"type": "summarize"}}
@@ -133,7 +137,7 @@ async def _summarise(source: ReplySource, log: Sequence[Entry], options: Request
 
 
 async def _written_summary(source: ReplySource, log: Sequence[Entry], options: RequestOptions) -> str:
-    options = replace(options, schema=None, max_tokens=None)
+    options = _for_a_summary(options)
     body = _ONLY_FOR_REPLIES | ({"tool_choice": {"type": "none"}} if source.transcript(log).tools else {})
     attempt = await source.reply([*log, Entry("user", content=[text_block(_SUMMARISE)])], replace(options, body=body))
     message = attempt.message

@@ -47,6 +47,11 @@ class ResponseParser:
         self._server_calls: dict[str, str] = {}
         self._said = self._paragraph_due = False
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether its events go to a listener."""
+        return self._emit is not None
+
     def anew(self) -> "ResponseParser":
         """For another response to the same listener."""
         return ResponseParser(self._emit, self._secrets)

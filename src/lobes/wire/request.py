@@ -106,8 +106,9 @@ def _mark(marks: Marks, transcript: Transcript, messages: list[bytes]) -> tuple[
         tools = [*tools[:at], tools[at][:-1] + _MARKS[marks.tools], *tools[at + 1 :]]
     if marks.system:
         system = [system[0][:-1] + _MARKS[marks.system]]
-    for index, lifetime in ((transcript.last_user, marks.previous), (last, marks.end)):
-        if lifetime and 0 <= index < len(messages):
+    end = len(messages) - 1 if len(messages) > last else -1  # A paused turn ends on the model's own message.
+    for index, lifetime in ((transcript.previous_end, marks.previous), (end, marks.end)):
+        if lifetime and index >= 0:
             messages[index] = messages[index][:-3] + _MARKS[lifetime] + b"]}"
     for block, lifetime in reversed(marks.blocks):
         end = _USER_OPENER + sum(map(len, transcript.attachments[: block + 1])) + block

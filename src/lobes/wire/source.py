@@ -19,6 +19,7 @@ from ..core.models.platforms import PLATFORMS
 from ..core.models.pricing import Terms, charges_for, container_time, unfinished, worst_case
 from ..errors import APIError
 from ..events import Emit, Reset
+from .caching.flights import WAIT_SECONDS, take_turns
 from .caching.plan import NO_MARKS, Plan, plan_for
 from .caching.policy import LONG
 from .claude import Claude
@@ -104,7 +105,7 @@ class ReplySource:
         self._wrappers, self._notice, self._patience = wrappers, notice, patience
         self._routes: dict[Claude, tuple[Transport, Transcript]] = {}
         self._transcripts = {} if transcripts is None else transcripts
-        self._send: Send = _send
+        self._send: Send = _send_in_turn
         for wrapper in reversed(wrappers):
             self._send = functools.partial(wrapper, self._send)
 
@@ -137,7 +138,8 @@ class ReplySource:
         self, log: Sequence[Entry], options: RequestOptions, emit: Emit | None, claude: Claude
     ) -> Attempt:
         transcript, transport = self.transcript(log, claude), self._routes[claude][0]
-        plan = plan_for(claude, transcript, options.reuse, options.schema, self.last.plan if self.last else None)
+        before = self.last.plan if self.last else None
+        plan = plan_for(claude, transcript, options.reuse, options.schema, options.body, before)
         marks = plan.marks if plan else NO_MARKS
         request = build_request(claude, transcript, options, True if emit else None, transport.platform, marks)
         if transcript.loses_thinking and self._notice:
@@ -157,6 +159,20 @@ class ReplySource:
         if plan and plan.notice and self._notice:
             self._notice(plan.notice)
         return attempt
+
+
+def one_writer(seconds: float, send: Send, attempt: Attempt) -> Awaitable[None]:
+    """Holds an attempt back while another writes the prefix that both begin with, unless someone is watching it.
+
+    Given its `seconds`, it is a `Wrapper`. Only the outermost acts.
+    """
+    if not (attempt.plan and (cold := attempt.plan.take_cold())):
+        return send(attempt)
+    return take_turns(cold, seconds, not attempt.parser.is_watched, functools.partial(send, attempt))
+
+
+def _send_in_turn(attempt: Attempt) -> Awaitable[None]:
+    return one_writer(WAIT_SECONDS, _send, attempt)
 
 
 async def _send(attempt: Attempt) -> None:
@@ -239,7 +255,7 @@ async def _post_marked(attempt: Attempt, plan: Plan) -> None:
     written = usage.get("cache_creation_input_tokens")
     if own_hour and written and not usage.get("cache_creation"):  # The reply must tell its price when it is replayed.
         usage["cache_creation"] = {"ephemeral_1h_input_tokens": written}
-    plan.learn(sent, attempt.parser.headers.get("date"), bool(written or usage.get("cache_read_input_tokens")))
+    plan.learn(sent, attempt.parser.headers.get("date"), usage)
 
 
 async def _post(attempt: Attempt) -> None:

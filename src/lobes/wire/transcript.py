@@ -117,7 +117,8 @@ class Transcript:
     def size(self) -> int:
         """Of the whole prompt, in bytes."""
         results = sum(len(block) for _, block in self._results) if self._results else 0
-        return self.preamble.size + self.closed_size + results + sum(map(len, self._said))
+        changes = sum(len(block) for _, block in self._changes) if self._changes else 0
+        return self.preamble.size + self.closed_size + results + changes + sum(map(len, self._said))
 
     @property
     def has_results(self) -> bool:
@@ -146,7 +147,7 @@ class Transcript:
         self.closed_size = self._attached = 0
         self.previous: str | None = None
         """The fingerprint of the prompt that the last reply answered."""
-        self.last_user = -1
+        self.previous_end = -1
         """The index in `closed` of the message that the previous request ended on."""
         self.betas: list[str] = []
         self.appends = False
@@ -345,9 +346,9 @@ class Transcript:
     def _close_tail(self, hold_changes: bool = False) -> None:
         held, self._changes = (self._changes, []) if hold_changes else ([], self._changes)
         if tail := self.tail():
-            self.last_user = len(self.closed)
             for message in tail:
                 self._close(message)
+            self.previous_end = len(self.closed) - 1
             self._results, self._said, self._attached = [], [], 0
             self._changes = [change for change in self._changes if change[0]] if self.open_server_calls else []
         self._changes += held

@@ -6,11 +6,21 @@ from itertools import islice
 
 PIECE_CHARS = 200
 MAX_PIECES = 2000
+TIMES_TO_REPORT = 3
+ADVICE = "move what changes, such as the time, into the message"
 
 
 def checksums(system: str) -> bytes:
     """One byte for each piece: enough to see a change, and too little to tell the text."""
     return bytes(zlib.crc32(text.encode(errors="replace")) & 255 for *_, text in islice(_pieces(system), MAX_PIECES))
+
+
+def notice(kind: str, place: str | None) -> str:
+    where = ("the tools" if kind == "tools" else "the system prompt") + (f" ({place})" if place else "")
+    return (
+        f"the start of the prompt keeps changing, in {where}, so no call can read it from another's prompt cache: "
+        + ADVICE
+    )
 
 
 def first_change(system: str, before: bytes) -> str | None:

@@ -31,7 +31,7 @@ class Sighting(NamedTuple):
 
     at: float
     lifetime: int
-    """Of the cache entry that this left, or 0."""
+    """Of the cache entry that this left, if it is above 0."""
     size: int
     repeats: int
     """How often it had been sent before, counted up to a few."""
@@ -87,6 +87,8 @@ class Memory:
         """How far each endpoint's clock is ahead of ours."""
         self.refuse_an_hour: OrderedDict[str, None] = OrderedDict()
         """The models, each at its endpoint, that have refused the longer lifetime."""
+        self.too_small: OrderedDict[Hashable, int] = OrderedDict()
+        """For a model and a setup, the size of the largest prompt that proved to be under the minimum."""
         self.recalled: OrderedDict[Hashable, float] = OrderedDict()
         """When the notes of each stored agent were last read."""
 

@@ -6,7 +6,8 @@ Making a plan changes nothing, so a request that is replayed, estimated or refus
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+import math
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,29 +15,29 @@ from ..._util import clock
 from ..._util.jsonio import Json, encode
 from ..claude import Claude
 from ..transcript import Transcript
-from . import changes
+from . import changes, flights
 from .memory import MAX_SENDERS, MAX_SIGHTINGS, MAX_STORED, MEMORY, Habits, Outline, Owner, Sighting, Trail, put
 from .policy import LONG, SHORT, Odds, Part, Tally, choose, estimate, rates_of
+from .prefixes import BYTES_PER_TOKEN, SETUP, Prefix, history_of, key_of, prefixes_of
 
 MAX_MARKS = 4
-MAX_DOCUMENTS = 8
-"""The most attachments of one message whose ends are considered."""
-LEAST_BYTES_PER_TOKEN = 2
-BYTES_PER_TOKEN = 4
-LEAST_MEDIA_BYTES = 6_000
-"""What an image or a PDF counts for, also if the request only refers to it."""
+LEAST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN = 2, 5
+MAX_SCHEMAS = 16
 ASSUMED_MIN_CACHEABLE = 512
 MAX_REPEATS = 3
-CONVERSATION_TRUST = 3
-CHANGES_TO_REPORT = 3
+TRUST = 3
+"""How many observations a prior is worth, where many prefixes may be sent before the first comes again."""
+IGNORED = -1
+"""In place of a lifetime: the prefix had a mark, and the endpoint cached nothing."""
+RELEARN_SECONDS = 10
 LEAST_SKEW_SECONDS = 30
 
 UNLIKELY, POSSIBLE, LIKELY, EXPECTED = Odds(0.1, 0.1), Odds(0.4, 0.4), Odds(0.6, 0.6), Odds(0.8, 0.8)
-AFTER_AN_ANSWER, AFTER_AN_APPROVAL = Odds(0.7, 0.9), Odds(0.5, 0.9)
+AFTER_AN_ANSWER, AFTER_AN_APPROVAL, NEVER = Odds(0.7, 0.9), Odds(0.5, 0.9), Odds(0, 0)
 
-_SETUP = ("tools", "system")
 _NO_HABITS = Habits(0, {})
 _NOBODY = Owner()
+_schemas: OrderedDict[int, tuple[Json, bytes]] = OrderedDict()
 
 
 @dataclass(slots=True)
@@ -52,6 +53,8 @@ class Reuse:
     shared: int | None = None
     """How many of the message's first blocks other requests are known to have too, if the caller has looked."""
     trail: Trail | None = None
+    ends: bool = False
+    """Whether its messages will never be sent again, as when they are being summarised."""
 
 
 class Marks(NamedTuple):
@@ -67,35 +70,32 @@ class Marks(NamedTuple):
 
     @property
     def longest(self) -> int:
-        return max(self.tools, self.system, self.previous, self.end, *(lifetime for _, lifetime in self.blocks))
+        return max(self.tools, self.system, self.previous, self.end, self.blocks[0][1] if self.blocks else 0)
 
 
 NO_MARKS = Marks()
 
 
-class _Prefix(NamedTuple):
-    kind: str
-    key: str
-    size: int
-    """In bytes, from the start of the prompt."""
-    block: int = 0
-
-
 def plan_for(
-    claude: Claude, transcript: Transcript, reuse: Reuse | None, schema: Json | None, before: "Plan | None" = None
+    claude: Claude,
+    transcript: Transcript,
+    reuse: Reuse | None,
+    schema: Json | None,
+    body: Json | None = None,
+    before: "Plan | None" = None,
 ) -> "Plan | None":
     """`None` where there is nothing to cache. `before` is the plan of the turn's last request."""
     if reuse is None or not claude.cache:
         return None
+    if before and before.carry_on(claude, transcript, schema):
+        return before
     least = (transcript.model.min_cacheable or ASSUMED_MIN_CACHEABLE) * LEAST_BYTES_PER_TOKEN
-    hidden = len(encode(schema)) if schema and transcript.preamble.size else 0
-    if (
-        hidden + transcript.size < least
-        and not transcript.attachments
-        and not transcript.counted * BYTES_PER_TOKEN > least
-    ):
+    hidden = len(_encoded(schema)) if schema and transcript.preamble.size else 0
+    size, name = hidden + transcript.size, (transcript.model.id, transcript.setup_digest, hidden)
+    is_small = size < least or size <= MEMORY.too_small.get(name, 0)
+    if is_small and not transcript.attachments and transcript.counted * BYTES_PER_TOKEN <= least:
         return None
-    return Plan(claude, transcript, reuse, schema, least, hidden, before)
+    return Plan(claude, transcript, reuse, schema, body and body.get("tool_choice"), least, name)
 
 
 class Plan:
@@ -105,53 +105,64 @@ class Plan:
         transcript: Transcript,
         reuse: Reuse,
         schema: Json | None,
+        tool_choice: object,
         least: int,
-        hidden: int,
-        before: "Plan | None",
+        name: tuple[str, str, int],
     ) -> None:
-        """No prefix under `least` bytes can be cached. The schema adds `hidden` bytes to each."""
-        self._claude, self._reuse, self._least = claude, reuse, least
+        """No prefix under `least` bytes can be cached. `name` is the model, the setup and the size of the schema."""
+        self._claude, self._reuse, self._schema, self._least, self._name = claude, reuse, schema, least, name
         self._preamble, self._system = transcript.preamble, transcript.setup.data["system"]
         self._owner = reuse.trail.owner if reuse.trail else _NOBODY
         credential, url = claude.route.address()
         self._endpoint = f"{getattr(claude.route.client, 'base_url', None) or url} {transcript.model.id}"
         self._sender = _key(self._endpoint, reuse.sender)
         # Each of these has a cache of its own. What a scope's people wrote is known in that scope alone.
-        shared = _key(self._endpoint, credential, encode(schema) if schema else None)
-        own = _key(shared, self._owner.scope or None, claude.thinking, claude.effort)
-        self._prefixes = list(_prefixes(transcript, shared, own, hidden))
-        self._previous = _key(own, transcript.previous) if transcript.previous else None
-        self._follows_answer = not transcript.has_results
-        self.marks = NO_MARKS
-        self.writes: str | None = None
-        """Names the longest prefix that it will write, of those that other conversations can share."""
+        shared = _key(self._endpoint, credential, _encoded(schema) if schema else None)
+        self._own = _key(shared, self._owner.scope or None, claude.thinking, claude.effort, str(tool_choice))
+        self._prefixes = list(prefixes_of(transcript, shared, self._own, name[2], reuse.shared))
+        self._previous = key_of(self._own, transcript.previous) if transcript.previous else None
+        self._prompt, self._follows_answer = transcript.current, not transcript.has_results
+        self._steps = 0
+        """How many requests it has been carried on for."""
+        self._sent = self._learned = -math.inf
+        self._places: dict[str, bool] = {}
+        """The prefixes that are worth waiting for, shortest first, and whether each has a mark."""
         self.notice: str | None = None
         """Set by `learn` if the start of the prompt keeps changing."""
-        self._lifetimes: list[int] = []
-        if before and self._confirms(before):
-            self.marks, self._lifetimes = before.marks, before._lifetimes
-        else:
-            self._choose()
+        self._choose()
 
-    @property
-    def is_written(self) -> bool:
-        """Whether another request has by now written what this one `writes`."""
-        return bool(_held(MEMORY.sightings.get(self.writes or ""), self._now()))
+    def carry_on(self, claude: Claude, transcript: Transcript, schema: Json | None) -> bool:
+        """Become the plan of a tool loop's next request, if that is the quick return which the marks counted on."""
+        if not (
+            self.marks.previous == self.marks.end == SHORT
+            and transcript.previous == self._prompt
+            and (claude, transcript.preamble) == (self._claude, self._preamble)
+            and schema is self._schema
+            and (len(self._prefixes) == 1 or self._prefixes[-2].kind in SETUP)
+            and 0 <= clock.now() - self._sent < SHORT
+        ):
+            return False
+        self._previous, self._prompt = self._prefixes[-1].key, transcript.current
+        self._prefixes[-1] = history_of(transcript, self._own, self._name[2])
+        self._steps += 1
+        return True
+
+    def take_cold(self) -> dict[str, bool]:
+        """The prefixes that the cache lacks, and whether this request writes each. They are given out once."""
+        places, self._places = self._places, {}
+        if not places:
+            return places
+        now, sightings = self._now(), MEMORY.sightings
+        return {
+            key: is_marked
+            for key, is_marked in places.items()
+            if not (seen := sightings.get(key)) or not (seen.lifetime == IGNORED or _held(seen, now))
+        }
 
     def give_up_the_hour(self) -> None:
         """Choose again, for an endpoint that has refused the longer lifetime."""
         put(MEMORY.refuse_an_hour, self._endpoint, None, MAX_SENDERS)
         self._choose()
-
-    def _confirms(self, before: "Plan") -> bool:
-        """Whether `before` counted on a return within five minutes, and this is it. Choosing again would agree."""
-        marks, (*start, history) = before.marks, before._prefixes
-        if not (
-            marks.previous == marks.end == SHORT and history.key == self._previous and start == self._prefixes[:-1]
-        ):
-            return False
-        seen = MEMORY.sightings.get(history.key)
-        return seen is not None and 0 <= self._now() - seen.at < SHORT
 
     def _now(self) -> float:
         return clock.now() + MEMORY.skews.get(self._endpoint, 0)
@@ -172,12 +183,12 @@ class Plan:
             allowed = (SHORT,)
         return allowed, MAX_MARKS - len(theirs)
 
-    def _earlier(self, prefix: _Prefix) -> Sighting | None:
+    def _earlier(self, prefix: Prefix) -> Sighting | None:
         """A history is known by the one that it goes on from."""
         seen = MEMORY.sightings.get(prefix.key)
         return seen or (MEMORY.sightings.get(self._previous) if prefix.kind == "history" and self._previous else None)
 
-    def _next(self, prefix: _Prefix, seen: Sighting | None, now: float) -> tuple[int, Tally]:
+    def _next(self, prefix: Prefix, seen: Sighting | None, now: float) -> tuple[int, Tally]:
         """How often the prefix was sent before, and its returns with this one."""
         if seen is None:
             return int(prefix.kind == "history" and self._previous is not None), Tally()
@@ -186,16 +197,16 @@ class Plan:
             return repeats, seen.returns
         return repeats, seen.returns.sending().returning(now - seen.at)
 
-    def _odds(self, prefix: _Prefix, seen: Sighting | None, now: float, kinds: dict[str, Tally]) -> Odds:
+    def _odds(self, prefix: Prefix, seen: Sighting | None, now: float, kinds: dict[str, Tally]) -> Odds:
         repeats, returns = self._next(prefix, seen, now)
         if seen and prefix.size > seen.size:  # What a history gains is written, whatever the lifetime.
             size = prefix.size - self._preamble.size
             returns = returns.in_part(size / (size + prefix.size - seen.size))
-        # Many conversations may begin before the first goes on.
-        trust = CONVERSATION_TRUST if prefix.kind == "history" and self._reuse.continues else 1
+        is_patient = self._reuse.continues if prefix.kind == "history" else prefix.kind == "document" and not repeats
+        trust = TRUST if is_patient else 1
         return estimate(returns, kinds.get(f"{prefix.kind}{repeats}", Tally()), self._prior(prefix, repeats), trust)
 
-    def _prior(self, prefix: _Prefix, repeats: int) -> Odds:
+    def _prior(self, prefix: Prefix, repeats: int) -> Odds:
         reuse = self._reuse
         if reuse.waits:
             return AFTER_AN_APPROVAL
@@ -203,7 +214,7 @@ class Plan:
             return AFTER_AN_ANSWER if prefix.kind == "history" and self._follows_answer else EXPECTED
         if prefix.kind == "document":
             return POSSIBLE if reuse.shared is None else UNLIKELY
-        return LIKELY if prefix.kind in _SETUP or reuse.continues else UNLIKELY
+        return LIKELY if prefix.kind in SETUP or reuse.continues else UNLIKELY
 
     def _parts(self, now: float) -> list[Part]:
         kinds, parts = MEMORY.habits.get(self._sender, _NO_HABITS).kinds, list[Part]()
@@ -211,10 +222,15 @@ class Plan:
         for prefix in self._prefixes:
             seen = self._earlier(prefix)
             odds = self._odds(prefix, seen, now, kinds)
-            if prefix.kind in _SETUP:
-                odds = ceiling = odds.at_most(ceiling)  # Nothing comes again unless the start does.
-            is_shared = shared and prefix.kind == "document" and prefix.block < shared
-            odds = odds.at_least(EXPECTED) if is_shared else odds.at_most(ceiling)
+            is_setup = prefix.kind in SETUP
+            is_shared = shared is not None and (is_setup or (prefix.kind == "document" and prefix.block < shared))
+            if self._reuse.ends and not is_setup:
+                odds = NEVER
+            elif is_shared or prefix.key in flights.sending:
+                odds = odds.at_least(EXPECTED)
+            else:
+                odds = odds.at_most(ceiling)  # Nothing comes again unless the start does.
+            ceiling = odds if is_setup else ceiling
             parts.append(Part(prefix.size - start, odds, 0 if prefix.kind == "history" else _held(seen, now)))
             start = prefix.size
         for at in reversed(range(len(parts) - 1)):  # A prefix comes again with each longer one.
@@ -233,7 +249,7 @@ class Plan:
             held = min(_held(MEMORY.sightings.get(self._previous), now), max(allowed))
             # It lies between the setup and the open message, and so must its lifetime.
             least = max([end, *(chosen[at] for at in marked if prefixes[at].kind == "document")])
-            most = min((chosen[at] for at in marked if prefixes[at].kind in _SETUP), default=LONG)
+            most = min((chosen[at] for at in marked if prefixes[at].kind in SETUP), default=LONG)
             previous = max(least, min(held and max(held, min(allowed)), most))
         end = end if room > 0 else 0
         previous = previous if room > bool(end) else 0
@@ -241,19 +257,27 @@ class Plan:
         def importance(at: int) -> tuple[bool, bool, int]:
             """First where the odds change most: the longest prefix held, the last of a lifetime, the setup's end."""
             ends_something = (parts[at].held and not parts[at + 1].held) or chosen[at] > chosen[at + 1]
-            return bool(ends_something), prefixes[at].kind in _SETUP and prefixes[at + 1].kind not in _SETUP, at
+            return bool(ends_something), prefixes[at].kind in SETUP and prefixes[at + 1].kind not in SETUP, at
 
         marked = sorted(sorted(marked, key=importance, reverse=True)[: max(0, room - bool(end) - bool(previous))])
         self._lifetimes = [*(chosen[at] if at in marked else 0 for at in range(len(prefixes) - 1)), end]
         setup = {prefixes[at].kind: chosen[at] for at in marked}
         blocks = tuple((prefixes[at].block, chosen[at]) for at in marked if prefixes[at].kind == "document")
         self.marks = Marks(setup.get("tools", 0), setup.get("system", 0), previous, blocks, end)
-        shared = [at for at in marked if prefixes[at].block < (self._reuse.shared or 0) or prefixes[at].kind in _SETUP]
-        self.writes = prefixes[shared[-1]].key if shared and not parts[shared[-1]].held else None
+        places = [(it.key, it.size, bool(lifetime)) for it, lifetime in zip(prefixes, self._lifetimes, strict=True)]
+        if self._previous and previous:
+            places.insert(sum(it.kind in SETUP for it in prefixes), (self._previous, prefixes[-1].size, True))
+        self._places = {key: is_marked for key, size, is_marked in places if size >= 2 * self._least}
 
-    def learn(self, sent: float, date: str | None, was_cached: bool) -> None:
+    def learn(self, sent: float, date: str | None, usage: Json) -> None:
         """Record the request, which went out at `sent` and was answered with this `date` header."""
-        now, trail = sent + self._skew(sent, date), self._reuse.trail
+        self._sent = sent
+        if self._steps > MAX_REPEATS and sent - self._learned < RELEARN_SECONDS and self._follow(sent):
+            return
+        was_cached = bool(usage.get("cache_creation_input_tokens") or usage.get("cache_read_input_tokens"))
+        if not was_cached:
+            self._note_too_small(usage.get("input_tokens"))
+        now, trail, self._learned = sent + self._skew(sent, date), self._reuse.trail, sent
         habits = MEMORY.habits.get(self._sender, _NO_HABITS)
         kinds, novel = dict(habits.kinds), None
         for prefix, lifetime in zip(self._prefixes, self._lifetimes, strict=True):
@@ -262,15 +286,16 @@ class Plan:
             if seen:
                 kind = f"{prefix.kind}{seen.repeats}"
                 kinds[kind] = kinds.get(kind, Tally()).returning(now - seen.at)
-            elif prefix.kind in _SETUP:
+            elif prefix.kind in SETUP:
                 novel = novel or prefix.kind
             kind = f"{prefix.kind}{repeats}"
             kinds[kind] = kinds.get(kind, Tally()).sending()
-            sighting = Sighting(now, lifetime * was_cached, prefix.size, repeats, returns, self._owner)
+            kept = IGNORED if lifetime and not was_cached else lifetime
+            sighting = Sighting(now, kept, prefix.size, repeats, returns, self._owner)
             if seen and self._previous and seen is MEMORY.sightings.get(self._previous):
                 self._pass_on(self._previous, sighting._replace(lifetime=self.marks.previous, size=seen.size))
             put(MEMORY.sightings, prefix.key, sighting, MAX_SIGHTINGS)
-            if trail and (trail.with_messages or prefix.kind in _SETUP):
+            if trail and (trail.with_messages or prefix.kind in SETUP):
                 put(trail.keys, prefix.key, None, MAX_STORED)
         streak, size = habits.changes, self._preamble.size
         if novel or not self._previous:
@@ -280,6 +305,24 @@ class Plan:
         if trail:
             put(trail.senders, self._sender, None, MAX_STORED)
         self.notice = self._changing(novel, streak) if novel and streak else None
+
+    def _follow(self, sent: float) -> bool:
+        """Only move the history's sighting along, since one more quick step of a loop changes no odds."""
+        if (seen := MEMORY.sightings.pop(previous := self._previous or "", None)) is None:
+            return False
+        _, key, size, _ = self._prefixes[-1]
+        now = sent + MEMORY.skews.get(self._endpoint, 0)
+        put(MEMORY.sightings, key, Sighting(now, seen.lifetime, size, *seen[3:]), MAX_SIGHTINGS)
+        if (trail := self._reuse.trail) and trail.with_messages:
+            trail.keys.pop(previous, None)
+            put(trail.keys, key, None, MAX_STORED)
+        return True
+
+    def _note_too_small(self, tokens: object) -> None:
+        """Only the API's count tells whether a prompt near the minimum is under it."""
+        size, minimum = self._prefixes[-1].size, self._least // LEAST_BYTES_PER_TOKEN
+        if isinstance(tokens, int) and tokens < minimum and size < minimum * MOST_BYTES_PER_TOKEN:
+            put(MEMORY.too_small, self._name, max(size, MEMORY.too_small.get(self._name, 0)), MAX_SENDERS)
 
     def _pass_on(self, key: str, new: Sighting) -> None:
         """Update a history that has been continued. Few are continued twice, so it is the first to be dropped."""
@@ -300,45 +343,22 @@ class Plan:
     def _changing(self, kind: str, streak: int) -> str | None:
         before = MEMORY.outlines.get(self._sender)
         put(MEMORY.outlines, self._sender, Outline(self._owner, changes.checksums(self._system)), MAX_SENDERS)
-        if streak < CHANGES_TO_REPORT:
+        if streak < changes.TIMES_TO_REPORT:
             return None
-        where = "the tools" if kind == "tools" else "the system prompt"
-        is_ours = kind == "system" and before and before.owner.scope == self._owner.scope
-        if is_ours and before and (place := changes.first_change(self._system, before.checksums)):
-            where += f" ({place})"
-        return (
-            f"the start of the prompt keeps changing, in {where}, so no call can read it from another's prompt cache: "
-            "move what changes, such as the time, into the message"
-        )
+        if kind == "system" and before and before.owner.scope == self._owner.scope:
+            return changes.notice(kind, changes.first_change(self._system, before.checksums))
+        return changes.notice(kind, None)
 
 
-def _prefixes(transcript: Transcript, shared: str, own: str, hidden: int) -> Iterator[_Prefix]:
-    """Each place where a mark can go, in the order of the prompt. The last is the end of the messages."""
-    preamble = transcript.preamble
-    if preamble.markable >= 0:
-        yield _Prefix("tools", _key(shared, preamble.tools_digest), hidden + preamble.tools_size)
-    if preamble.system:
-        yield _Prefix("system", _key(shared, transcript.setup_digest), hidden + preamble.size)
-    size, extra, attachments = hidden + preamble.size + transcript.closed_size, 0, transcript.attachments
-    if attachments:
-        considered = _considered(attachments)
-        for index, (block, digest) in enumerate(zip(attachments, transcript.attachment_digests(), strict=True)):
-            extra += 0 if b'"type":"text"' in block[:200] else max(0, LEAST_MEDIA_BYTES - len(block))
-            size += len(block)
-            if index in considered:
-                yield _Prefix("document", _key(own, digest), size + extra, index)
-    size = max(hidden + transcript.size + extra, transcript.counted * BYTES_PER_TOKEN)
-    yield _Prefix("history", _key(own, transcript.current), size)
-
-
-def _considered(attachments: Sequence[bytes]) -> set[int]:
-    """The last, and the largest of the others."""
-    ranked = sorted(range(len(attachments)), key=lambda at: (at == len(attachments) - 1, len(attachments[at])))
-    return set(ranked[-MAX_DOCUMENTS:])
+def _encoded(schema: Json) -> bytes:
+    """A type's schema is one object, which is kept here so that its id stays its own."""
+    if (known := _schemas.get(id(schema))) is None:
+        put(_schemas, id(schema), known := (schema, encode(schema)), MAX_SCHEMAS)
+    return known[1]
 
 
 def _held(seen: Sighting | None, now: float) -> int:
-    return seen.lifetime if seen and -LEAST_SKEW_SECONDS < now - seen.at < seen.lifetime else 0
+    return seen.lifetime if seen and seen.lifetime > 0 and -LEAST_SKEW_SECONDS < now - seen.at < seen.lifetime else 0
 
 
 @functools.lru_cache(64)
