@@ -1,5 +1,6 @@
 """Running a workload against the simulator, and working out what the best cache marks set by hand would have cost."""
 
+import asyncio
 import itertools
 import tempfile
 from pathlib import Path
@@ -15,6 +16,9 @@ from lobes.testing.server.prompt import flatten
 from . import work, workloads
 from .workloads import RESEARCHER, REVIEWERS
 
+FIRST_TOKEN_SECONDS = 1
+"""Until then a cache entry cannot be read, which matters only to calls that overlap."""
+
 
 async def billed(run, workload, *settings):
     """The dollars that `run(simulator, workload, *settings)` spends, and its requests, each with its time."""
@@ -25,7 +29,7 @@ async def billed(run, workload, *settings):
         return workloads.reply(request)
 
     with simulated(record=False) as simulator:
-        simulator.reply(reply, times=None)
+        simulator.reply(reply, times=None, delay=FIRST_TOKEN_SECONDS if workload.kind == "gather" else 0)
         await run(simulator, workload, *settings)
         assert set(simulator.statuses) == {200}
         return float(simulator.bill), sent
@@ -73,6 +77,9 @@ async def with_lobes(simulator, workload, cache=True, between=lambda: None):
         async for row in lobes.Atom(claude, briefs=steps[0].system).map(prompts):
             assert row.result.output == workloads.ANSWER
         return
+    if kind == "gather":
+        await asyncio.gather(*(lobes.Atom(claude, briefs=step.system).ask(step.prompt) for step in steps))
+        return
     researcher = lobes.Agent(claude, system=RESEARCHER, tools=[work.read_page])
     research = researcher.as_tool(name="research", description="Do some research.")
     tools = {"tools": [work.read_page], "approvals": [refund], "team": [research]}.get(kind, [])
@@ -118,6 +125,9 @@ async def with_peer(simulator, workload, conversation, setting):
         return await conversation(simulator.url, setting, RESEARCHER, [work.read_page])(prompt, "")
 
     tools = {"tools": [work.read_page], "approvals": [refund], "team": [research]}.get(kind, [])
+    if kind == "gather":
+        await asyncio.gather(*(conversation(simulator.url, setting, it.system, [])(it.prompt, "") for it in steps))
+        return
     chats = {}
     for step in steps:
         simulator.advance(0 if kind == "map" else step.gap)

@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 class Workload(NamedTuple):
     kind: str
-    """How a program would do it: "ask", "map", "chat", "tools", "approvals", "panel" or "team"."""
+    """How a program would do it: "ask", "gather", "map", "chat", "tools", "approvals", "panel" or "team"."""
     steps: list[Step]
 
 
@@ -57,6 +57,8 @@ def listed():
     irregular = [draw.lognormvariate(5.5, 1.5) for _ in range(30)]  # Half are under four minutes.
     clocked = [Step(MINUTE, message(n), f"It is 10:{n:02}.\n{SYSTEM}", chat=str(n)) for n in twenty]
     short = [Step(20 if n % 2 else 15 * MINUTE, message(n), SYSTEM, chat=str(n // 2)) for n in range(40)]
+    tenants = [Step(40, message(n), text(f"tenant {draw.randrange(12)}", 4_000)) for n in range(60)]
+    retrieved = [Step(draw.expovariate(1 / 100), message(n), SYSTEM, text(f"passages {n}", 3_000)) for n in range(40)]
     refunds = [Step(MINUTE, f"Refund order {n}.", SYSTEM, chat="one", wait=20 * MINUTE) for n in range(10)]
     return {
         "A tool loop of 40 steps": Workload("tools", [Step(0, "Read 40 pages.", SYSTEM, chat="one")]),
@@ -67,6 +69,10 @@ def listed():
         "Each call with its own document": questions("ask", [f"letter {n}" for n in twenty]),
         "Twenty questions on one document, one by one": questions("ask", ["contract"] * 20),
         "Twenty questions on one document, mapped": questions("map", ["contract"] * 20),
+        "Six documents, asked about in turn": questions("ask", [f"report {n % 6}" for n in range(30)]),
+        "Shared briefs, with passages retrieved for each question": Workload("ask", retrieved),
+        "Twelve tenants, each with its own briefs": Workload("ask", tenants),
+        "Twenty calls at once, with the same briefs": Workload("gather", [Step(0, message(n), SYSTEM) for n in twenty]),
         "Long briefs, asked every twelve minutes": Workload(
             "ask", [Step(12 * MINUTE, message(n), SYSTEM) for n in twenty]
         ),

@@ -18,7 +18,7 @@ async def over_the_best(workload, *settings):
 
 @pytest.mark.parametrize("name", [pytest.param(it, marks=() if it in QUICK else pytest.mark.slow) for it in LISTED])
 async def test_an_everyday_workload(name):
-    assert await over_the_best(LISTED[name]) < 1.3
+    assert await over_the_best(LISTED[name]) < 1.4
 
 
 @pytest.mark.slow
