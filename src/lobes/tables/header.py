@@ -28,8 +28,8 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
         return Header(0, [], ",")
     header = max(found, key=lambda it: (matches(it.names, needs), -it.line, len(it.names)))
     if not matches(header.names, needs):
-        below = [it for mark, rows in heads.items() if (it := _below_title(rows, mark))]
-        widest = [it for it in below if len(header.names) == 1 or it.delimiter == header.delimiter]
+        later = [it for mark, rows in heads.items() if (it := _below_title(rows, mark))]
+        widest = [it for it in later if len(header.names) == 1 or it.delimiter == header.delimiter]
         header = max(widest, key=lambda it: filled(it.names), default=header)
     else:
         later = [it for mark, rows in heads.items() if (it := _below_namesake(header.line, rows, mark, needs))]
@@ -40,7 +40,9 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
         # A title is narrower than the table, set apart from it, or a few labels. Anything else may be data.
         labels = len(titles) <= 4 and all(filled(cells) <= 2 and not is_number(cells[0]) for cells in titles)
         apart = not filled(above[-1]) or max(map(filled, titles)) < filled(header.names)
-        if not apart and (not labels or any(map(is_number, header.names))):
+        below = [cells for at, cells in heads[header.delimiter] if at > header.line and cells != header.names]
+        is_data = not apart and (not labels or any(map(is_number, header.names)))
+        if is_data or _is_among_data(titles, header.names, below, needs, apart):
             raise ConfigError(
                 f"{where} {header.line} has the column names, but what stands above it looks like data; "
                 "delete it, or correct the names in the first row"
@@ -51,6 +53,24 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
 
 def matches(names: list[str], needs: set[str]) -> int:
     return len(needs.intersection(map(folded, names)))
+
+
+def _is_among_data(
+    above: list[list[str]], names: list[str], below: list[list[str]], needs: set[str], apart: bool
+) -> bool:
+    """Whether a column that the file lacks, such as "email", was found as a value in one that it has.
+
+    The row then has an id like the rows around it, or that column has the same values above it and below it.
+    """
+    at = next((at for at, name in enumerate(names) if folded(name) in needs), None)
+    if at is None or filled(above[0]) < 2:
+        return False
+    around = [*above[1:][-1:], names, *below[:1]]
+    if any(all(is_number("".join(cells[id : id + 1])) for cells in around) for id in range(at)):
+        return True
+    earlier = [names] if apart else [*above[1:], names]
+    values = {cells[at] for cells in earlier if at < len(cells) and cells[at].strip()}
+    return filled(above[0]) >= filled(names) and any(values.intersection(cells[at : at + 1]) for cells in below)
 
 
 def _below_namesake(first: int, rows: list[Line], delimiter: str, needs: set[str]) -> Header | None:
