@@ -43,10 +43,12 @@ async def test_learning_again_corrects_a_learnt_ruling_and_leaves_a_live_item_al
     panel = Panel(trio(), store=":memory:")
     await panel.process({"id": "live"})
     await panel.learn([({"id": 1}, "Reject")])
+    assert len(await panel.decisions(search="reject")) == 1
     await panel.learn([({"id": 1}, "approve"), ({"id": "live"}, "approve")], fair_sample=True)
     decision = await panel.get(1)
     assert (decision.position, decision.learnt, (await panel.get("live")).position) == ("approve", "fair_sample", None)
     assert (await panel.trust())["a"].agreed == 1
+    assert [len(await panel.decisions(search=it)) for it in ("reject", "1 approve")] == [0, 1]
 
 
 async def test_only_changed_reviewers_sit_the_stored_rulings_again(store):

@@ -149,6 +149,7 @@ async def test_an_item_that_format_1_escalated_for_an_outage_is_reviewed_again(s
     trail["votes"][1] |= {"abstained": "failed", "reasoning": error}
     await panel.store.write(lambda tx: panels.save_trail(tx, "panel", "i1", json.dumps(trail).encode()))
     b.default = "reject"
+    assert (await unanimous(store, a, once("b")).estimate([ITEM])).reviews == asked
     decision = await panel.process(ITEM)
     assert (a.asked, len(b.asked), decision.votes[1].position) == (["i1"], 1 + asked, "reject" if asked else None)
     total = (await panel.report()).total
@@ -274,3 +275,41 @@ async def test_after_an_outage_a_review_goes_on_from_its_writing_tools_result(cl
         await panel.process(ITEM)
     assert ((await panel.process(ITEM)).position, sent) == ("approve", [1])
     assert "Sent as 77." in json.dumps(claude.requests[-1].results)
+
+
+@pytest.mark.parametrize("stop", ["outage", "cancel"])
+async def test_a_reviewers_child_agent_goes_on_from_its_own_log(claude, stop):
+    sent = []
+
+    async def mail() -> str:
+        sent.append(1)
+        if stop == "cancel":
+            first.cancel()
+            await asyncio.Event().wait()
+        return "Sent as 77."
+
+    clerk = lobes.Agent(Claude(max_retries=0), name="clerk", tools=[mail]).as_tool(description="Mails.")
+    claude.call("clerk", prompt="Tell them.")
+    claude.call(mail)
+    if stop == "outage":
+        claude.fail(529)
+    claude.reply("Done.")
+    claude.reply(respond("approve"))
+    panel = unanimous(":memory:", once(tools=[clerk]))
+    with pytest.raises((APIError, asyncio.CancelledError)):
+        await (first := asyncio.create_task(panel.process(ITEM)))
+    assert ((await panel.process(ITEM)).position, sent) == ("approve", [1])
+    assert ("Sent as 77." if stop == "outage" else "unknown") in json.dumps(claude.requests[-2].results)
+
+
+async def test_a_review_that_format_1_lost_to_an_outage_may_have_written_and_is_offered_no_writing_tool(claude):
+    def mail() -> str: ...
+
+    claude.reply("Hmm.", times=2)
+    claude.reply(respond("approve"))
+    panel = unanimous(":memory:", once(tools=[mail]))
+    trail = (await panel.process(ITEM)).trail()
+    del trail["learnt"]
+    trail["votes"][0] |= {"abstained": "failed", "reasoning": "529 overloaded_error: Busy"}
+    await panel.store.write(lambda tx: panels.save_trail(tx, "panel", "i1", json.dumps(trail).encode()))
+    assert ((await panel.process(ITEM)).position, list(claude.requests[-1].tools)) == ("approve", ["respond"])

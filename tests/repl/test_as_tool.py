@@ -52,3 +52,19 @@ async def test_an_interrupted_one_goes_on_from_its_log(claude, repo, tmp_path, w
         await running
     assert (await lead.resume("s")).output == "Done" and claude.count == 4
     assert ("may or may not" in str(claude.requests[2]["messages"])) == (where == "at a write")
+
+
+async def test_a_reviewers_repl_does_not_write_again_after_an_outage(api, repo):
+    api.call("repl", prompt="Write it.")
+    api.call("Write", file_path=str(repo / "a.txt"), content="x")
+    outage = [True]
+    api.fail(401, when=lambda request: outage, times=None)
+    tool = lobes.Repl(lobes.Claude(max_retries=0), cwd=repo).as_tool(description="Writes.", act=True)
+    panel = lobes.Panel([lobes.Reviewer("risk", tools=[tool])], store=":memory:", strategy=lobes.Unanimous())
+    with pytest.raises(lobes.APIError):
+        await panel.process({"id": 1})
+    outage.clear()
+    api.reply("Done.")
+    api.call("respond", position="approve", confidence=0.9, explanation="Fine.")
+    assert (await panel.process({"id": 1})).position == "approve"
+    assert "a.txt" in str(api.requests[-2]["messages"])

@@ -142,6 +142,9 @@ class AgentCall(Generic[T]):
                 self._choose_model(journal)
                 if journal.log:
                     return await self._finish(journal, 1)
+            elif journal.log:  # A reviewer's child has a stored log, and no session.
+                async with self._context(journal, 1, ()) as run:
+                    return await self._drive(self._loop(run, journal, Typed(self.claude, self.output), {}))
             await self._prepare(message := Message.of(prompt))
             return await self._begin(journal, message, Typed(self.claude, self.output), (), {})
 

@@ -151,16 +151,15 @@ class Panel(PanelRecord):
         """What `map` would cost if it asked every reviewer. Nothing is asked, and no item is stored."""
         total, seen = Estimate(), set[str]()
         async for given in each(items):
-            item, progress = self._item(given), Progress()
+            item = self._item(given)
+            progress: Progress | None = None if record and item.id in seen else Progress()
             total.items += 1
-            if record:
-                if stored := await self._stored(item.id):
-                    records.check_same(self.name, item, stored)
-                if item.id in seen or (stored and stored.number):
-                    continue
-                seen.add(item.id)
-                progress = records.progress(stored, item) if stored else progress
-            total.add(self.name, item, unasked(self._seats(item), progress))
+            seen.add(item.id)
+            if record and progress and (stored := await self._stored(item.id)):
+                records.check_same(self.name, item, stored)
+                progress = records.unfinished(stored, item)
+            if progress:
+                total.add(self.name, item, unasked(self._seats(item), progress))
         return total
 
     async def estimate_learning(self, rulings: Rulings | None = None) -> Estimate:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from .._util.jsonio import decode, encode
 from ..errors import ConfigError, ConflictError, NotFoundError, StoreError
-from ..store import Claim, Tx, panels, revoke
+from ..store import Claim, Tx, panel_terms, panels, revoke
 from .decision import Decision, Progress, Review, Ruling
 from .figures import Tally
 from .items import Item, spelled
@@ -39,6 +39,13 @@ def progress(stored: panels.Stored, item: Item) -> Progress:
     found = Progress.from_json(decode(stored.trail))
     kept = {id: it for id, it in found.reviews.items() if it.position in (None, *item.positions)}
     return found if kept == found.reviews else replace(found, reviews=kept, audit=None)
+
+
+def unfinished(stored: panels.Stored, item: Item) -> Progress | None:
+    """What `process` would go on from, or `None` if the item is decided."""
+    if _met_an_outage(stored):
+        return _before_the_outage(stored)
+    return None if stored.number else progress(stored, item)
 
 
 def begin(tx: Tx, panel: str, item: Item, claim: Claim, reopen: bool = False) -> tuple[Decision | Progress, bool]:
@@ -83,11 +90,19 @@ def _is_outage(review: Review) -> bool:
     return review.abstained == "failed" and _OUTAGE.match(review.reasoning) is not None
 
 
-def _reopen(tx: Tx, panel: str, stored: panels.Stored, claim: Claim) -> Progress:
-    claim.take(tx)
+def _before_the_outage(stored: panels.Stored) -> Progress:
     old = read(stored)
     reviews = {it.reviewer: it for it in old.votes if not _is_outage(it)}
     kept = Progress(reviews, old.usage, old.cost, escalated=not stored.owed)
+    for review in filter(_is_outage, old.votes):
+        if review.usage.output_tokens:  # It may have called a writing tool, and no log says so: it is offered none.
+            kept.logs[review.reviewer] = "", {"lost": []}
+    return kept
+
+
+def _reopen(tx: Tx, panel: str, stored: panels.Stored, claim: Claim) -> Progress:
+    claim.take(tx)
+    old, kept = read(stored), _before_the_outage(stored)
     _count(tx, panel, old, -1)
     panels.new_epoch(tx, panel)
     panels.delete(tx, panel, old.id)
@@ -138,10 +153,8 @@ def relearn(tx: Tx, panel: str, id: str, position: str, kind: Literal["history",
 
 def add_votes(tx: Tx, panel: str, id: str, reviews: Sequence[Review]) -> None:
     """Add reviews that were made after the ruling, in the place of any gaps that they fill."""
-    added, cast = (
-        {(it.reviewer, it.version): replace(it, later=True) for it in reviews},
-        {it.reviewer for it in reviews},
-    )
+    added = {(it.reviewer, it.version): replace(it, later=True) for it in reviews}
+    cast = {it.reviewer for it in reviews}
 
     def change(old: Decision) -> Decision:
         kept = (it for it in old.votes if it.abstained != "not_asked" or it.reviewer not in cast)
@@ -158,6 +171,8 @@ def _amend(tx: Tx, panel: str, id: str, change: Callable[[Decision], Decision]) 
     clock = panels.tick(tx, panel)
     before = read(stored := find(tx, panel, id))
     if (after := change(before)) != before:
+        if after.rulings != before.rulings:  # The index would keep the old ruling's words.
+            panel_terms.remove(tx, panel, id)
         _count(tx, panel, before, -1)
         _save(tx, panel, after, clock, stored.owed)
 

@@ -34,9 +34,7 @@ class Sitting:
     def journal(self, reviewer: str, opening: Iterable[Entry]) -> Journal:
         """For that reviewer's next conversation. A subclass may hold several."""
         self._begun.append(reviewer)
-        key = f"{self._begun.count(reviewer)} {reviewer}"
-        earlier = self.logs.get(key)
-        return _StoredJournal(map(Entry.from_json, earlier) if earlier else opening, self, key)
+        return _StoredJournal(self, f"{self._begun.count(reviewer)} {reviewer}", opening)
 
 
 current: ContextVar[Sitting | None] = ContextVar("lobes_sitting", default=None)
@@ -45,15 +43,31 @@ current: ContextVar[Sitting | None] = ContextVar("lobes_sitting", default=None)
 class _StoredJournal(Journal):
     """Stores the log from the moment that a writing tool is about to start. Until then, starting again is harmless."""
 
-    def __init__(self, log: Iterable[Entry], sitting: Sitting, key: str) -> None:
-        super().__init__(log)
-        self._sitting, self._key = sitting, key
+    def __init__(self, sitting: Sitting, key: str, opening: Iterable[Entry] = (), acts: bool = False) -> None:
+        """With `acts`, it is stored from the start: a Repl's own writes have no `started` entry."""
+        earlier = sitting.logs.get(key, ())
+        super().__init__(map(Entry.from_json, earlier) if earlier else opening)
+        self._sitting, self._key, self._stored, self._acts = sitting, key, len(earlier), acts
+
+    def stage(self, *entries: Entry, then: Callable[[], None] | None = None) -> None:
+        super().stage(*entries, then=then)
+        if self._stored:  # So that a stop keeps them.
+            kept = self._sitting.logs[self._key]
+            kept += [entry.to_json() for entry in self.log[len(kept) :]]
 
     async def append(self, *entries: Entry) -> None:
         self.log += entries
-        sitting, stored = self._sitting, self._sitting.logs.get(self._key, ())
-        writes = any(entry.kind == "started" and not entry.data.get("read_only") for entry in entries)
+        sitting = self._sitting
+        writes = any(map(_starts_a_write, entries)) or (self._acts and self._stored < len(self.log))
         is_vote = bool(entries) and entries[-1].kind == "result"  # It is stored as the review, and the log is dropped.
-        if sitting.save and (writes or (stored and len(stored) < len(self.log) and not is_vote)):
-            sitting.logs[self._key] = [entry.to_json() for entry in self.log]
+        if sitting.save and (writes or (0 < self._stored < len(self.log) and not is_vote)):
+            sitting.logs[self._key], self._stored = [entry.to_json() for entry in self.log], len(self.log)
             await sitting.save()
+
+    async def child(self, name: str, is_new: bool) -> Journal:
+        acts = any(_starts_a_write(entry) and entry.data.get("child") == name for entry in self.log)
+        return _StoredJournal(self._sitting, f"{self._key}/{name}", acts=acts)
+
+
+def _starts_a_write(entry: Entry) -> bool:
+    return entry.kind == "started" and not entry.data.get("read_only")
