@@ -32,6 +32,14 @@ async def test_calls_at_once_write_each_shared_prefix_once(claude):
     assert not flights.sending
 
 
+async def test_each_burst_writes_once_however_familiar_its_briefs(claude):
+    claude.reply("Yes.", times=None, delay=MOMENT)
+    for burst in range(3):
+        await asyncio.gather(*(lobes.Atom(briefs=RULES).ask(f"Question {burst} {n}") for n in range(6)))
+        claude.advance(10 * TWELVE_MINUTES)
+    assert writes(claude) == 3
+
+
 def test_threads_with_loops_of_their_own_take_turns_too(claude):
     claude.reply("Yes.", times=None, delay=0.2)
     with ThreadPoolExecutor(4) as threads:

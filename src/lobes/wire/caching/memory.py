@@ -87,6 +87,8 @@ class Memory:
         """How far each endpoint's clock is ahead of ours."""
         self.refuse_an_hour: OrderedDict[str, None] = OrderedDict()
         """The models, each at its endpoint, that have refused the longer lifetime."""
+        self.choices: OrderedDict[str, tuple[object, float, Any, list[int]]] = OrderedDict()
+        """Each sender's latest: the case to which it applies, its time, its marks and their lifetimes."""
         self.too_small: OrderedDict[Hashable, int] = OrderedDict()
         """For a model and a setup, the size of the largest prompt that proved to be under the minimum."""
         self.recalled: OrderedDict[Hashable, float] = OrderedDict()

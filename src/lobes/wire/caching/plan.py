@@ -125,11 +125,12 @@ class Plan:
         self._steps = 0
         """How many requests it has been carried on for."""
         self._sent = self._learned = -math.inf
+        self.marks, self._lifetimes = NO_MARKS, list[int]()
         self._places: dict[str, bool] = {}
         """The prefixes that are worth waiting for, shortest first, and whether each has a mark."""
         self.notice: str | None = None
         """Set by `learn` if the start of the prompt keeps changing."""
-        self._choose()
+        self._choose_or_repeat()
 
     def carry_on(self, claude: Claude, transcript: Transcript, schema: Json | None) -> bool:
         """Become the plan of a tool loop's next request, if that is the quick return which the marks counted on."""
@@ -153,11 +154,7 @@ class Plan:
         if not places:
             return places
         now, sightings = self._now(), MEMORY.sightings
-        return {
-            key: is_marked
-            for key, is_marked in places.items()
-            if not (seen := sightings.get(key)) or not (seen.lifetime == IGNORED or _held(seen, now))
-        }
+        return {key: is_marked for key, is_marked in places.items() if _is_cold(sightings.get(key), now)}
 
     def give_up_the_hour(self) -> None:
         """Choose again, for an endpoint that has refused the longer lifetime."""
@@ -237,6 +234,22 @@ class Plan:
             size, odds, held = parts[at]
             parts[at] = Part(size, odds.at_least(parts[at + 1].odds), held)
         return parts
+
+    def _choose_or_repeat(self) -> None:
+        """New questions behind a familiar setup all get the same marks, so those are chosen only now and then."""
+        *start, history = self._prefixes
+        claude, reuse, now, case = self._claude, self._reuse, self._now(), None
+        is_new = not (self._previous or history.key in MEMORY.sightings or history.key in flights.sending)
+        if is_new and start and start[-1].kind in SETUP and (seen := MEMORY.sightings.get(start[-1].key)):
+            settings = self._allowed(), claude.price, reuse.continues, reuse.waits
+            case = (start, settings) if seen.repeats == MAX_REPEATS and not _is_cold(seen, now) else None
+        latest = MEMORY.choices.get(self._sender)
+        if case and latest and latest[0] == case and 0 <= now - latest[1] < RELEARN_SECONDS:
+            self.marks, self._lifetimes = latest[2:]
+            return
+        self._choose()
+        case = None if self.marks.end else case
+        put(MEMORY.choices, self._sender, (case, now, self.marks, self._lifetimes), MAX_SENDERS)
 
     def _choose(self) -> None:
         now, prefixes, (allowed, room) = self._now(), self._prefixes, self._allowed()
@@ -355,6 +368,11 @@ def _encoded(schema: Json) -> bytes:
     if (known := _schemas.get(id(schema))) is None:
         put(_schemas, id(schema), known := (schema, encode(schema)), MAX_SCHEMAS)
     return known[1]
+
+
+def _is_cold(seen: Sighting | None, now: float) -> bool:
+    """Whether a mark would write it."""
+    return not (seen and seen.lifetime == IGNORED) and not _held(seen, now)
 
 
 def _held(seen: Sighting | None, now: float) -> int:
