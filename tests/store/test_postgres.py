@@ -11,6 +11,7 @@ from lobes.store import Claim, claims, is_held, open_store, pool
 
 pytestmark = pytest.mark.cluster
 psycopg = pytest.importorskip("psycopg")
+pipeline = pytest.importorskip("lobes.store.pipeline")
 
 
 @pytest.fixture
@@ -102,6 +103,13 @@ async def test_an_outage_is_an_error_and_the_store_works_after_it(db, postgres, 
     assert await db.read(notes) == [b"yes"]
 
 
+async def test_prepared_statements_do_not_pile_up(db, monkeypatch):
+    monkeypatch.setattr(pipeline, "MAX_PREPARED", 5)
+    for number in range(30):
+        assert await db.read(lambda tx, number=number: tx.value(f"SELECT {number} + ?", 1)) == number + 1
+    assert await db.read(lambda tx: tx.value("SELECT count(*) FROM pg_prepared_statements")) <= 5
+
+
 async def test_a_wrong_password_is_named(store):
     with pytest.raises(StoreError, match="password authentication failed") as caught:
         await open_store(store.replace(PASSWORD, "wrong")).read(notes)
@@ -173,7 +181,7 @@ async def test_a_frozen_write_loses_its_locks_and_runs_again(db):
 
 async def test_a_deadlock_is_retried(db):
     def work(first, second):
-        return lambda tx: (tx.lock(first), time.sleep(0.2), tx.lock(second), add_note(first.encode())(tx))
+        return lambda tx: (tx.lock(first), notes(tx), time.sleep(0.2), tx.lock(second), add_note(first.encode())(tx))
 
     await asyncio.gather(db.write(work("a", "b")), db.write(work("b", "a")))
     assert sorted(await db.read(notes)) == [b"a", b"b"]

@@ -49,6 +49,25 @@ async def test_a_failing_write_takes_nothing_from_its_neighbours(db):
     assert isinstance(results[3], KeyError) and isinstance(results[55], StoreError)
 
 
+async def test_a_statement_that_is_not_waited_for_still_decides_the_write(db):
+    insert = "INSERT INTO notes VALUES (?, ?)"
+    with pytest.raises(StoreError, match=r"(?i)unique"):
+        await db.write(lambda tx: (tx.send(insert, 1, b"a"), tx.send(insert, 1, b"b"), tx.send(insert + " ", 2, b"c")))
+    with pytest.raises(KeyError):
+        await db.write(lambda tx: (tx.send(insert, tx.now, b"d"), tx.require(KeyError, "SELECT 1 FROM claims")))
+    with pytest.raises(ZeroDivisionError):
+        await db.write(lambda tx: (tx.send(insert, 4, b"e"), 1 / 0))
+    rows = await db.write(lambda tx: tx.send(insert + " RETURNING id", 5, b"kept")())
+    await db.write(lambda tx: tx.send(insert + " ", 6, b"too"))
+    assert rows == [(5,)] and await db.read(notes) == [b"kept", b"too"]
+
+
+async def test_a_write_may_be_larger_than_any_buffer(db):
+    bodies = [b"%d" % number for number in range(3000)] + [bytes(range(256)) * 40_000, b"last"]
+    await db.write(lambda tx: tx.many("INSERT INTO notes VALUES (?, ?)", enumerate(bodies)))
+    assert await db.read(notes) == bodies
+
+
 async def test_waiting_writes_share_a_commit(tmp_path):
     db, gate, statements = open_store(tmp_path / "a.db"), Gate(), []
     first = asyncio.create_task(db.write(lambda tx: (tx.db.set_trace_callback(statements.append), gate())))

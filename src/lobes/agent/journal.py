@@ -167,13 +167,13 @@ class SessionJournal(Journal):
 
         def work(tx: Tx) -> int:
             (self.claim.release if closing and self.owns_claim else self.claim.check)(tx)
-            id = sessions.save(tx, self.key, status, about) if status else self.id
+            id = sessions.save(tx, self.key, status, about, self.id) if status else self.id
             assert id is not None
+            if book:
+                book.write(tx, [*postings, *reservations], is_new=bool(turns))
             sessions.append(tx, id, first, encoded)
             if turns:
                 sessions.add_turns(tx, id, turns)
-            if book:
-                book.write(tx, [*postings, *reservations])
             if self.reader and not self.owns_claim and not self._marked_running:
                 memory.add_child(tx, self.root.agent, self.root.scope, self.reader.agent)
             if seen and self.reader:

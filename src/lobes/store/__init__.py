@@ -9,8 +9,8 @@ Work
     catches a database error (use ON CONFLICT). Encode before and decode after, since other writes wait for it.
     A `write` that returns has committed; one that raises `CancelledError` has written nothing (record what has
     already happened with `shield=True`). A read sees one snapshot. On PostgreSQL writes run side by side, so one that
-    decides on what it reads first takes `tx.locked`, `tx.lock` or a claim's `check`. Each statement costs a round
-    trip there. After an erase, call `store.purge()`.
+    decides on what it reads first takes `tx.locked`, `tx.lock` or a claim's `check`. Each result that is waited for
+    costs a round trip there; `send`, `many`, `lock` and `check` wait for none. After an erase, call `store.purge()`.
 
 Adding a table
     Put it in `formats/2/<use>.sql`, and its queries in `<use>.py`. Files apply in order of name; declare no foreign

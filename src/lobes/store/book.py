@@ -51,9 +51,8 @@ class Book:
             self.add(taken)
             raise
 
-    def write(self, tx: Tx, postings: Sequence[Posting]) -> None:
-        if postings:
-            spend.post(tx, self.account, postings)
+    def write(self, tx: Tx, postings: Sequence[Posting], is_new: bool = False) -> None:
+        spend.post(tx, self.account, postings, is_new)
 
     async def reserve(self, reservation: Posting) -> None:
         """Store a reservation. If this raises, it is not in the account."""

@@ -66,9 +66,8 @@ class Claim:
         tx.on_commit(self._taken)
 
     def check(self, tx: Tx) -> None:
-        """Raises `ClaimLostError`, or else keeps the claim ours until this write ends."""
-        if not tx.locked("SELECT 1 FROM claims WHERE name = ? AND token = ?", self.name, self.token):
-            raise self._loss()
+        """Fails the write with `ClaimLostError`, or else keeps the claim ours until the write ends."""
+        tx.require(self._loss, "SELECT 1 FROM claims WHERE name = ? AND token = ?", self.name, self.token)
 
     def release(self, tx: Tx) -> None:
         """Check the claim, and give it up with this write."""

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -19,7 +19,8 @@ from psycopg.types.numeric import NumericLoader
 from ..errors import ConfigError, StoreError
 from . import format
 from .holders import this_process
-from .tx import Connection, Driver, Row, Value
+from .pipeline import Pipeline
+from .tx import Connection, Driver, Row, Rows, Value
 
 FROZEN_SECONDS = 5
 """The server ends a write whose client is silent for this long, so that a frozen process keeps no lock."""
@@ -48,10 +49,9 @@ _IS_CONNECTED = (
 )
 _UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())::float"
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT {_NOW}"
-_BEGIN_WRITE = (
-    f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'"
-)
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_END_IF_FROZEN = f"set_config('idle_in_transaction_session_timeout', '{FROZEN_SECONDS}s', true)"
 
 # Each write numbers itself in its connection's receipt, which tells whether a commit that got no answer took effect.
 # A transaction id could not: after a crash the server may hand the same one out again.
@@ -59,8 +59,8 @@ _RECEIPTS = """
     CREATE TABLE IF NOT EXISTS receipts (writer bigint PRIMARY KEY, number bigint, written bigint);
     LOCK TABLE receipts;
     ALTER TABLE receipts ADD COLUMN IF NOT EXISTS format bigint NOT NULL DEFAULT 1"""
-_RECEIPT = f"INSERT INTO receipts VALUES ({{}}, {{}}, {_NOW}, {format.FORMAT}) ON CONFLICT (writer) DO UPDATE"
-_SIGN = f"{_BEGIN_WRITE}; {_RECEIPT} SET number = excluded.number, written = excluded.written RETURNING written"
+_RECEIPT = f"INSERT INTO receipts VALUES (?, ?, {_NOW}, {format.FORMAT}) ON CONFLICT (writer) DO UPDATE"
+_SIGN = f"{_RECEIPT} SET number = excluded.number, written = excluded.written RETURNING written, {_END_IF_FROZEN}"
 _LOOK_UP = f"{_RECEIPT} SET written = excluded.written RETURNING number"  # Waits for a commit that is under way.
 _TIDY = f"DELETE FROM receipts WHERE written < {_NOW} - {RECEIPT_SECONDS * 1000}"
 
@@ -101,64 +101,73 @@ class _SumLoader(NumericLoader):
         return int(number) if number.as_tuple().exponent == 0 else float(number)
 
 
-@functools.lru_cache(maxsize=512)
-def _numbered(sql: str) -> str:
-    numbers = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-
-
 def _lock_key(*name: str) -> int:
     return int.from_bytes(hashlib.sha256(ascii(("lobes", *name)).encode()).digest()[:8], signed=True)
 
 
 class PostgresConnection(Connection):
     driver: "PostgresDriver"
+    _clock: Rows
 
     def __init__(self, driver: "PostgresDriver") -> None:
         self.driver = driver
         self.db = psycopg.connect(**driver.options, autocommit=True)
         self.db.adapters.register_dumper(bool, _BoolAsInteger)
         self.db.adapters.register_loader("numeric", _SumLoader)
-        self.cursor = psycopg.RawCursor(self.db)
+        self.pipeline = Pipeline(self.db)
         self.writer = int.from_bytes(os.urandom(8)) >> 1
         self.number = 0
-        self.writing = False
+        self._now: int | None = None
 
-    def script(self, sql: str) -> Any:
-        """Run several statements in one round trip. Returns the first value that the last one gives."""
-        result = self.cursor.execute(sql, prepare=False).set_result(-1)
-        row = result.fetchone() if result.rownumber is not None else None
-        return row and row[0]
+    @property
+    def now(self) -> int:
+        if self._now is None:
+            self._now = int(self._clock()[0][0])
+        return self._now
+
+    @now.setter
+    def now(self, now: int) -> None:
+        self._now = now
+
+    def cursor(self) -> psycopg.Cursor[Row]:
+        """For what a pipeline cannot carry."""
+        self.pipeline.flush()
+        return self.db.cursor()
+
+    def script(self, sql: str) -> None:
+        self.cursor().execute(sql, prepare=False)
+
+    def send(self, sql: str, *args: Value) -> Rows:
+        return functools.partial(self.pipeline.rows, self.pipeline.add(sql, args))
 
     def run(self, sql: str, *args: Value) -> int:
-        return self.cursor.execute(_numbered(sql), args).rowcount
+        return self.pipeline.result(self.pipeline.add(sql, args)).command_tuples or 0
 
     def many(self, sql: str, rows: Iterable[Sequence[Value]]) -> None:
-        rows = list(rows)
-        if len(rows) == 1:
-            self.run(sql, *rows[0])
-        elif 0 < len(rows) <= ROWS_PER_INSERT and (insert := _PLAIN_INSERT.fullmatch(sql)):
-            values = ", ".join([insert["row"]] * len(rows))  # One statement costs a third of a pipeline of them.
-            self.run(insert["start"] + values + insert["end"], *itertools.chain.from_iterable(rows))
-        elif rows:
-            self.cursor.executemany(_numbered(sql), rows)
+        insert, rows = _PLAIN_INSERT.fullmatch(sql), iter(rows)
+        while some := list(itertools.islice(rows, ROWS_PER_INSERT if insert else 1)):
+            if insert:  # One statement costs the server a third of several.
+                sql = insert["start"] + ", ".join([insert["row"]] * len(some)) + insert["end"]
+            self.pipeline.add(sql, [*itertools.chain.from_iterable(some)])
 
     def all(self, sql: str, *args: Value) -> list[Row]:
-        self.cursor.execute(_numbered(sql), args)
-        return [] if self.cursor.rownumber is None else self.cursor.fetchall()
+        return self.pipeline.rows(self.pipeline.add(sql, args))
 
     def each(self, sql: str, *args: Value) -> Iterator[Row]:
         name = f"rows_{os.urandom(8).hex()}"  # One that is not read to its end closes with the transaction.
-        self.cursor.execute(f"DECLARE {name} NO SCROLL CURSOR FOR {_numbered(sql)}", args, prepare=False)
-        while rows := self.cursor.execute(f"FETCH {ROWS_PER_FETCH} FROM {name}", prepare=False).fetchall():
+        self.send(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", *args)
+        while rows := self.all(f"FETCH {ROWS_PER_FETCH} FROM {name}"):
             yield from rows
-        self.cursor.execute(f"CLOSE {name}", prepare=False)
+        self.send(f"CLOSE {name}")
 
     def locked(self, sql: str, *args: Value) -> Row | None:
         return self.one(sql + " FOR UPDATE", *args)
 
+    def require(self, error: Callable[[], Exception], sql: str, *args: Value) -> None:
+        self.pipeline.add(sql + " FOR UPDATE", args).if_no_row = error
+
     def lock(self, *name: str) -> None:
-        self.run("SELECT pg_advisory_xact_lock(?::bigint)", _lock_key(*name))
+        self.send("SELECT pg_advisory_xact_lock(?::bigint)", _lock_key(*name))
 
     def some_unlocked(self, table: str, where: str, limit: int) -> str:
         return f"ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {where} LIMIT {limit} FOR UPDATE SKIP LOCKED))"
@@ -170,19 +179,19 @@ class PostgresConnection(Connection):
         return self.one(_IS_CONNECTED, _lock_key("process", process)) is not None
 
     def begin(self, write: bool) -> None:
-        self.writing = write
+        self.pipeline.begin(_BEGIN_WRITE if write else _BEGIN_READ, write)
         self.number += write
-        try:
-            self.now = self.script(_SIGN.format(self.writer, self.number) if write else _BEGIN_READ)
-        except errors.ReadOnlySqlTransaction:
-            self.close()  # The next connection may lead to the new primary.
-            raise psycopg.OperationalError("the server is read-only, as during a failover") from None
+        self._now = None
+        self._clock = self.send(_SIGN, self.writer, self.number) if write else self.send(f"SELECT {_NOW}")
 
     def commit(self) -> None:
+        if self.pipeline.writing:
+            self._clock()  # The receipt is locked before COMMIT leaves, or looking it up might not wait for that.
+        self.pipeline.confirm()
         try:
-            self.db.commit()
+            self.run("COMMIT")
         except psycopg.Error:
-            if not (self.writing and self.db.closed and self._committed()):
+            if not (self.pipeline.writing and self.db.closed and self._committed()):
                 raise
 
     def _committed(self) -> bool:
@@ -190,7 +199,7 @@ class PostgresConnection(Connection):
             try:
                 with contextlib.closing(PostgresConnection(self.driver)) as other:
                     other.script(_SETTINGS)
-                    return bool(other.script(_LOOK_UP.format(self.writer, 0)) == self.number)
+                    return bool(other.value(_LOOK_UP, self.writer, 0) == self.number)
             except psycopg.Error as error:
                 if self.is_overdue():
                     cause = self.driver.explain(error)
@@ -199,6 +208,7 @@ class PostgresConnection(Connection):
                 time.sleep(0.2)
 
     def roll_back(self) -> None:
+        self.pipeline.drop()
         self.db.rollback()
 
     def close(self) -> None:
@@ -209,7 +219,7 @@ class PostgresConnection(Connection):
         return [name for (name,) in self.all(query)]
 
     def columns(self, table: str) -> list[str]:
-        return [column.name for column in self.cursor.execute(f"SELECT * FROM {table} LIMIT 0").description or ()]
+        return [column.name for column in self.cursor().execute(f"SELECT * FROM {table} LIMIT 0").description or ()]
 
     def define(self, script: str) -> None:
         for portable, own in _TYPES.items():
@@ -217,7 +227,7 @@ class PostgresConnection(Connection):
         self.script(script)
 
     def load(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
-        with self.cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
+        with self.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
 
@@ -239,13 +249,13 @@ class PostgresConnection(Connection):
         self.run("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     def begin_migration(self) -> None:
-        self.writing = False
-        self.script(_BEGIN_WRITE)
+        self.pipeline.begin(_BEGIN_WRITE, writing=False)  # It has no receipt.
+        self.send(f"SELECT {_END_IF_FROZEN}")
         self.lock("migration")
         if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = 'lobes'"):  # IF NOT EXISTS needs the privilege.
             self.run("CREATE SCHEMA lobes")
         self.script(_RECEIPTS)  # Every write begins with its receipt, so this waits for them all and admits no more.
-        self.now = self.script(f"SELECT {_NOW}")
+        self.now = self.value(f"SELECT {_NOW}")
         self.allow_pauses()
 
     def shut_out_older(self, format: int) -> None:

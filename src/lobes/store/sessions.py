@@ -106,16 +106,16 @@ def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
     tx.many("INSERT INTO entries VALUES (?, ?, ?)", rows)
 
 
-def save(tx: Tx, key: Key, status: str, about: bytes) -> int:
-    """Create or update the session's row. Returns its id."""
+def save(tx: Tx, key: Key, status: str, about: bytes, id: int | None = None) -> int:
+    """Update the session's row or, with no `id`, create it. Returns its id."""
     if key.agent and status in ("waiting", "failed"):
         outbox.add_session(tx, *key, status)
-    upsert = (
-        "INSERT INTO sessions (agent, scope, name, status, created, updated, about) VALUES (?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (agent, scope, name) DO UPDATE "
-        "SET status = excluded.status, updated = excluded.updated, about = excluded.about RETURNING id"
-    )
-    return int(tx.value(upsert, *key, status, tx.now, tx.now, checksummed(about)))
+    changed = status, tx.now, checksummed(about)
+    if id is not None:
+        tx.send("UPDATE sessions SET status = ?, updated = ?, about = ? WHERE id = ?", *changed, id)
+        return id
+    insert = "INSERT INTO sessions (agent, scope, name, created, status, updated, about) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    return int(tx.value(insert + " RETURNING id", *key, tx.now, *changed))
 
 
 def exists(tx: Tx, key: Key) -> bool:

@@ -42,17 +42,20 @@ def record(tx: Tx, account: Account, charges: Iterable[Charge]) -> None:
     post(tx, account, map(Posting, charges))
 
 
-def post(tx: Tx, account: Account, postings: Iterable[Posting]) -> None:
-    """Apply postings in the caller's transaction. Many at once cost little more than one."""
-    today = time.strftime("%Y-%m-%d", time.gmtime(tx.now // 1000))
+def post(tx: Tx, account: Account, postings: Iterable[Posting], is_new: bool = False) -> None:
+    """Apply postings in the caller's transaction. Many at once cost little more than one.
+
+    An account that `is_new` has no rows to sum them with.
+    """
     by_row: dict[tuple[str, str, int], list[Sequence[Decimal | int]]] = {}
     for charge, day, sign, nested in postings:
         numbers = figures(charge) if sign > 0 else [EXACT.minus(number) for number in figures(charge)]
         model = charge.model if charge.model.isprintable() else ascii(charge.model)
-        by_row.setdefault((day or today, model, int(nested)), []).append(numbers)
+        day = day or time.strftime("%Y-%m-%d", time.gmtime(tx.now // 1000))
+        by_row.setdefault((day, model, int(nested)), []).append(numbers)
     for (day, model, inner), rows in sorted(by_row.items()):
         # This needs no lock: a write that loses the race for the row deletes nothing, and adds a row of its own.
-        for stored, totalled, in_scope_total in tx.all(_DELETE, *account, day, model, inner):
+        for stored, totalled, in_scope_total in () if is_new else tx.all(_DELETE, *account, day, model, inner):
             rows.append(before := parse(stored))
             if totalled:
                 totals.take_out(tx, (account.job, account.panel, account.agent, day, model), before)
@@ -60,7 +63,7 @@ def post(tx: Tx, account: Account, postings: Iterable[Posting]) -> None:
                 scope_totals.take_out(tx, account.agent, account.scope, before)
         summed = add(rows) if len(rows) > 1 else rows[0]
         if any(summed):
-            tx.run(_INSERT, *account, day, model, inner, encode(summed))
+            tx.send(_INSERT, *account, day, model, inner, encode(summed))
     if by_row and next(_posts) % POSTS_PER_CATCH_UP == 0:
         totals.catch_up(tx)
 

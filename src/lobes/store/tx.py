@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 Row: TypeAlias = tuple[Any, ...]
+Rows: TypeAlias = Callable[[], list[Row]]
 Value: TypeAlias = int | float | str | bytes | None
 
 
@@ -23,9 +24,14 @@ class Tx(ABC):
     def run(self, sql: str, *args: Value) -> int:
         """Returns the number of rows changed."""
 
+    def send(self, sql: str, *args: Value) -> Rows:
+        """Run a statement without waiting for it, which saves a round trip. Call the result if you need its rows."""
+        rows = self.all(sql, *args)
+        return lambda: rows
+
     @abstractmethod
     def many(self, sql: str, rows: Iterable[Sequence[Value]]) -> None:
-        """Run one statement for each row of arguments."""
+        """`send` one statement for each row of arguments."""
 
     @abstractmethod
     def all(self, sql: str, *args: Value) -> list[Row]: ...
@@ -46,6 +52,11 @@ class Tx(ABC):
     @abstractmethod
     def locked(self, sql: str, *args: Value) -> Row | None:
         """Like `one`, and no other write changes or locks the selected rows until this one ends."""
+
+    def require(self, error: Callable[[], Exception], sql: str, *args: Value) -> None:
+        """`send` a `locked`. If it finds no row, `error()` is raised before any later result, and before the commit."""
+        if self.locked(sql, *args) is None:
+            raise error()
 
     @abstractmethod
     def lock(self, *name: str) -> None:
