@@ -46,6 +46,7 @@ from .memory import Known
 from .message import Message
 from .records import Earlier
 from .resuming import CannotResumeError, lacking_tools, needs_of, require, require_tools
+from .session import Session, close_and_read
 from .settings import AgentSettings
 
 T = TypeVar("T")
@@ -105,26 +106,27 @@ class AgentCall(Generic[T]):
                     admit(journal, message, asks_inline=self.agent.approver is not None)
                     return await self._begin_stored(journal, message, goal(self.claude))
 
-    async def submit(self, message: Message, also: Callable[[Tx, int], None] | None = None) -> str:
-        """Returns the session's id. `also` writes in the commit that stores the message."""
+    async def submit(self, message: Message, also: Callable[[Tx], None] | None = None) -> Session:
+        """Returns the session as the message left it. `also` writes in the commit that stores the message."""
         self.session = message.new_session() if self.session is None else self.session
         async with self._reporting():
             shape_of(self.output)
             await self._prepare(message)
-            if (earlier := await self._earlier(message)).number:
-                return self.session
-            async with self._holding() as journal:
-                if earlier.turns == journal.turn or not (await self._earlier(message)).number:
-                    self.claude.cap(message.kept.get("max_tokens"))
-                    admit(journal, message, asks_inline=False)
-                    if journal.status == "queued" or owed(journal.log):
-                        raise SessionBusyError(f"session {self.session!r} has a turn that must be resumed first")
-                    before = [*message.seed, *passing_over(journal.log, journal.status, journal.about)]
-                    asked = opening([*journal.log, *before], None, message.content, **message.kept)
-                    journal.about |= {"needs": needs_of(self.output, None, None), "trace": trace_parent()}
-                    journal.with_last_commit = also
-                    await journal.close("queued", *before, *asked)
-        return self.session
+            if not (earlier := await self._earlier(message)).number:
+                async with self._holding() as journal:
+                    if earlier.turns == journal.turn or not (await self._earlier(message)).number:
+                        return await self._queue(journal, message, also)
+        return await self.agent.records.session(self.session, scope=self.scope)
+
+    async def _queue(self, journal: SessionJournal, message: Message, also: Callable[[Tx], None] | None) -> Session:
+        self.claude.cap(message.kept.get("max_tokens"))
+        admit(journal, message, asks_inline=False)
+        if journal.status == "queued" or owed(journal.log):
+            raise SessionBusyError(f"session {self.session!r} has a turn that must be resumed first")
+        before = [*message.seed, *passing_over(journal.log, journal.status, journal.about)]
+        asked = opening([*journal.log, *before], None, message.content, **message.kept)
+        journal.about |= {"needs": needs_of(self.output, None, None), "trace": trace_parent()}
+        return await close_and_read(journal, "queued", *before, *asked, also=also)
 
     async def resume(self, decided: list[Entry]) -> Result[T]:
         async with self._reporting(), self.agent._toolbox.open() as self.toolbox, self._holding() as journal:

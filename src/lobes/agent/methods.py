@@ -116,9 +116,7 @@ class AgentMethods(AgentSettings):
     ) -> Session:
         """Store a message and run nothing. Any process can then `resume` the session."""
         message = Message.of(prompt, on, attach, briefs, max_tokens, idempotency_key)
-        return await self.records.session(
-            await AgentCall(self, session, scope, None, output, None).submit(message), scope=scope
-        )
+        return await AgentCall(self, session, scope, None, output, None).submit(message)
 
     async def resume(
         self,

@@ -1,5 +1,6 @@
 """`Session`: what a list of sessions shows of each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import cast
@@ -12,7 +13,7 @@ from ..events import ToolCall
 from ..loop import as_event
 from ..store import Tx, sessions, spend
 from ..store.sessions import Head, Key
-from .journal import summed_charges
+from .journal import SessionJournal, summed_charges
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,3 +76,21 @@ def read_session(tx: Tx, agent: str, head: Head) -> Session:
         updated=datetime.fromtimestamp(head.updated / 1000, UTC),
         cursor=f"{head.updated}-{head.id}",
     )
+
+
+async def close_and_read(
+    journal: SessionJournal, status: str, *entries: Entry, also: Callable[[Tx], None] | None = None
+) -> Session:
+    """Close the journal, and read its session in the same transaction. `also` writes there too."""
+    found: list[Session] = []
+
+    def work(tx: Tx, _: int) -> None:
+        if also:
+            also(tx)
+        head = sessions.find(tx, journal.key)
+        assert head is not None
+        found.append(read_session(tx, journal.key.agent, head))
+
+    journal.with_last_commit = work
+    await journal.close(status, *entries)
+    return found[-1]  # The work may have run more than once.

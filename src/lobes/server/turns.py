@@ -40,8 +40,7 @@ class Turns:
             known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
             if not known:
                 await self.require_room()
-            await self._submit(id, Message.of(prompt, attach=attach, idempotency_key=key), output)
-            session = await self.agent.session(id, scope=self.scope)
+            session = await self._submit(id, Message.of(prompt, attach=attach, idempotency_key=key), output)
             if (turn := known or session.turns) == session.turns:
                 session = await self.start(session, retry=True, new=not known)
         return self.follower(session, turn)
@@ -92,12 +91,12 @@ class Turns:
         if spent.cost.known >= cap:
             raise Problem(402, "limit", SPENT)
 
-    async def _submit(self, id: str, message: Message, output: Any) -> None:
+    async def _submit(self, id: str, message: Message, output: Any) -> Session:
         """The cap is in the message's commit, so that none runs without it and a refused one leaves none behind."""
-        cap = None if self.caller.budget is None else lambda tx, _: self._cap(tx, id)
+        cap = None if self.caller.budget is None else functools.partial(self._cap, id=id)
         call = AgentCall(self.agent, id, self.scope, None, output, None)
         try:
-            await call.submit(message, also=cap)
+            return await call.submit(message, also=cap)
         except Exception as error:
             if not call.is_in_hooks or isinstance(error, APIError | LimitError | StoreError):
                 raise

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..agent import Agent, CannotResumeError
+from ..agent.call import AgentCall
 from ..agent.journal import error_text
 from ..agent.queue import MAX_DEATHS
 from ..core.result import Result
@@ -107,10 +108,8 @@ async def _take(turn: QueuedTurn) -> int | None:
 
 async def _resume(turn: QueuedTurn, feed: Feed) -> Result[Any]:
     agent, account = turn.agent, Account("", "", *turn.agent.records.key(turn.session, turn.scope), turn.number)
-    async with capped(agent.records.store, account), agent.resume_stream(turn.session, scope=turn.scope) as stream:
-        async for event in stream:
-            feed.hear(event)
-        return await stream.result()
+    async with capped(agent.records.store, account):
+        return await AgentCall(agent, turn.session, turn.scope, None, str, None, feed.hear).resume([])
 
 
 async def _hand_back(turn: QueuedTurn) -> None:
