@@ -28,6 +28,7 @@ REPLIES: dict[str, Any] = {
 
 async def answer(request: Request, caller: Identity, follower: TurnFollower, wait: bool) -> Response:
     if wait and EVENTS in request.headers.get("accept", ""):
+        await follower.give_head_start()
         return stream(caller, follower)
     session = follower.session
     if wait or session.status not in UNDER_WAY or follower.turn < session.turns:

@@ -41,7 +41,9 @@ def chat_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
     async def chat(name: str, body: ChatBody, caller: Caller, scope: Scope) -> Response:
         """Send the last message, give a browser's tool results, or regenerate. Answers with a UI message stream."""
         request, turns = ChatRequest.parse(body), Turns(dispatcher, caller, roster.agent(name), scope)
-        return _response(turns, await _Chat(turns, request.session).take(request), request.shown)
+        follower = await _Chat(turns, request.session).take(request)
+        await follower.give_head_start()
+        return _response(turns, follower, request.shown)
 
     @api.get(CHAT + "/{id:quoted}/stream", response_class=StreamingResponse, responses={200: STREAM, 204: {}})
     @for_customers

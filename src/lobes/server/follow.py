@@ -19,6 +19,7 @@ POLL_SECONDS = 0.2
 SLOW_POLL_SECONDS = 2
 """Where servers and workers say when they begin and end a turn, the store is read only for other programs' sake."""
 PING_SECONDS = 15
+HEAD_START_SECONDS = 0.1
 
 STOPPED_SECONDS = 2
 """A server that shuts down stops a turn, and only then queues it again."""
@@ -40,6 +41,14 @@ class TurnFollower:
         self.told = Told()
         self._feed: Feed | None = self.dispatcher.feed(self.session, self.turn)
         self._outcome: Reply | Problem | None = None
+
+    async def give_head_start(self) -> None:
+        """Wait a moment for the turn's first event, so that a response is begun while the model is already at work.
+
+        Beginning one takes CPU, and in a burst of messages each request to the model would wait for all of that.
+        """
+        if self._feed and not self._feed.count:
+            await self._feed.wait(HEAD_START_SECONDS)
 
     async def reply(self) -> Reply:
         """Wait until the turn is done or waits. Raises a `Problem` for any other ending."""
