@@ -103,6 +103,14 @@ async def test_an_outage_is_an_error_and_the_store_works_after_it(db, postgres, 
     assert await db.read(notes) == [b"yes"]
 
 
+async def test_a_write_that_reads_nothing_can_be_withdrawn_during_an_outage(db, postgres):
+    postgres.stop()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(db.write(lambda tx: tx.send("INSERT INTO notes (body) VALUES (?)", b"no")), 0.3)
+    postgres.start()
+    assert await db.read(notes) == []
+
+
 async def test_prepared_statements_do_not_pile_up(db, monkeypatch):
     monkeypatch.setattr(pipeline, "MAX_PREPARED", 5)
     for number in range(30):

@@ -32,7 +32,7 @@ class Statement:
 
     def __init__(self, sql: str, args: Sequence[Value], adapter: abc.Transformer) -> None:
         self.values = adapter.dump_sequence(args, [PyFormat.AUTO] * len(args))
-        self.key, self.formats = (numbered(sql), adapter.types), adapter.formats
+        self.key, self.formats = (_numbered(sql), adapter.types), adapter.formats
         self.result: PGresult | None = None
         self.if_no_row: Callable[[], Exception] | None = None
 
@@ -157,6 +157,6 @@ class Pipeline:
 
 
 @functools.lru_cache(maxsize=512)
-def numbered(sql: str) -> bytes:
+def _numbered(sql: str) -> bytes:
     numbers = itertools.count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()

@@ -166,6 +166,7 @@ class _Worker:
         operation.error, operation.callbacks, db.callbacks = None, [], []
         try:
             operation.value = operation.work(db)
+            db.confirm()  # While the database is away, the caller can still withdraw.
         except self.driver.error:
             raise
         except BaseException as error:

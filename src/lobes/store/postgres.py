@@ -184,10 +184,13 @@ class PostgresConnection(Connection):
         self._now = None
         self._clock = self.send(_SIGN, self.writer, self.number) if write else self.send(f"SELECT {_NOW}")
 
-    def commit(self) -> None:
+    def confirm(self) -> None:
         if self.pipeline.writing:
             self._clock()  # The receipt is locked before COMMIT leaves, or looking it up might not wait for that.
         self.pipeline.confirm()
+
+    def commit(self) -> None:
+        self.confirm()
         try:
             self.run("COMMIT")
         except psycopg.Error:

@@ -69,8 +69,9 @@ def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
 def entries(tx: Tx, head: Head, start: int = 0, stop: int = END, also: Sequence[int] = ()) -> list[bytes]:
     """The entries at the positions `also`, and then those from `start` up to `stop`."""
     what, select = f"session {head.name!r}", "SELECT entry FROM entries WHERE session = ? AND seq"
-    picked = [verified(tx.value(select + " = ?", head.id, seq), what, seq) for seq in also]
+    asked = [(seq, tx.send(select + " = ?", head.id, seq)) for seq in also]
     rows = tx.all(select + " >= ? AND seq < ? ORDER BY seq", head.id, start, stop)
+    picked = [verified(found[0][0] if (found := answer()) else None, what, seq) for seq, answer in asked]
     return picked + [verified(entry, what, seq) for seq, (entry,) in enumerate(rows, start)]
 
 

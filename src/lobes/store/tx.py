@@ -88,6 +88,9 @@ class Connection(Tx):
     @abstractmethod
     def begin(self, write: bool) -> None: ...
 
+    def confirm(self) -> None:
+        """Wait until the transaction has begun, and each `require` is met."""
+
     @abstractmethod
     def commit(self) -> None: ...
 
