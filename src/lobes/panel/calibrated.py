@@ -53,7 +53,7 @@ class Calibrated:
         return Verdict(found.position, why, risk=found.risk, audit_rate=rate, draw=draw, since=policy.since)
 
     def next_to_ask(self, ballot: Ballot, history: History, prices: Mapping[str, float]) -> list[str]:
-        """Those who tell most per dollar, until the item is out of doubt. A person gets it with every vote."""
+        """Those who tell most per dollar, for as long as more votes are likely to change what becomes of the item."""
         from .calibration import policy_for
 
         if isinstance(policy := policy_for(history, self.max_error), Verdict):

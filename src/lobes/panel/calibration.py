@@ -5,13 +5,15 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from zlib import crc32
 
 import numpy as np
 
 from .drift import Agreement, errors_rose
+from .early import standing
 from .lessons import MIN_IN_CATEGORY, MIN_RULINGS, Lessons, Model, cached, checkpoint, is_wrong
 from .regression import Array
-from .risk import BINS, bin_of
+from .risk import bin_of
 from .votes import RECENT_KEPT, Ballot, Case, History, Verdict
 from .weights import Table, lead
 
@@ -27,8 +29,6 @@ MANY_RULINGS, SURE_WITH_MANY = 400, 0.85
 """With many rulings the curves agree closely, though all may be a little off, and being surer costs few items."""
 ITEM_RISK = 2.5
 """No item is decided alone at more than this many times `max_error`, however safe the others are."""
-EARLY_RISK = 0.5
-"""Asking stops once an item's risk is under this share of the risk at the bar."""
 FIRST_AUDITS, LEAST_AUDITS = 0.2, 0.05
 ERRORS_TO_NOTICE = 4
 """About how many errors it takes, with half of the items audited, before nearly all of them are."""
@@ -60,8 +60,6 @@ class Bar:
         fit[: bin_of(np.zeros(1))[0] + 1] = False  # A tie, or what an abstainer could have made one.
         self.exists = bool(1 - safest <= DOUBT_TO_START and fit.any() and model.evidence >= MIN_IN_AUTO)
         self.bin = int(fit.argmax())
-        self.early = min(BINS - 1, int(risk.bin_with(EARLY_RISK * risk.expected[self.bin])) + 1)
-        """The bin from which the remaining votes are not worth their price."""
         self.error = float(expected[self.bin])
         self.doubt = 1 - float(safest)
         """The chance that even the safest items are wrong too often."""
@@ -91,7 +89,7 @@ class Assessment:
     risk: float
     clears: bool
     clears_without_abstainers: bool
-    is_beyond_doubt: bool
+    standing: int
 
 
 class Policy:
@@ -141,19 +139,22 @@ class Policy:
                 return None
             stage = early.stage(ballot.votes)
         scores, at_stake = (stage or self.model.weights).score(table)
-        (slot,), (margin,), _ = lead(scores, table.auto)
-        bins = bin_of(np.array([margin, margin - at_stake[0]]))
+        (slot,), margin, auto = lead(scores, table.auto)
+        bins = bin_of(np.append(margin, margin - at_stake))
         actual, worst = (stage.equivalent[bins] if stage else bins).tolist()
         position, risk, bar = [*ballot.encoded.names, None][slot], float(self.model.risk.expected[actual]), self.bar
-        return Assessment(position, risk, worst >= bar.bin, actual >= bar.bin, worst >= bar.early)
+        return Assessment(position, risk, worst >= bar.bin, actual >= bar.bin, standing(margin - at_stake, auto)[0])
 
     def next_to_ask(self, ballot: Ballot, prices: Mapping[str, float]) -> list[str]:
         early = self.model.early(ballot)
         if not early or not ballot.auto or self.lessons.seen(ballot.category) < MIN_IN_CATEGORY:
             return list(ballot.unasked)
-        if (found := self.assess(ballot)) and found.is_beyond_doubt and found.position in ballot.auto:
-            return []
-        return early.wave(ballot.votes, prices, self.bar.early)
+        plan = early.plan(ballot.votes, prices, self.bar.bin)
+        if plan.settles and (found := self.assess(ballot)) and plan.stops[found.standing]:
+            is_taken = found.clears and found.position in ballot.auto
+            if is_taken or crc32(ballot.id.encode()) / 2**32 >= early.completed:
+                return []
+        return plan.wave
 
 
 def audit_rate(

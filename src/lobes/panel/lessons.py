@@ -53,9 +53,11 @@ class Model:
     """The weights, and the risk of a lead of each size, as fitted to some rulings."""
 
     def __init__(self, cases: Sequence[Case], history: History) -> None:
-        self.cases = cases = [case for case in cases if any(case.ballot.votes.values())] or cases
+        self._ruled, self._history = [case for case in cases if any(case.ballot.votes.values())], history
+        whole = [case for case in cases if not case.ballot.unasked]
+        self.cases = cases = [case for case in whole if any(case.ballot.votes.values())] or whole or cases
         self.weights = Weights(cases, history)
-        held_out, self._reviewers = self.weights.held_out, history.reviewers
+        held_out = self.weights.held_out
         proving = np.array([case.learnt != "history" for case in cases]) & held_out.auto
         self.evidence = int(proving.sum())
         """How many fairly drawn rulings are on items that leant to a position that may be taken alone."""
@@ -68,7 +70,7 @@ class Model:
     def early(self, ballot: Ballot) -> EarlyVotes | None:
         """What the first votes tell on items that go to this one's reviewers, if enough of those have been ruled on."""
         if (seats := frozenset((*ballot.votes, *ballot.unasked))) not in self._early:
-            self._early[seats] = EarlyVotes.of(seats, self.cases, self._reviewers, self.weights, self.risk)
+            self._early[seats] = EarlyVotes.of(seats, self._ruled, self._history, self.weights, self.risk)
         return self._early[seats]
 
 
@@ -80,9 +82,9 @@ class Lessons:
         audits = [it for it in history.ruled if it.verdict.audit_rate and it.number >= since and it.verdict.audit]
         self.suspicion, collapse = errors_rose(((it.number, is_wrong(it)) for it in audits), max_error, ERROR_ALARM)
         self.since = since = max(since, collapse)
-        self._cases = [it for it in history.ruled if it.number >= since and it.ballot.votes and not it.ballot.unasked]
-        self.count = len([it for it in self._cases if it.learnt != "history"])
-        """How many of them are a fair sample."""
+        self._cases = [it for it in history.ruled if it.number >= since and it.ballot.votes]
+        self.count = len([it for it in self._cases if it.learnt != "history" and not it.ballot.unasked])
+        """How many of them are a fair sample, and have every vote."""
         self.unchecked = sum(1 / it.verdict.audit_rate - 1 for it in audits if it.number >= since and it.ballot.votes)
         """About how many automatic decisions the audits stand for."""
 

@@ -76,6 +76,12 @@ class Table:
         self.categories = [ballot.category for ballot in ballots]
 
 
+def slots_of(cases: Sequence[Case]) -> Array:
+    """The slot of each ruling, once the ballots are in a `Table`."""
+    named = ((case.ruling, case.ballot.encoded.names) for case in cases)
+    return np.array([names.index(ruling) if ruling in names else len(names) for ruling, names in named])
+
+
 class Lead(NamedTuple):
     """For each ballot: the leading slot, its log-odds against all others, and whether it may be taken."""
 
@@ -135,10 +141,7 @@ class Weights:
         terms = [it for it in TERMS if not it.own or it.by not in kinds or kinds[it.by] * len(own) <= MAX_PAIRS]
         terms = [it for it in terms if it.by != "confidence" or (self.highest - self.lowest > 1e-6).any()]
         blocks = [*(self._features(table, term, own) for term in terms), table.shares]
-        named = ((case.ruling, case.ballot.encoded.names) for case in cases)
-        truth = np.array([names.index(ruling) if ruling in names else len(names) for ruling, names in named])
-        self.truth = truth
-        """The slot of each ruling."""
+        truth = slots_of(cases)
         target = np.eye(table.offset.shape[1])[truth]
         fit = Regression(blocks, [*(it.spread for it in terms), BASE_RATE_SPREAD], table.offset, target)
 
