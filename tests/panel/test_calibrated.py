@@ -185,6 +185,24 @@ async def test_a_new_category_goes_to_a_person_first():
     assert "in this category" in (await panel.process({"id": "new", "category": "law"})).why
 
 
+async def test_rulings_on_other_positions_prove_nothing_about_the_panels_new_ones(tmp_path):
+    await teach(Panel(trio(), store=tmp_path / "db"), 40)
+    ship = dict.fromkeys("abc", "ship")
+    renamed = Panel(trio(), store=tmp_path / "db", positions=["ship", "hold"])
+    assert "with these positions: 0 of" in (await renamed.process({"id": "new", **ship})).why
+    own = await Panel(trio(), store=tmp_path / "db").process({"id": "own", "positions": ["ship", "hold"], **ship})
+    assert own.verdict.position == "ship"
+
+
+def test_as_needed_spares_reviewers_that_add_nothing_even_on_items_for_a_person():
+    ballots, truth = Jury((0.85, 0.85, 0.5, 0.5, 0.5, 0.5)).sit(0)
+    whole, early = (list(replay(Calibrated(seed=0), ballots, truth, ask=it))[200:] for it in ("all", "as_needed"))
+    assert sum(it.spend for it in early) < 0.75 * sum(it.spend for it in whole)
+    assert sum(it.automatic for it in early) >= sum(it.automatic for it in whole) - 10
+    assert {bool(it.unasked) for it in early if it.position is None} == {True, False}
+    assert {it.spend for it in early if it.audit} == {6}
+
+
 class Recorded:
     def __init__(self, id, data):
         self.id, self.data = id, data
@@ -220,9 +238,10 @@ async def test_real_judges_on_llmbar(shared):
 
 @slow
 @pytest.mark.parametrize(
-    ("max_error", "ask", "workload"), [(0.1, "all", 0.8), (0.2, "all", 0.35), (0.2, "as_needed", 0.35)]
+    ("max_error", "ask", "workload", "paid"),
+    [(0.1, "all", 0.8, 1), (0.2, "all", 0.35, 1), (0.2, "as_needed", 0.37, 0.75)],
 )
-def test_real_models_on_mmlu_pro(shared, max_error, ask, workload):
+def test_real_models_on_mmlu_pro(shared, max_error, ask, workload, paid):
     ballots, truth = read_history(*(Table(shared("data/mmlu-pro") / name) for name in ("votes.csv", "truth.csv")))
     prices = {it: 4 if "pro" in it else 2 if "flash" in it or "70B" in it else 0.1 for it in ballots[0].votes}
     (trial,) = backtest(ballots, truth, [Calibrated(max_error, seed=0)], ask=ask, prices=prices)
@@ -230,3 +249,4 @@ def test_real_models_on_mmlu_pro(shared, max_error, ask, workload):
     print(f"MMLU-Pro at {max_error}, {ask}: {trial.error:.1%} wrong, {trial.workload:.1%} to a person, {spend:.0%}")
     assert trial.error <= max_error
     assert trial.workload <= workload
+    assert round(spend, 2) <= paid

@@ -32,12 +32,10 @@ class Calibrated:
 
     def decide(self, ballot: Ballot, history: History) -> Verdict:
         from .calibration import policy_for
-        from .lessons import MIN_IN_CATEGORY
 
         if isinstance(policy := policy_for(history, self.max_error), Verdict):
             return policy
-        if (seen := policy.lessons.seen(ballot.category)) < MIN_IN_CATEGORY:
-            why = f"too few rulings in this category: {seen} of the {MIN_IN_CATEGORY} needed"
+        if why := policy.lessons.lack(ballot):
             return Verdict(None, why, since=policy.since)
         if (found := policy.assess(ballot)) is None:
             return Verdict(None, "too few rulings to decide without all the votes", since=policy.since)

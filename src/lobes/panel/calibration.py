@@ -11,7 +11,7 @@ import numpy as np
 
 from .drift import Agreement, errors_rose
 from .early import standing
-from .lessons import MIN_IN_CATEGORY, MIN_RULINGS, Lessons, Model, cached, checkpoint, is_wrong
+from .lessons import MIN_RULINGS, Lessons, Model, cached, checkpoint, is_wrong
 from .regression import Array
 from .risk import bin_of
 from .votes import RECENT_KEPT, Ballot, Case, History, Verdict
@@ -147,7 +147,7 @@ class Policy:
 
     def next_to_ask(self, ballot: Ballot, prices: Mapping[str, float]) -> list[str]:
         early = self.model.early(ballot)
-        if not early or not ballot.auto or self.lessons.seen(ballot.category) < MIN_IN_CATEGORY:
+        if not early or not ballot.auto or self.lessons.lack(ballot):
             return list(ballot.unasked)
         plan = early.plan(ballot.votes, prices, self.bar.bin)
         if plan.settles and (found := self.assess(ballot)) and plan.stops[found.standing]:

@@ -1,7 +1,9 @@
 """What a panel's rulings teach, and when that is worked out again."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -93,7 +95,20 @@ class Lessons:
         cases = checkpoint(self._cases, min(MAX_LAG, (self.count - MIN_RULINGS) // 6), RULED_KEPT - MAX_LAG)
         return cached(self._history, Model, cases, lambda: Model(cases, self._history))
 
-    def seen(self, category: str) -> int:
-        """How many rulings are in this category, or at least many of them."""
-        fitted = self.model.weights.seen[category]
-        return fitted if fitted >= MIN_IN_CATEGORY else sum(it.ballot.category == category for it in self._cases)
+    def lack(self, ballot: Ballot) -> str | None:
+        """Why the rulings say too little about items of this one's kind, if they do."""
+        if (seen := self._categories[ballot.category]) < MIN_IN_CATEGORY:
+            return f"too few rulings in this category: {seen} of the {MIN_IN_CATEGORY} needed"
+        # Positions that come with an item may be new each time. If the panel's own are new, its question has changed.
+        if self._with_own_positions < MIN_RULINGS and set(ballot.positions) == set(self._history.positions):
+            return f"too few rulings with these positions: {self._with_own_positions} of the {MIN_RULINGS} needed"
+        return None
+
+    @cached_property
+    def _categories(self) -> Counter[str]:
+        return Counter(it.ballot.category for it in self._cases)
+
+    @cached_property
+    def _with_own_positions(self) -> int:
+        own = set(self._history.positions)
+        return len([*islice((it for it in reversed(self._cases) if set(it.ballot.positions) == own), MIN_RULINGS)])

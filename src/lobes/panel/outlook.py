@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 
 from .._util.jsonio import Json
 from .backtest import BOUNDS, Ask, as_needed, blank_history
@@ -67,7 +68,7 @@ def _forecast(strategy: Calibrated, history: History, ask: Ask, prices: Mapping[
     from .calibration import policy_for
 
     policy = policy_for(history, strategy.max_error)
-    unchecked = 0.0 if isinstance(policy, Verdict) else 1 - policy.audit_rate_after(RECENT_KEPT)
+    unchecked = 0.0 if isinstance(policy, Verdict) else 1 - fmean(map(policy.audit_rate_after, range(RECENT_KEPT)))
     automatic = wrong = spend = 0.0
     for case in history.ruled:
         ballot = whole = case.ballot

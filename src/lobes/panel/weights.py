@@ -127,8 +127,8 @@ class Weights:
         self.table = table = Table([case.ballot for case in cases], history)
         cast = table.picks >= 0
         votes = cast.sum(0)
-        self.seen = Counter(table.categories)
-        common = self.seen.most_common(MAX_CATEGORIES) if len(self.seen) > 1 else []
+        seen = Counter(table.categories)
+        common = seen.most_common(MAX_CATEGORIES) if len(seen) > 1 else []
         self.categories = {category: index for index, (category, _) in enumerate(common)}
         self.usual = table.confidence.sum(0) / np.maximum(votes, 1)
         self.lowest = np.where(cast, table.confidence, self.usual).min(0)
