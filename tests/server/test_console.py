@@ -280,6 +280,16 @@ def test_j_turns_the_page_and_a_reload_keeps_the_place(page, claude, server):
     assert page.locator(".scroll:has(.rows)").evaluate("it => it.scrollTop") == top > 0
 
 
+def test_a_late_answer_does_not_undo_a_link_that_was_just_followed(page, server):
+    enter(page, server)
+    page.get_by_role("link", name="Spend").evaluate("""async link => {
+        const { go } = await import(new URL("lib/page.js", document.querySelector("script[type=module]").src));
+        link.click();
+        go("#/inbox", { replace: true });
+    }""")
+    expect(page.get_by_role("heading", name="Spend", level=1)).to_be_visible()
+
+
 @pytest.mark.slow
 def test_the_demo_fills_every_chart_with_the_servers_figures(page):
     with serving(demo=True) as server:

@@ -6,7 +6,7 @@ import * as api from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { forgetAll, keep, kept } from "./lib/kept.js";
 import { explain } from "./lib/messages.js";
-import { decoded, here, href } from "./lib/page.js";
+import { decoded, here, href, readdress } from "./lib/page.js";
 import { failure, load } from "./lib/parts.js";
 import { setCaller } from "./lib/person.js";
 import { panelsView } from "./reports/panels.js";
@@ -25,7 +25,7 @@ let shown = null;
 function takeToken() {
   const given = /^#token=([^&]+)/.exec(location.hash);
   if (!given) return false;
-  history.replaceState(null, "", href("inbox"));
+  readdress(href("inbox"));
   forgetPerson();
   keep("token", decoded(given[1]));
   return true;

@@ -1,7 +1,7 @@
 // A list of entries beside the open one. Only the address says which is open, and only the person changes the address.
 
 import { fill, h } from "../lib/dom.js";
-import { go, here, href } from "../lib/page.js";
+import { go, here, href, readdress } from "../lib/page.js";
 import { empty, facts, load } from "../lib/parts.js";
 import { isPhone, pagedList, row, split } from "../lib/split.js";
 import { address, readEntry, refOf } from "./entries.js";
@@ -67,7 +67,7 @@ export function desk({ signal, onMove }, { view, title, controls, listing, queue
     const decide = (...decision) => record(mine, ...decision);
     const form = decisionForm(entry, { body, decide, reopen: () => show(entry.ref), pause: keys.pause });
     Object.assign(mine, { entry, form, ref: entry.ref, key: address(entry.ref) });
-    history.replaceState(null, "", address(entry.ref, view, filters())); // It may have named only a session.
+    readdress(address(entry.ref, view, filters())); // It may have named only a session.
     if (justDecided) keys.movedOn();
     justDecided = false;
     listed();

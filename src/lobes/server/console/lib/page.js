@@ -25,9 +25,21 @@ export function here() {
 
 export const decoded = (part) => new URLSearchParams(`=${part.replace(/[+&]/g, encodeURIComponent)}`).get("");
 
+// A link changes the address some time before the page hears of it, and a late answer must not undo that move.
+let followed = location.hash;
+addEventListener("hashchange", () => (followed = location.hash));
+
+/** Gives what is shown another address, unless the person has already left it. */
+export function readdress(address) {
+  if (location.hash !== followed) return;
+  history.replaceState(null, "", address);
+  followed = location.hash;
+}
+
 /** Follows the address at once, so that no key can reach what the last one showed. */
 export function go(address, { replace = false } = {}) {
-  history[replace || address === location.hash ? "replaceState" : "pushState"](null, "", address);
+  if (replace || address === location.hash) readdress(address);
+  else history.pushState(null, "", address);
   dispatchEvent(new Event("hashchange"));
 }
 

@@ -3,7 +3,7 @@
 import * as api from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, day, percent, plural } from "../lib/format.js";
-import { adjust, here, href } from "../lib/page.js";
+import { adjust, here, href, readdress } from "../lib/page.js";
 import { empty, select } from "../lib/parts.js";
 import { byDay, shares } from "./charts.js";
 import { asTable, figure, live, page, period, stats } from "./layout.js";
@@ -116,7 +116,7 @@ function trusted(trust) {
 
   function choose(at) {
     const { params } = here();
-    history.replaceState(null, "", href("panels", { ...params, category: categories[at] }));
+    readdress(href("panels", { ...params, category: categories[at] }));
     draw(categories[at]);
   }
 
