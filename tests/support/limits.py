@@ -165,7 +165,7 @@ async def tool_files(size):
     await returned([png()] * size)
 
 
-@case("those files together", "and 12 MiB", 300 * MIB)
+@case("those files together", "and 12 MiB", 80 * MIB)
 async def tool_file_bytes(size):
     await returned(b"%PDF- /Type /Page".ljust(size))
 

@@ -52,7 +52,16 @@ def content_of_parts(parts: Iterable[str | File]) -> list[Json]:
     """Texts and files in order, within the limits. What is left out leaves a mark."""
     blocks: list[Json] = []
     chars = files = file_bytes = files_cut = 0
-    for block in (block for part in parts for block in _blocks(part)):
+
+    def read() -> Iterator[Json]:
+        nonlocal files_cut
+        for part in parts:
+            if isinstance(part, str) or files_cut < MAX_RESULT_FILES:
+                yield from _blocks(part)
+            else:
+                files_cut += 1  # Converting a flood of files, only to leave them out, could take minutes.
+
+    for block in read():
         holder, field = (block, "text") if block["type"] == "text" else (block["source"], "data")
         if holder["type"] == "text":
             text = holder[field]
