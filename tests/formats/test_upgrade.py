@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -128,8 +129,9 @@ def test_the_released_lobes_holds_up_an_upgrade_and_writes_nothing_after_it(rele
         assert released("write") == "ok"
         assert json.loads(upgrade(store).stdout) == {"from": 1, "to": format.FORMAT}
     before = open_store(store).pool.wait_for(everything, "read")
-    for command in ("write", "submit", "rule", "erase", "take"):
+    for command in ("write", "submit", "erase", "take"):
         assert "upgrade_lobes" in released(command)
+    assert re.search("upgrade_lobes|table panels has", released("rule"))  # SQLite counts the columns first.
     assert open_store(store).pool.wait_for(everything, "read") == before
     assert json.loads(upgrade(store).stdout) == {"from": format.FORMAT, "to": format.FORMAT}
 

@@ -23,12 +23,15 @@ QUICK = (2, 6, 9, 56, 232)
 FAULTS = {
     "show gives the last part of a paused answer": (
         "core/turns.py",
-        ("return final_text(self.entries,", "return final_text([reply],"),
+        (
+            "return final_text(self.entries, self._is_typed)",
+            "return final_text([final_reply(self.entries)], self._is_typed)",
+        ),
         (6, "answer"),
     ),
     "show gives a rejected reply as the answer": (
         "core/turns.py",
-        ('if self.status != "done" or not (reply :=', "if not (reply :="),
+        ('if self.status == "done" and final_reply(', "if final_reply("),
         (232, "answer"),
     ),
     "a write that raised TimeoutError runs again": (
@@ -43,7 +46,7 @@ FAULTS = {
     ),
     "a request that is lost to a kill is not counted": (
         "loop/ledger.py",
-        ("await (self._commit if ledger is self and self._commit else book.reserve)(posting)", "return"),
+        ("await (self._commit if self._commit and not reservation.stored else book.reserve)(posting)", "return"),
         (6, "ledger"),
     ),
 }

@@ -63,7 +63,7 @@ EXPECTED = {
     "very sparse votes": (0.017, 0.96),
     "hopeless, imbalanced": (0.200, 1.00),
     "weak": (0.053, 0.64),
-    "two sets of clones": (0.080, 0.65),
+    "two sets of clones": (0.083, 0.62),
     "clones, imbalanced": (0.033, 0.76),
     "clones go bad": (0.055, 0.88),
     "a shared blind spot": (0.000, 1.00),

@@ -92,7 +92,10 @@ def work(job):
 
 
 if __name__ == "__main__":
+    team(":memory:")  # What is loaded here, each child need not load again under a profiler.
     for line in sys.stdin:
+        if "://" in json.loads(line)["store"]:
+            import lobes.store.postgres
         if not (child := os.fork()):
             try:
                 work(json.loads(line))

@@ -33,7 +33,9 @@ def why_unavailable():
 class Postgres:
     """`with Postgres() as server: url = server.new_database()`."""
 
-    def __init__(self):
+    def __init__(self, fsync=True):
+        """Without `fsync`, only a crash of the whole machine loses a commit, and a restart need not flush each file."""
+        self.fsync = fsync
         self.binaries = find_binaries()
         self.user = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
         self.numbers = itertools.count()
@@ -51,7 +53,7 @@ class Postgres:
         self._run("initdb", "-U", "lobes", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "-N")
         with (self.data / "postgresql.conf").open("a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\n")
-            settings.write("max_connections = 300\n")
+            settings.write(f"max_connections = 300\nfsync = {self.fsync}\n")
         self.start()
         return self
 

@@ -16,7 +16,7 @@ def postgres():
     """A running server. A test that stops it starts it again. Mark such tests `cluster`."""
     if reason := why_unavailable():
         pytest.skip(reason)
-    with Postgres() as server:
+    with Postgres(fsync=False) as server:
         yield server
 
 
