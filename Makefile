@@ -1,6 +1,8 @@
 # Each target builds the environment that it needs, from Python 3.11 or newer alone.
 PYTHON ?= python3
 PYTEST = .venv/bin/python -m pytest
+# The tests start hundreds of processes, and each would compile lobes again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-cluster test-local-model test-live lint fuzz bench pins
 
@@ -45,5 +47,5 @@ pins:
 .venv-bench/ready: EXTRAS = [bench]
 %/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.$(EXTRAS)'
+	$*/bin/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable '.$(EXTRAS)'
 	touch $@

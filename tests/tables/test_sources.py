@@ -100,7 +100,7 @@ def test_the_encoding_of_json_is_never_guessed(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("in.csv.gz", gzip.compress(b"id\n1\n" * 99)[:-12], "cannot read"),
+        ("in.csv.gz", gzip.compress(b"id\n1\n" * 99, mtime=0)[:-12], "cannot read"),
         ("in.parquet", b"id\n1\n", "not a Parquet file"),
         ("in.json", b'[{"id":1},2]', "item 2: each item must be a JSON object"),
         ("in.json", b'[{"id":1}', "is not JSON"),
