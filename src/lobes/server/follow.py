@@ -41,6 +41,8 @@ class TurnFollower:
         self.told = Told()
         self._feed: Feed | None = self.dispatcher.feed(self.session, self.turn)
         self._outcome: Reply | Problem | None = None
+        self._inquiry: asyncio.Task[Problem | None] | None = None
+        self._idle_since = time.monotonic()
 
     async def give_head_start(self) -> None:
         """Wait a moment for the turn's first event, so that a response is begun while the model is already at work.
@@ -79,11 +81,18 @@ class TurnFollower:
         return self._outcome
 
     async def _tellings(self) -> AsyncIterator[list[Json]]:
-        while self._outcome is None:
-            self.told.again()
-            feed, self._feed = self._feed, None
-            async for events in self._live(feed) if feed else self._stored():
-                yield events
+        try:
+            while self._outcome is None:
+                self.told.again()
+                feed, self._feed, began = self._feed, None, time.monotonic()
+                async for events in self._live(feed) if feed else self._stored():
+                    yield events
+                # A worker that declines the turn has a feed for a moment too, and that must not put the inquiry off.
+                if feed and time.monotonic() - began >= SWEEP_SECONDS:
+                    self._idle_since = time.monotonic()
+        finally:
+            if self._inquiry:
+                self._inquiry.cancel()
 
     async def _live(self, feed: Feed) -> AsyncIterator[list[Json]]:
         position, spoke = 0, time.monotonic()
@@ -104,52 +113,47 @@ class TurnFollower:
         id, scope = self.session.id, self.session.scope
         name = QueuedTurn(self.agent, scope, id, self.turn).name
         seen, pause = None, POLL_SECONDS
-        changed = spoke = asked = time.monotonic()
-        inquiry: asyncio.Task[Problem | None] | None = None
-        try:
-            while True:
-                local = self.dispatcher.feed(self.session, self.turn)
-                mirror = None if local else self.dispatcher.relay.mirror(name)
-                changes = mirror.changes if mirror else 0
-                if (progress := await self.agent.progress(id, scope=scope)) != seen:
-                    seen, changed, pause = progress, time.monotonic(), POLL_SECONDS
-                    session, turn = await self.agent.records.turn(id, self.turn, scope=scope)
-                    if session.status == "running" and not progress[-1]:  # Claimed between the two reads.
-                        seen = None
-                    if fresh := {key: event.to_json() for key, event in turn.events() if key not in told}:
-                        told |= fresh.keys()
-                        spoke = time.monotonic()
-                        yield [*fresh.values()]
-                if session.status != "stopped" or time.monotonic() - changed >= STOPPED_SECONDS:
-                    self._outcome = _outcome(session, turn)
-                idle = session.status in ("queued", "interrupted")
-                if inquiry and inquiry.done():
-                    self._outcome = self._outcome or (inquiry.result() if idle else None)
-                    inquiry = None
-                if self._outcome:
-                    return
-                if self.dispatcher.closed:
-                    raise shutting_down()
-                if mirror is None:
-                    await asyncio.sleep(POLL_SECONDS)
-                elif mirror.runner is None and mirror.changes == changes:
-                    await mirror.wait(pause)
-                    pause = POLL_SECONDS if inquiry else min(2 * pause, SLOW_POLL_SECONDS)
-                feed = local or (mirror if mirror and mirror.runner else None)
-                if feed and feed.since(0) is not None and not (local and (idle or local.ended.is_set())):
-                    self._feed = feed
-                    return
-                if mirror and mirror.runner:  # Its beginning is gone.
-                    await asyncio.sleep(POLL_SECONDS)
-                if time.monotonic() - spoke >= PING_SECONDS:
+        changed = spoke = time.monotonic()
+        while True:
+            local = self.dispatcher.feed(self.session, self.turn)
+            mirror = None if local else self.dispatcher.relay.mirror(name)
+            changes = mirror.changes if mirror else 0
+            if (progress := await self.agent.progress(id, scope=scope)) != seen:
+                seen, changed, pause = progress, time.monotonic(), POLL_SECONDS
+                session, turn = await self.agent.records.turn(id, self.turn, scope=scope)
+                if session.status == "running" and not progress[-1]:  # Claimed between the two reads.
+                    seen = None
+                if fresh := {key: event.to_json() for key, event in turn.events() if key not in told}:
+                    told |= fresh.keys()
                     spoke = time.monotonic()
-                    yield []
-                if idle and not inquiry and time.monotonic() - asked >= IDLE_SECONDS:
-                    asked = time.monotonic()
-                    inquiry = asyncio.create_task(self.dispatcher.why_not_started(self.agent, session))
-        finally:
-            if inquiry:
-                inquiry.cancel()
+                    yield [*fresh.values()]
+            if session.status != "stopped" or time.monotonic() - changed >= STOPPED_SECONDS:
+                self._outcome = _outcome(session, turn)
+            idle = session.status in ("queued", "interrupted")
+            if self._inquiry and self._inquiry.done():
+                self._outcome = self._outcome or (self._inquiry.result() if idle else None)
+                self._inquiry = None
+            if self._outcome:
+                return
+            if self.dispatcher.closed:
+                raise shutting_down()
+            if mirror is None:
+                await asyncio.sleep(POLL_SECONDS)
+            elif mirror.runner is None and mirror.changes == changes:
+                await mirror.wait(pause)
+                pause = POLL_SECONDS if self._inquiry else min(2 * pause, SLOW_POLL_SECONDS)
+            feed = local or (mirror if mirror and mirror.runner else None)
+            if feed and feed.since(0) is not None and not (local and (idle or local.ended.is_set())):
+                self._feed = feed
+                return
+            if mirror and mirror.runner:  # Its beginning is gone.
+                await asyncio.sleep(POLL_SECONDS)
+            if time.monotonic() - spoke >= PING_SECONDS:
+                spoke = time.monotonic()
+                yield []
+            if idle and not self._inquiry and time.monotonic() - self._idle_since >= IDLE_SECONDS:
+                self._idle_since = time.monotonic()
+                self._inquiry = asyncio.create_task(self.dispatcher.why_not_started(self.agent, session))
 
 
 def _outcome(session: Session, turn: Turn) -> Reply | Problem | None:
