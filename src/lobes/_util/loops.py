@@ -205,7 +205,7 @@ def background() -> Loop:
 
 def borrow() -> Loop:
     """A loop for one call. A thread gets the one that it had last, if that is free."""
-    me = threading.get_ident()
+    me = threading.get_native_id()  # A new thread may have the ident of one that has just ended.
     with _lending:
         if asyncio._get_running_loop() or _has_green_threads() or (not _idle and len(_loops) >= MAX_LOOPS):
             return background()
