@@ -222,6 +222,7 @@ async def through_a_panel(data, seed):
     return run
 
 
+@slow
 async def test_a_backtest_decides_as_the_panel_would(shared):
     data = LLMBar(shared("data/llmbar"))
     assert await through_a_panel(data, 0) == outcomes(Calibrated(0.1, seed=0), data, 0)

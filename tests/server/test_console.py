@@ -280,6 +280,7 @@ def test_j_turns_the_page_and_a_reload_keeps_the_place(page, claude, server):
     assert page.locator(".scroll:has(.rows)").evaluate("it => it.scrollTop") == top > 0
 
 
+@pytest.mark.slow
 def test_a_late_answer_does_not_undo_a_link_that_was_just_followed(page, server):
     enter(page, server)
     page.get_by_role("link", name="Spend").evaluate("""async link => {

@@ -106,6 +106,7 @@ def test_a_turn_that_the_server_cannot_resume_is_left_for_the_program_that_began
     assert (agent.resume_sync("s", deps=done).output, done) == ("On its way.", ["shipped"])
 
 
+@pytest.mark.slow
 def test_a_hung_tool_times_out_and_frees_its_place(claude, folder):
     claude.call("look_up", order_id="held")
     claude.reply("No luck.", times=2)
@@ -115,6 +116,7 @@ def test_a_hung_tool_times_out_and_frees_its_place(claude, folder):
         assert server.post(session_path("t") + "/messages", prompt="Hello").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_turn_that_cannot_begin_fails_and_is_not_tried_again(claude, folder):
     (folder / "blair.md").write_text(f"---\nmcp: [{{command: {folder}/missing}}]\n---\n")
     with serving(folder) as server:

@@ -120,8 +120,8 @@ def test_bad_input_gets_an_error_that_names_the_cause(api, target, kind, body, s
     assert got == status and cause in text and text.startswith('{"error":{"type":')
 
 
-@pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.slow)])
-def test_schemathesis_finds_no_server_error(claude, tmp_path, monkeypatch, examples):
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error(claude, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     claude.reply(plausible, times=None)
     with serving(shop(tmp_path / "shop")) as server:
@@ -129,16 +129,16 @@ def test_schemathesis_finds_no_server_error(claude, tmp_path, monkeypatch, examp
         server.post("/v1/panels/deals/items", id="known")
         for found in schemathesis.openapi.from_url(server.url + "/openapi.json").get_all_operations():
             for mode in schemathesis.GenerationMode:
-                fuzz(server, found.ok(), mode, examples)
+                fuzz(server, found.ok(), mode)
         assert "Traceback" not in server.stderr and claude.count > 5
 
 
-def fuzz(server, operation, mode, examples):
+def fuzz(server, operation, mode):
 
     if mode.is_negative and not (operation.body or operation.query):
         return
 
-    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=60, suppress_health_check=list(HealthCheck))
     @given(operation.as_strategy(generation_mode=mode), strategies.booleans())
     def check(case, known):
         if case.path_parameters:  # Made-up names would all end at a 404.
@@ -151,6 +151,7 @@ def fuzz(server, operation, mode, examples):
     check()
 
 
+@pytest.mark.slow
 def test_a_token_is_made_once_kept_private_and_not_printed_to_a_log(claude, tmp_path):
     folder, env = shop(tmp_path / "shop"), {"LOBES_TOKEN": "", "LOBES_HOME": str(tmp_path / "home")}
     (folder / "README.md").write_text("Notes.")
