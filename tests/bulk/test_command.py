@@ -194,6 +194,7 @@ main(sys.argv[2:])
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.slow
 def test_sigkill_between_a_submissions_intent_and_its_id(api, store, moment):
     expected, command = fill(5), [*MAP, "--store", store, "--batch"]
     echo(api)

@@ -15,6 +15,7 @@ from support.panels import Says, respond
 import lobes
 from lobes.testing import Simulator
 
+pytestmark = pytest.mark.slow
 FULL = r"store .*\.db .*(full|no room)"
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.limits import CASES
 
 TESTS = Path(__file__).parents[1]
-QUICK = ("attachment", "reply", "csv_row", "item", "schema_depth")
+QUICK = ("reply", "schema_depth")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")

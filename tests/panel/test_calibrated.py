@@ -28,8 +28,6 @@ JURIES = {
     "clones": Jury((0.85,), clones=5),
     "a lone reviewer goes bad": Jury((0.95,), later=(0.5,)),
     "imbalanced truth": Jury((0.75,) * 3, prior=(85, 15)),
-}
-VARIANTS = {
     "four skewed positions": Jury((0.8, 0.7, 0.6), prior=(10, 5, 2, 1)),
     "four positions, hopeless": Jury((0.3,) * 5, prior=(1, 1, 1, 1)),
     "very sparse votes": Jury((0.85,) * 9, turnout=0.35),
@@ -50,6 +48,7 @@ VARIANTS = {
     "one of three goes bad": Jury((0.9,) * 3, later=(0.9, 0.9, 0.3)),
     "all three go bad": Jury((0.9,) * 3, later=(0.55,) * 3),
 }
+QUICK = ("hopeless", "a lone reviewer goes bad", "imbalanced truth")
 # The share of automatic decisions that are wrong, and of items sent to a person, over seeds 0 to 3.
 EXPECTED = {
     "four positions": (0.029, 0.27),
@@ -83,9 +82,9 @@ def runs(jury, seeds, max_error=0.1):
     return [outcomes(Calibrated(max_error, seed=seed), jury, seed) for seed in range(seeds)]
 
 
-@pytest.mark.parametrize("name", [*JURIES, *(pytest.param(name, marks=slow) for name in VARIANTS)])
+@pytest.mark.parametrize("name", [pytest.param(it, marks=() if it in QUICK else slow) for it in JURIES])
 def test_each_jury_has_its_error_and_workload(name):
-    error, workload = pooled(runs((JURIES | VARIANTS)[name], 4))
+    error, workload = pooled(runs(JURIES[name], 4))
     assert error <= 0.1 or workload > 0.99  # A handful of automatic decisions has no rate to speak of.
     print(f"{name}: {error:.1%} wrong, {workload:.1%} to a person")
     assert (error, workload) == pytest.approx(EXPECTED[name], abs=0.02)
@@ -133,7 +132,7 @@ def test_audits_thin_out_but_never_stop_and_can_be_reproduced():
 @pytest.mark.parametrize("name", ["a lone reviewer goes bad", "all three go bad", "a lone reviewer slips"])
 @pytest.mark.parametrize(("items", "seeds"), [(400, RUNS), (2000, RUNS // 2)])
 def test_the_delay_after_a_drift(name, items, seeds):
-    jury = replace((JURIES | VARIANTS)[name], items=items)
+    jury = replace(JURIES[name], items=items)
     after = [run[items // 2 :] for run in runs(jury, seeds)]
     delays = sorted(next(at for at in range(len(run) + 1) if set(run[at : at + 20]) <= {None}) for run in after)
     wrong = statistics.mean(run.count(True) for run in after)

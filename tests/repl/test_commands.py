@@ -14,6 +14,7 @@ from lobes import Agent, APIError
 from lobes.cli.subscription import subscribed
 from lobes.testing import Call, Simulator
 
+pytestmark = pytest.mark.slow
 TOKEN = "sk-ant-oat01-made-up"
 TOOLS = """
 import lobes

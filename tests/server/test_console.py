@@ -27,6 +27,8 @@ from support.serving import TOKEN, serving, session_path, until
 
 from lobes.testing import Call
 
+pytestmark = pytest.mark.slow
+
 
 def test_signing_in_keeps_the_token_out_of_the_address(page, server):
     page.goto(server.url)
@@ -143,7 +145,6 @@ def test_a_refresh_keeps_the_open_entry_and_a_colleagues_ruling_stands(page, cla
     assert server.get(session_path("s")).json()["status"] == "waiting"
 
 
-@pytest.mark.slow
 def test_on_a_phone_keys_do_not_reach_an_entry_behind_the_list(page, claude, server):
     escalate(claude, server, "a", text="unbroken" * 200)
     page.set_viewport_size(PHONE)
@@ -242,7 +243,6 @@ def test_a_reply_streams_survives_a_reload_and_can_be_stopped(page, claude, serv
     expect(page.locator(".asked")).to_have_text(["Where is it?", "Thanks"])
 
 
-@pytest.mark.slow
 def test_a_failed_turn_resumes_and_an_unknown_cost_is_never_shown_as_zero(page, claude, server):
     claude.unknown_models = True
     claude.fail(400, "Not today")
@@ -261,7 +261,6 @@ def test_a_failed_turn_resumes_and_an_unknown_cost_is_never_shown_as_zero(page, 
     assert "$0" not in "".join(page.locator(".stats, table").all_text_contents())
 
 
-@pytest.mark.slow
 def test_j_turns_the_page_and_a_reload_keeps_the_place(page, claude, server):
     for number in range(52):
         escalate(claude, server, str(number))
@@ -280,7 +279,6 @@ def test_j_turns_the_page_and_a_reload_keeps_the_place(page, claude, server):
     assert page.locator(".scroll:has(.rows)").evaluate("it => it.scrollTop") == top > 0
 
 
-@pytest.mark.slow
 def test_a_late_answer_does_not_undo_a_link_that_was_just_followed(page, server):
     enter(page, server)
     page.get_by_role("link", name="Spend").evaluate("""async link => {
@@ -291,7 +289,6 @@ def test_a_late_answer_does_not_undo_a_link_that_was_just_followed(page, server)
     expect(page.get_by_role("heading", name="Spend", level=1)).to_be_visible()
 
 
-@pytest.mark.slow
 def test_the_demo_fills_every_chart_with_the_servers_figures(page):
     with serving(demo=True) as server:
         report = server.get("/v1/panels/discounts/report").json()
@@ -308,7 +305,6 @@ def test_the_demo_fills_every_chart_with_the_servers_figures(page):
         page.goto("about:blank")
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it stands in for xdg-open")
 def test_on_a_terminal_the_demo_opens_a_browser_without_the_token_on_its_command_line(browser, tmp_path):
     (opener := tmp_path / "xdg-open").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/opened\n')

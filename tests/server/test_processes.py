@@ -17,6 +17,7 @@ from lobes.server.dispatch import SWEEP_SECONDS
 from lobes.store.checksum import checksummed
 from lobes.testing import Call
 
+pytestmark = pytest.mark.slow
 PATH = session_path("s")
 
 
@@ -69,7 +70,6 @@ def test_an_unfinished_turn_resumes_at_the_next_start(claude, folder, end):
     assert claude.count == 2
 
 
-@pytest.mark.slow
 def test_only_the_turn_that_keeps_killing_its_process_is_given_up(claude, folder):
     claude.reply(Call("look_up", order_id="fatal"), when="Guilty", delay=0.5)
     claude.reply("Fine.", delay=2, times=None)
@@ -86,7 +86,6 @@ def test_only_the_turn_that_keeps_killing_its_process_is_given_up(claude, folder
         assert server.get(session_path("Guilty")).json()["status"] == "failed"
 
 
-@pytest.mark.slow
 def test_a_turn_that_the_server_cannot_resume_is_left_for_the_program_that_began_it(claude, folder):
     @lobes.tool(approval=True)
     def ship(ctx: lobes.Context[list]) -> str:
@@ -106,7 +105,6 @@ def test_a_turn_that_the_server_cannot_resume_is_left_for_the_program_that_began
     assert (agent.resume_sync("s", deps=done).output, done) == ("On its way.", ["shipped"])
 
 
-@pytest.mark.slow
 def test_a_hung_tool_times_out_and_frees_its_place(claude, folder):
     claude.call("look_up", order_id="held")
     claude.reply("No luck.", times=2)
@@ -116,7 +114,6 @@ def test_a_hung_tool_times_out_and_frees_its_place(claude, folder):
         assert server.post(session_path("t") + "/messages", prompt="Hello").status_code == 200
 
 
-@pytest.mark.slow
 def test_a_turn_that_cannot_begin_fails_and_is_not_tried_again(claude, folder):
     (folder / "blair.md").write_text(f"---\nmcp: [{{command: {folder}/missing}}]\n---\n")
     with serving(folder) as server:
