@@ -1,9 +1,11 @@
 import os
 import subprocess
 
+import pytest
 from support.command import COMMAND, lobes
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_key_says_that_it_is_simulated_and_leaves_nothing_behind(tmp_path):
     done = subprocess.run([*COMMAND, "demo"], capture_output=True, text=True, cwd=tmp_path, stdin=subprocess.DEVNULL)
     assert (done.returncode, done.stderr) == (0, "")

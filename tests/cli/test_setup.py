@@ -127,6 +127,7 @@ def test_a_setup_token_never_reaches_the_api(gateway, monkeypatch):
     assert setup_token() is None and lobes("run", "Hi").stdout == "Hello\n"
 
 
+@pytest.mark.slow
 def test_the_menu_hides_the_key_survives_mistakes_and_keeps_it_from_a_new_address(gateway):
     with Simulator() as other, Terminal("setup") as terminal:
         for prompt, keys in [

@@ -9,7 +9,6 @@ from fuzz.seeds import CALLING, EPISODE, STREAM, lines
 from fuzz.targets import TARGETS
 
 NOT_JSON = ("agent_file", "panel_file", "csv_rows", "sheet_rows", "number_format")
-MARKS = {"claude_code": pytest.mark.slow}
 DRAFT = "http://json-schema.org/draft-0%d/schema#"
 HUGE = "9" * 5000
 
@@ -39,7 +38,8 @@ FINDINGS = [
 ]
 
 
-@pytest.mark.parametrize("name", [pytest.param(it, marks=MARKS.get(it, ())) for it in TARGETS if it not in NOT_JSON])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [it for it in TARGETS if it not in NOT_JSON])
 def test_a_field_that_is_missing_or_of_another_type_gives_one_of_our_errors_at_worst(name):
     target, seeds = TARGETS[name]
     changed = []

@@ -24,6 +24,7 @@ from support.serving import TOOLS, serving, session_path, until
 
 from lobes.testing import Call
 
+pytestmark = pytest.mark.slow
 PROSE = [
     "ok, 1 item damaged",
     "1 item damaged",
@@ -80,7 +81,6 @@ def test_an_approval_takes_a_note_and_typed_prose_decides_nothing(page, claude, 
     assert (decision["by"], decision["reason"]) == ("Dana", "ok, 1 item damaged")
 
 
-@pytest.mark.slow
 def test_the_address_keeps_the_entry_and_its_draft(page, claude, server):
     three_refunds(claude, server)
     enter(page, server)
@@ -112,7 +112,6 @@ def test_the_address_keeps_the_entry_and_its_draft(page, claude, server):
     assert refunds(server) == []
 
 
-@pytest.mark.slow
 def test_a_notifications_link_opens_its_entry_after_signing_in(page, claude, server):
     ask_refund(claude, server, "a/b? é", order_id="1", cents=1)
     ask_refund(claude, server, "s", "x/y", order_id="2", cents=2)
@@ -130,7 +129,6 @@ def test_a_notifications_link_opens_its_entry_after_signing_in(page, claude, ser
     tolerate(page, "404")
 
 
-@pytest.mark.slow
 def test_an_approval_that_a_deploy_voids_is_reported_as_void(page, claude, server):
     ask_refund(claude, server, "s", order_id="7", cents=900)
     server.process.kill()
@@ -145,7 +143,6 @@ def test_an_approval_that_a_deploy_voids_is_reported_as_void(page, claude, serve
     assert refunds(server) == []
 
 
-@pytest.mark.slow
 def test_of_two_who_deny_at_once_the_second_is_told(page, claude, server):
     ask_refund(claude, server, "s", order_id="7", cents=900)
     claude.reply("I cannot.")
@@ -163,7 +160,6 @@ def test_of_two_who_deny_at_once_the_second_is_told(page, claude, server):
     tolerate(page, "409")
 
 
-@pytest.mark.slow
 def test_a_lost_answer_is_reported_from_the_record(page, claude, server):
     for id in "ab":
         escalate(claude, server, id)
@@ -186,7 +182,6 @@ def test_a_lost_answer_is_reported_from_the_record(page, claude, server):
     tolerate(page, "502", "net::ERR")
 
 
-@pytest.mark.slow
 def test_a_hung_server_or_a_proxys_page_does_not_look_healthy(page, server):
     enter(page, server, still=True)
     lost = page.get_by_text("The server does not answer")
@@ -203,7 +198,6 @@ def test_a_hung_server_or_a_proxys_page_does_not_look_healthy(page, server):
     tolerate(page, "502")
 
 
-@pytest.mark.slow
 def test_the_next_person_inherits_neither_a_name_nor_a_draft(page, claude, server):
     for id in "ab":
         escalate(claude, server, id)
@@ -222,7 +216,6 @@ def test_the_next_person_inherits_neither_a_name_nor_a_draft(page, claude, serve
     assert rulings(server, "a") + rulings(server, "b") == [("approve", "Imre", ""), ("approve", "Noor", "")]
 
 
-@pytest.mark.slow
 def test_a_read_only_person_has_nothing_to_confirm(page, claude, server):
     claude.reply(["**Wait**", Call("refund", order_id="7", cents=900)])
     say(server, "s", "Refund it")
@@ -233,7 +226,6 @@ def test_a_read_only_person_has_nothing_to_confirm(page, claude, server):
     assert steps(server)[1]["status"] == "waiting"
 
 
-@pytest.mark.slow
 def test_calls_of_one_turn_differ_and_arguments_can_be_changed(page, claude, server):
     claude.reply([Call("refund", order_id="7\r", cents=900), Call("refund", order_id="8", cents=50)])
     say(server, "s", "Refund both")
@@ -262,7 +254,6 @@ def test_calls_of_one_turn_differ_and_arguments_can_be_changed(page, claude, ser
     tolerate(page, "400")
 
 
-@pytest.mark.slow
 def test_a_failed_turn_waits_in_the_inbox_to_be_tried_again_or_given_up(page, claude, server):
     for session in ("old", "s"):
         claude.fail(400, "Not today")

@@ -48,6 +48,7 @@ def hook():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_what_waits_or_fails_is_told_with_a_signed_link_and_no_content(claude, store, hook, tmp_path):
     flags = ("--notify", hook.url, "--allow-host", "lobes.test")
     with serving(front_desk(tmp_path / "desk"), store, *flags) as server:
