@@ -211,18 +211,18 @@ class Panel(PanelRecord):
         whole = RunContext(Ledger(self._new_budget()))
         learner = Learner(await self._open(), self.name, self._seats, self.timeout, whole)
         if rulings is None:
-            todo: Sequence[Any] = await learner.stored_ids()
-            steps = in_order(todo, lambda _, id: learner.sit_again(id), concurrency)
+            pending: Sequence[Any] = await learner.stored_ids()
+            steps = in_order(pending, lambda _, id: learner.sit_again(id), concurrency)
         else:
-            todo = await learning.checked(rulings, self._item)
+            pending = await learning.checked(rulings, self._item)
             kind: Any = "fair_sample" if fair_sample else "history"
-            steps = in_order(todo, lambda _, pair: learner.take_in(pair[0], pair[1], kind), concurrency)
+            steps = in_order(pending, lambda _, pair: learner.take_in(pair[0], pair[1], kind), concurrency)
         async with whole, contextlib.aclosing(steps):
             done = 0
             async for _ in steps:
                 done += 1
                 if progress:
-                    progress(done, len(todo))
+                    progress(done, len(pending))
         counts, cost = (learner.counts["new"], learner.counts["known"]), whole.ledger.totals()[1]
         unpriced = tuple(seat.id for seat in self.reviewers if seat.price is None)
         return Learnt(*counts, cost, await self._outlook(), tuple(learner.failures), unpriced)
