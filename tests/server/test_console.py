@@ -182,7 +182,7 @@ def test_approving_a_call_runs_it_and_denying_one_tells_the_model_why(page, clau
     press(page, "1", "Enter")
     expect(page.locator(".receipts")).to_contain_text(re.compile('order_id: "7".*It ran: refunded 900'))
     page.get_by_role("link", name="Sessions").click()
-    page.get_by_role("link", name="s/1 é?").last.click()
+    page.locator(".row", has_text="s/1 é?").click()  # Not by its name, which a receipt's link holds too.
     expect(page.locator(".said")).to_have_text("That is settled.")
     expect(page.locator(".call")).to_contain_text("Approved by Dana")
     assert (tmp_path / "refunds.txt").read_text() == "7 900\n"
