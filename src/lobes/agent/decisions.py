@@ -8,6 +8,7 @@ from ..core.log import Entry, call_history, open_calls, waiting_calls
 from ..errors import ConfigError, NotFoundError, ToolError
 from ..events import ToolCall
 from ..loop.calls import edited
+from ..loop.journal import Journal
 from ..tools import Toolbox
 from ..tools.results import content_of
 
@@ -82,10 +83,20 @@ def news(log: Sequence[Entry], decided: list[Entry], toolbox: Toolbox) -> list[E
     return fresh
 
 
+def hold_results(journal: Journal, fresh: list[Entry], has_hooks: bool) -> list[Entry]:
+    """The decisions as the log takes them. The results that hooks have yet to see go to `journal.held`."""
+    hooked = {it.data["id"] for it in waiting_calls(journal.log) if has_hooks or it.data.get("hooked")} if fresh else ()
+    held = {it.data["id"]: it.data["result"] for it in fresh if "result" in it.data and it.data["id"] in hooked}
+    journal.held |= held
+    return [
+        Entry("decision", **it.data | {"result": [], "held": True}) if it.data["id"] in held else it for it in fresh
+    ]
+
+
 def _require_repeat(before: Json, now: Json) -> None:
     if before["approved"] != now["approved"]:
         raise ConfigError(f"call {now['id']} was already {'approved' if before['approved'] else 'denied'}")
-    if before.get("result") != now.get("result"):
+    if not before.get("held") and before.get("result") != now.get("result"):  # Even a digest could give it away.
         raise ConfigError(f"call {now['id']} already has another result")
     if ("args" in before) != ("args" in now) or before.get("args", {}) | now.get("args", {}) != before.get("args", {}):
         raise ConfigError(f"call {now['id']} was already approved, with other arguments")

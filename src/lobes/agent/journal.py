@@ -8,7 +8,7 @@ from typing import Any
 from .._util.jsonio import Json, clean, decode, encode
 from ..core.cost import Charge, Posting, by_model
 from ..core.episode import Episode, LazyEpisode
-from ..core.log import Entry, waiting_calls
+from ..core.log import Entry, held_calls, waiting_calls
 from ..errors import LobesError, NotFoundError, StoreError
 from ..loop import Journal, as_event
 from ..store import Claim, Store, Tx, memory, sessions, spend
@@ -41,6 +41,8 @@ class SessionJournal(Journal):
         self._kept = kept._replace(stored=list(stored), entries=kept.entries + read)
         super().__init__(self._kept.entries)
         self.transcripts = kept.transcripts
+        self.held = about.pop("held", {})
+        self._stored_held = set(self.held)
         self.key, self.root, self.claim = key, key, claim
         self.reader: Key | None = key if self.owns_claim else None
         """Whose memory it uses in this store, and the session that is recorded as having seen the facts."""
@@ -60,6 +62,10 @@ class SessionJournal(Journal):
         self._after_commit: list[Callable[[], None]] = []
         self._begun = self._marked_running = False
         self.reserve = self._reserve
+
+    @property
+    def has_dropped_results(self) -> bool:
+        return not self.held.keys() <= self._stored_held
 
     def open_book(self, turn: int) -> Book:
         """The book of this turn, whose postings the commits from here on take along."""
@@ -160,9 +166,12 @@ class SessionJournal(Journal):
         asked = [(seq, entry.data.get("key", "")) for seq, entry in enumerate(new, first) if entry.kind == "user"]
         turns = [(number, *message) for number, message in enumerate(asked, self.turn + 1)]
         seen = [id for entry in new for id in entry.data.get("facts", ())]
-        has_news = self._update_about(new, reservations)
+        held = held_calls([*self.log, *entries]) if self.held and self.owns_claim else set()
+        has_news = self._update_about(new, reservations) or held != self._stored_held
         status, ending = closing or ("running" if turns or has_news or not self._marked_running else "", None)
         state = {"turns": self.turn + len(turns), "pending": [], "error": None} | (ending or {})
+        if held:
+            state["held"] = {id: self.held[id] for id in held}
         about = encode(self.about | state) if status else b""
 
         def work(tx: Tx) -> int:
@@ -188,6 +197,7 @@ class SessionJournal(Journal):
         self._kept.stored.extend(encoded)
         self.turn, self.status, self._committed = self.turn + len(turns), status or self.status, len(self.log)
         self._begun = self._marked_running = not closing
+        self._stored_held = held
         while self._after_commit:
             self._after_commit.pop(0)()
 
@@ -226,7 +236,12 @@ async def holding(store: Store, key: Key, by_force: bool = False) -> AsyncIterat
             start, also = Window(*about.get("window", ()))
             return head, about, sessions.entries(tx, head, start, also=also), _last_charges(tx, key, about)
 
-        yield SessionJournal(key, claim, *await store.write(work))
+        journal = SessionJournal(key, claim, *await store.write(work))
+        try:
+            yield journal
+        finally:
+            if journal.has_dropped_results:
+                await store.empty_log()
 
 
 def _account_now(account: spend.Account, tx: Tx) -> spend.Account:

@@ -20,7 +20,7 @@ from ..store.sessions import Head, Key
 from ..tools import Toolbox
 from ..wire.caching.memory import MEMORY
 from .children import copy_children, memories_of_children, read_children, tool_names
-from .decisions import Approvals, Denials, Results, decisions, news
+from .decisions import Approvals, Denials, Results, decisions, hold_results, news
 from .journal import SessionJournal, holding, no_session, read_log, stored_episode
 from .memory import page_size
 from .recent import recent
@@ -43,9 +43,9 @@ class Earlier(NamedTuple):
 
 
 class SessionRecords:
-    def __init__(self, name: str, store: Store | None, toolbox: Toolbox) -> None:
+    def __init__(self, name: str, store: Store | None, toolbox: Toolbox, has_hooks: bool) -> None:
         """The tools, if they are at hand, give calls their own names and validate changed arguments."""
-        self.name, self._optional_store, self._toolbox = name, store, toolbox
+        self.name, self._optional_store, self._toolbox, self._has_hooks = name, store, toolbox, has_hooks
 
     async def session(self, session: str, *, scope: str | None = None) -> Session:
         """Its status, cost and waiting calls, without reading its log."""
@@ -137,7 +137,7 @@ class SessionRecords:
     async def news(self, journal: SessionJournal, decided: list[Entry], toolbox: Toolbox) -> list[Entry]:
         """The decisions that answer a waiting call. A repeat may be of one that lies behind a summary."""
         try:
-            return news(journal.log, decided, toolbox)
+            return hold_results(journal, news(journal.log, decided, toolbox), self._has_hooks)
         except NotFoundError:
             if not journal.omitted:
                 raise

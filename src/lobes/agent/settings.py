@@ -13,7 +13,7 @@ from ..core.schema import Output
 from ..errors import ConfigError
 from ..events import ToolCall
 from ..loop import ApproverAnswer, Check, Loop
-from ..loop.hooks import checked_hooks
+from ..loop.hooks import around_hooks, checked_hooks
 from ..loop.inputs import Briefs, as_briefs, read_briefs
 from ..loop.loop import MAX_TURNS
 from ..store import StoreSpec, check_key, need_store, open_store
@@ -74,7 +74,8 @@ class AgentSettings:
             self._toolbox = Toolbox([*self.tools, *self.memory.tools()])
         self.memories = [*([self.memory] if memory else ()), *memories_of_children(self._toolbox)]
         """Those of the whole team."""
-        self.records = SessionRecords(self.name, self.store, self._toolbox)
+        self.hooks = checked_hooks(hooks)
+        self.records = SessionRecords(self.name, self.store, self._toolbox, bool(around_hooks(self.hooks)))
         self.queue = TurnQueue(self.records)
         self.max_turns = whole_number("max_turns", max_turns)
         self.max_tokens = None if max_tokens is None else self.claude.cap(max_tokens)
@@ -86,7 +87,6 @@ class AgentSettings:
             raise ConfigError(f"approver must be a function of the waiting call, not {type(approver).__name__}")
         self.approver = approver
         self.tool_timeout = optional_seconds("tool_timeout", tool_timeout)
-        self.hooks = checked_hooks(hooks)
         if not (make_deps is None or callable(make_deps)):
             raise ConfigError(f"make_deps must be a function of (scope, session), not {type(make_deps).__name__}")
         self.make_deps = make_deps

@@ -13,9 +13,11 @@ call        id, name, input                 A tool call that lobes wrote, to han
 waiting     id, name, args, digest          The call needs approval. `args` are validated, with defaults; `digest`
                                             fingerprints the tool's definition. `external`: it needs its result. For a
             [external], [call, inner,       child's call, `call` is the call that began the child, `inner` the id that
-            source]                         the child knows, and `source` the tools that lead to it.
+            source], [hooked]               the child knows, and `source` the tools that lead to it. `hooked`: its
+                                            result will go through hooks.
 decision    id, approved, [by], [reason]    A person's answer to the latest `waiting` of that call, with the `args` that
-            [args], [result, is_error]      they changed or the `result` that they gave.
+            [args], [result, is_error],     they changed or the `result` that they gave. If it is `held`, the result is
+            [held]                          empty here, and is kept beside the log until hooks have seen it.
 started     id, [read_only], [child]        The call is about to run. `child` names the log of the child that it begins.
 result      id, content, [is_error],        Its outcome. `unknown`: it may or may not have taken effect. `raised`: that
             [unknown], [raised], [writes]   is because the tool raised an exception. `writes`: the writing calls of the
@@ -276,3 +278,15 @@ def waiting_calls(log: Sequence[Entry]) -> list[Entry]:
     history = call_history(log)
     waits = (steps["waiting"] for steps in history.values() if steps.keys() == {"waiting"})
     return [wait for wait in waits if "result" not in history.get(wait.data.get("call", ""), ())]
+
+
+def held_calls(log: Sequence[Entry]) -> set[str]:
+    """The ids of the calls whose `held` result is still to be used. A child's is marked `started` once it is used."""
+    history = call_history(log)
+
+    def is_used(steps: dict[str, Entry]) -> bool:
+        outer = steps["waiting"].data.get("call") if "waiting" in steps else None
+        return "result" in steps if outer is None else "started" in steps or "result" in history.get(outer, ())
+
+    held = {id: steps for id, steps in history.items() if "decision" in steps and steps["decision"].data.get("held")}
+    return {id for id, steps in held.items() if not is_used(steps)}

@@ -14,9 +14,9 @@ from ..events import Emit, Progress, ToolCall, ToolResult
 from ..tools import Outcome, Toolbox
 from ..tools.results import with_remark
 from ..wire.tracing import add_content, mark_failed, tool_span
-from .children import ChildTool, ChildWaits, child_name, passed_down, passed_up
+from .children import ChildTool, ChildWaits, child_name, held_for, marks_of_use, passed_down, passed_up
 from .context import RunContext, Signed
-from .hooks import around_call
+from .hooks import around_call, around_hooks
 from .journal import Journal
 from .plans import Planner, Ready, as_event, result_entry
 from .writes import has_doubts, of_child
@@ -28,7 +28,7 @@ class Calls:
     def __init__(self, run: RunContext, journal: Journal, toolbox: Toolbox) -> None:
         self._run, self._journal, self._toolbox = run, journal, toolbox
         self._planner = Planner(run, journal, toolbox)
-        self._hooks = [hook for hook in run.hooks if hasattr(hook, "around_call")]
+        self._hooks = around_hooks(run.hooks)
 
     async def settle(self, calls: Sequence[Json]) -> None:
         """Give each call its result, or raise `ApprovalRequired`. The last result is left staged."""
@@ -139,6 +139,7 @@ class Calls:
         journal = await self._journal.child(child_name(call_id), is_new=not ready.has_begun)
         journal.id_suffix = f"_in_{child_name(call_id)}"
         journal.earlier_writes = () if tool.read_only else await self._planner.writes()
+        journal.held = held_for(self._journal, call_id)
         ready.has_begun, ready.child = True, journal
         return await tool.delegate(self._run, journal, ready.args["prompt"], passed_down(self._journal.log, call_id))
 
@@ -149,6 +150,8 @@ class Calls:
         """
         if isinstance(outcome, ChildWaits):
             self._journal.stage(*passed_up(self._journal.log, ready.call["id"], ready.tool.name, outcome.entries))
+            if ready.child:
+                self._journal.stage(*marks_of_use(self._journal, ready.call["id"], ready.child))
             return True
         if ready.is_edited:
             args = encode(ready.tool.shown(ready.args)).decode()

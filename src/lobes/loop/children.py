@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from .._util.jsonio import Json
-from ..core.log import Entry, call_history, waiting_calls
+from ..core.log import Entry, call_history, held_calls, waiting_calls
 from ..core.result import Result
 from ..core.turns import Turn
 from ..errors import (
@@ -147,6 +147,29 @@ def passed_down(log: Sequence[Entry], call_id: str) -> list[Entry]:
         for it in call_history(log).values()
         if _belongs(it, call_id) and "decision" in it
     ]
+
+
+def held_for(parent: Journal, call_id: str) -> dict[str, list[Json]]:
+    """The held results of a child's calls, under the child's own ids. Only the root stores them."""
+    return {inner: parent.held[id] for inner, id in _held_ids(parent, call_id).items()}
+
+
+def marks_of_use(parent: Journal, call_id: str, child: Journal) -> list[Entry]:
+    """The entries that let a parent forget the held results which its waiting child has used."""
+    unused = held_calls(child.log)
+    return [
+        Entry("started", id=id, read_only=True)
+        for inner, id in _held_ids(parent, call_id).items()
+        if inner not in unused
+    ]
+
+
+def _held_ids(parent: Journal, call_id: str) -> dict[str, str]:
+    """The parent's ids, by the child's."""
+    if not parent.held:
+        return {}
+    history = call_history(parent.log)
+    return {history[id]["waiting"].data["inner"]: id for id in held_calls(parent.log) if _belongs(history[id], call_id)}
 
 
 def _for_child(decided: Sequence[Entry], log: Sequence[Entry]) -> list[Entry]:

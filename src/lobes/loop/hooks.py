@@ -26,6 +26,10 @@ def checked_hooks(hooks: Iterable[object]) -> tuple[object, ...]:
     return listed
 
 
+def around_hooks(hooks: Iterable[object]) -> list[Any]:
+    return [hook for hook in hooks if hasattr(hook, "around_call")]
+
+
 async def on_message(hooks: Sequence[Any], ctx: Context[Any], text: str) -> str:
     for hook in hooks:
         if hasattr(hook, "on_message") and not isinstance(text := await call(hook.on_message, ctx, text), str):

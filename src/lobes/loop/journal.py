@@ -34,6 +34,8 @@ class Journal:
 
     def __init__(self, log: Iterable[Entry] = ()) -> None:
         self.log = list(log)
+        self.held: dict[str, list[Json]] = {}
+        """By call, the given results that hooks have yet to see. The log never forgets, so they are not in it."""
 
     @property
     def length(self) -> int:

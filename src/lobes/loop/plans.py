@@ -10,6 +10,7 @@ from ..errors import ToolError
 from ..events import ToolCall
 from ..tools import Context, Outcome, Tool, Toolbox
 from .context import RunContext
+from .hooks import around_hooks
 from .journal import Journal
 from .writes import has_doubts, in_doubt, writes_in
 
@@ -69,7 +70,9 @@ class Planner:
             return Outcome.failure(str(error))
         if waiting and waiting.data.get("external"):
             ready.is_edited = bool(waiting.data.get("edited"))
-            ready.given = Outcome(decision.data["result"], bool(decision.data.get("is_error"))) if decision else None
+            if decision:
+                content = self._journal.held[call["id"]] if decision.data.get("held") else decision.data["result"]
+                ready.given = Outcome(content, bool(decision.data.get("is_error")))
             return ready if decision else waiting
         if (earlier := await self._unknown_twin(ready)) == "raised" and not waiting:
             return Outcome.failure(_NOT_AGAIN)
@@ -82,7 +85,10 @@ class Planner:
                 return _waiting(ready)
         elif not (ready.has_begun and tool.delegates) and (earlier or await self._needs_approval(ready)):
             return _waiting(ready)
-        return _waiting(ready, external=True, edited=ready.is_edited) if tool.external else ready
+        if not tool.external:
+            return ready
+        hooked = {"hooked": True} if around_hooks(self._run.hooks) else {}
+        return _waiting(ready, external=True, edited=ready.is_edited, **hooked)
 
     async def _needs_approval(self, ready: Ready) -> bool:
         if not (tool := ready.tool).may_need_approval:

@@ -1,6 +1,7 @@
 """From what a user names to a store, and from a coroutine to a transaction."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import re
@@ -91,6 +92,12 @@ class Store:
         for start in range(0, len(pages), PAGES_PER_LOCK):
             await self._outwait_readers(methodcaller("remove_traces", pages[start : start + PAGES_PER_LOCK]))
         await self._outwait_readers(lambda db: db.empty_log())
+
+    async def empty_log(self) -> None:
+        """Drop the old copies of rows in SQLite's log, unless a reader is in the way. Later writes overwrite those."""
+        if self.path is not None:
+            with contextlib.suppress(StoreError):
+                await self.run(lambda db: db.empty_log(), "bare")
 
     async def _outwait_readers(self, step: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
