@@ -160,6 +160,21 @@ def test_the_command_gates_on_accuracy_and_writes_the_disagreements(models, comm
     assert "holds the labels" in command(*both, "--prompt", "{text} {Label}").stderr
 
 
+@pytest.mark.parametrize("flags", [[], ["--batch"]], ids=["live", "batch"])
+def test_the_job_counts_the_failures_of_every_candidate_and_the_next_run_asks_them_again(models, command, gold, flags):
+    broken = [True]
+    models.fail(400, when=lambda request: broken and request.prompt in ("3", "4"), times=None)
+    words = [*EVAL, "--expect", "team=label", "-m", "haiku", "-m", "sonnet", "--job", "e", *flags]
+
+    def stored():
+        status = json.loads(command("jobs", "status", "e", "--json").stdout)
+        return status["answers"], status["failed"]
+
+    assert (command(*words).exit_code, stored()) == (1, (36, 4))
+    broken.clear()
+    assert (command(*words).exit_code, stored()) == (0, (40, 0))
+
+
 def test_the_command_compares_prompt_files_through_batches_that_wait_side_by_side(models, command, gold):
     models.batching.delay = 1000
     Path("new.txt").write_text("Triage {text}")

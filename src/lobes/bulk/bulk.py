@@ -107,7 +107,7 @@ async def collect(claude: Claude, job: "Job") -> None:
     if status.waiting and not status.running:
         from .submissions import Submissions
 
-        async with job.held():
+        async with job.held(asks=False):
             await Submissions(claude, job, RunContext(Ledger(book=job.book)).ledger).look()
 
 

@@ -50,21 +50,23 @@ class Job:
         self.command: tuple[int, bytes] | None = None
         """The size of the input and the command that is running, to be recorded once it holds the job."""
         self.partners: list[str] = []
+        self._has_asked = False
         self._finds = Grouped(self._find_all)
         self._shared_finds = Grouped(self._find_shared)
         self._saves = Grouped(self._save_all)
         self.book = _GroupedBook(self.store, self.name, self._saves)
 
     @contextlib.asynccontextmanager
-    async def held(self, *, seize: bool = False) -> AsyncIterator[None]:
-        """With `seize`, a run that has the job is stopped."""
+    async def held(self, *, seize: bool = False, asks: bool = True) -> AsyncIterator[None]:
+        """With `seize`, a run that has the job is stopped. The first hold that `asks` forgets older failures."""
+        begins_run = asks and not seize and not self._has_asked
 
         def take(tx: Tx) -> None:
             if seize and not shards.clear(tx, self.name) + revoke(tx, "job", self.name) + jobs.exists(tx, self.name):
                 raise self._unknown()
             self.claim.take(tx)
             shards.clear(tx, self.name)
-            if not seize:
+            if begins_run:
                 jobs.forget_failures(tx, self.name)
             if self.command:
                 jobs_status.start(tx, self.name, *self.command)
@@ -80,6 +82,7 @@ class Job:
                     if time.monotonic() > deadline:
                         raise
                     await asyncio.sleep(0.05)
+            self._has_asked |= begins_run
             try:
                 yield
             finally:

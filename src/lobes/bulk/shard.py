@@ -65,7 +65,7 @@ class Shard(Job):
         return self._ended
 
     @contextlib.asynccontextmanager
-    async def held(self, *, seize: bool = False) -> AsyncIterator[None]:
+    async def held(self, *, seize: bool = False, asks: bool = True) -> AsyncIterator[None]:
         """The job itself is held by the process that handed it over."""
         try:
             yield
