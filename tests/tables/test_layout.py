@@ -108,3 +108,43 @@ def test_read_table_spells_columns_as_asked_and_logs_what_it_left_out(tmp_path, 
     path = table(tmp_path, " NAME,due/Kim,4/Total,4").path
     assert lobes.read_table(path, needs=["name"]) == [{"name": "Kim", "due": "4"}]
     assert caplog.messages == [f"{path}, line 3 is skipped: {TOTAL}"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("id,name,due/1,Kim,4/2,Lee,9//region,total/North,13", 5),
+        ("id,name,due/1,Kim,4/2,Lee,9///By region/ref,owner,paid/7,Max,1", 7),
+        ("id,name/1,Kim/2,Lee//Owners//team,city,lead/Sales,Rome,Max", 7),
+        ("id,name/1,Kim/2,Lee//id,city/7,Rome", 5),
+        ("name,city/Kim,Rome/Lee,Oslo//City,Name/Paris,Max", 5),
+        ("name,city/Kim,Rome/Lee,Oslo//region,Q1 sales,total/North,4,13/South,1,2", 5),
+        ("id,name/" + "1,Kim/2,Lee//" * 30 + "code,rate/" + "EUR,1.1/" * 30, 92),
+    ],
+)
+def test_a_second_table_is_refused_by_its_row(tmp_path, content, line, kind):
+    book = openpyxl.Workbook()
+    for row in content.split("/"):
+        book.active.append(row.split(","))
+    book.save(tmp_path / "in.xlsx")
+    (tmp_path / "in.csv").write_text(content.replace("/", "\n"))
+    with pytest.raises(lobes.ConfigError, match=f" {line} looks like the header of a second table"):
+        lobes.read_table(tmp_path / f"in.{kind}", needs=["name"])
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        ("name,city/Kim,Rome/Lee,Oslo//Max,Paris/Ann,Bern", 4),
+        ("name,due,paid/Kim,4,1/Lee,9,2//Max,unknown,TBD/Ann,3,1", 4),
+        ("name,age/Kim,4/Lee,9//Max,forty/Ann,3", 4),
+        ("name,city,note/Kim,Rome,late/Lee,Oslo,paid//Max,Paris,/Ann,Bern,", 4),
+        ("name,value/age,31/zip,75001//city,Paris/owner,Ann", 4),
+        ("name,due/Kim,4/Lee,9//South,/Max,1/Ann,3", 5),
+        ("id,name/1,Kim/2,Lee//id,name/3,Max", 3),
+        ("name,note/Kim,order 12 is late/Lee,room 4 was cold//Max,fine/Ann,good", 4),
+    ],
+)
+def test_blank_rows_alone_do_not_make_a_second_table(tmp_path, content, count):
+    assert len(list(table(tmp_path, content))) == count

@@ -2,17 +2,19 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import dropwhile, islice, takewhile
 
 from ..documents.spreadsheet import Formula
 from ..errors import ConfigError
 from .cells import Record, folded
-from .header import Header, Line
+from .header import Header, Line, is_another_header
 from .layout import ERRORS, FOOTER, TOTAL, are_units, could_be_total, filled, find_totals, is_sum_formula
 
 MAX_FOOTER_ROWS = 10
 MAX_NAMED_ROWS = 3
+ROWS_COMPARED = 20
+"""How many rows show what a table's columns hold, when another table may follow."""
 
 _SUM = "it is the sum of rows above"
 _DIGIT = re.compile(r"\d").search
@@ -68,6 +70,7 @@ class Grid:
     def _survey(self) -> None:
         tail: deque[Line] = deque()  # Held back, since a footer need not fit the columns.
         after_blanks: list[int] = []
+        above: deque[Line] = deque(maxlen=ROWS_COMPARED)
         blank, gaps = False, 0
         for row in self._rows():
             if row[0] <= self._header.line:
@@ -79,7 +82,10 @@ class Grid:
                 after_blanks, gaps, blank = [*after_blanks[-MAX_FOOTER_ROWS:], row[0]], gaps + 1, False
             tail.append(row)
             if len(tail) > MAX_FOOTER_ROWS:
-                self._check(*tail.popleft())
+                if tail[0][0] in after_blanks:
+                    self._refuse_second_table(above, tail, after_blanks)
+                above.append(row := tail.popleft())
+                self._check(*row)
         # Blank lines set a footer apart only if the rows above it have none between them.
         apart = set(after_blanks) if tail and gaps == sum(line >= tail[0][0] for line in after_blanks) else set()
         last = None
@@ -88,7 +94,10 @@ class Grid:
                 self._skipped.update((line, "it is a footer") for line, _ in tail if line not in self._totals)
                 self.count += len(tail)
                 break
-            self._check(*(last := tail.popleft()))
+            if tail[0][0] in after_blanks:
+                self._refuse_second_table(above, tail, after_blanks)
+            above.append(last := tail.popleft())
+            self._check(*last)
         if last and self._width > filled(last[1]) < self._fewest_cells_above(last[0]) and could_be_total(last[1]):
             self._totals.add(last[0])
         first = list(islice(self._data(), 20))
@@ -99,6 +108,20 @@ class Grid:
         if self._totals:
             rows = (row for row in self._data() if row[0] in self._totals or row[0] not in self._skipped)
             self._skipped.update((line, _SUM) for line in find_totals(rows, self._totals))
+
+    def _refuse_second_table(self, above: Iterable[Line], rest: Iterable[Line], after_blanks: list[int]) -> None:
+        """`rest` begins below a blank row, perhaps with a title."""
+        rows = dropwhile(lambda row: filled(row[1]) < 2, rest)
+        line, cells = next(rows, (0, []))
+        below = [cells for _, cells in takewhile(lambda row: row[0] not in after_blanks, rows)]
+        data = (cells for line, cells in above if line not in self._skipped and line not in self._totals)
+        if below and is_another_header(cells, self._names, data, below) and not self._repeats_header(line, cells):
+            names = ", ".join(repr(cell.strip()) for cell in cells if cell.strip())
+            raise ConfigError(
+                f"{self.where(line)} looks like the header of a second table ({names[:100]}); move that table to "
+                f"a {'file' if self._header.delimiter else 'sheet'} of its own or, if the row is data, "
+                "delete the blank row above it"
+            )
 
     def _fewest_cells_above(self, line: int) -> int:
         return min((filled(cells) for at, cells in islice(self._data(), 100) if at < line), default=0)

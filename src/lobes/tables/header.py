@@ -1,6 +1,7 @@
 """Finding the row of column names, below any title."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,12 @@ from .layout import filled, is_number
 
 Line: TypeAlias = tuple[int, list[str]]
 """A row's number and its cells."""
+
+
+MAX_NAME_CHARACTERS = 40
+
+_DIGIT = re.compile(r"\d").search
+_NO_VALUE = re.compile(r"\W*(?:n\W?[ad]|nan|nil|no|none|null|tb[acd]|unknown|missing|pending|free|not .*)?\W*", re.I)
 
 
 class Header(NamedTuple):
@@ -53,6 +60,42 @@ def find_header(heads: Mapping[str, list[Line]], needs: set[str], where: str, no
 
 def matches(names: list[str], needs: set[str]) -> int:
     return len(needs.intersection(map(folded, names)))
+
+
+def is_another_header(cells: list[str], names: list[str], above: Iterable[list[str]], below: list[list[str]]) -> bool:
+    """Whether a row of short, distinct words names columns of its own. One odd value is not evidence enough."""
+    if any(len(cell) > MAX_NAME_CHARACTERS or is_number(cell) for cell in cells):
+        return False
+    words = {at: folded(cell) for at, cell in enumerate(cells) if cell.strip()}
+    if len(set(words.values())) < len(words):
+        return False
+    known = [folded(name) for name in names]
+    signs, above = sum(word in known for word in words.values()), list(above)
+    width = _width(cells)
+    signs += width == max(map(_width, below)) and all(width != _width(it) for it in (names, *above))
+    for at, word in words.items():
+        if _is_figure(word) or _NO_VALUE.fullmatch(word):
+            continue
+        before, after = _column(above, at), _column(below, at)
+        if len(before) >= 2 and all(map(_is_figure, before)):  # A word among figures.
+            ends_ids = at == 0 and bool(after) and not any(_DIGIT(it) or _NO_VALUE.fullmatch(it) for it in after)
+            signs += 1 + ends_ids
+        elif after and all(map(is_number, after)) and (before or at >= len(names)) and not _DIGIT("".join(before)):
+            signs += 1 + (len(before) > 1 and len(after) > 1)  # The column turns from words to numbers, or is new.
+    return signs >= 2
+
+
+def _width(cells: list[str]) -> int:
+    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _column(rows: list[list[str]], at: int) -> list[str]:
+    return [cell for cells in rows if at < len(cells) and (cell := cells[at].strip())]
+
+
+def _is_figure(cell: str) -> bool:
+    """A number, a date or a code such as INV-0042, and not a text that mentions one."""
+    return is_number(cell) or (bool(_DIGIT(cell)) and not re.search(r"[^\W\d]{4} | [^\W\d]{4}", cell))
 
 
 def _is_among_data(
