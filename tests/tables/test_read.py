@@ -90,7 +90,7 @@ def test_another_encoding_is_found_or_named(tmp_path, encoding):
         ("in.csv", "n,a,b\nx,key,image\n\ny,id,text\nz,id,text\n", "what stands above it looks like data"),
         ("in.csv", "\n\n", "is empty"),
         ("in.jsonl", '{"id":1,"text":"a"}\n[1]\n', "line 2: each line must be one JSON object"),
-        ("in.jsonl", '{"id":1,"text":"a"},\n', "line 1: each line must be one JSON object"),
+        ("in.jsonl", '{"id":1,"text":"a"};\n', "line 1: each line must be one JSON object"),
         ("in.xlsx", CLEAN, "not an xlsx, xls or ods workbook"),
         ("in.pdf", CLEAN, "save it as .csv"),
     ],

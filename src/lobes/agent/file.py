@@ -20,6 +20,7 @@ import yaml
 
 from .._util.checks import whole_number
 from .._util.files import read_text
+from .._util.pasted import NO_BREAK_SPACES, unfenced
 from ..core.models import resolve
 from ..errors import ConfigError
 from ..store import check_key
@@ -47,8 +48,8 @@ KEYS = (
 MAX_ALIASED = 2**20
 """How many characters YAML's aliases may add to the front matter."""
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_OPENING = re.compile(r"\s*---[^\S\n]*\n")
+_CLOSING = re.compile(r"^---[^\S\n]*$", re.MULTILINE)
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 
 
@@ -99,18 +100,27 @@ def _checked(key: str, value: Any) -> Any:
     return check_key(value, "agent's name") if key == "name" else value
 
 
+class _Loader(yaml.SafeLoader):
+    """Takes a no-break space for a space. Text keeps its own, since the scanner copies text without `peek`."""
+
+    def peek(self, index: int = 0) -> str:
+        found: str = self.buffer[(at := self.pointer + index)]
+        if found in NO_BREAK_SPACES and not re.match(r"#[^\s#]", self.buffer[at + 1 : at + 3]):  # As in "issue #1".
+            return " "
+        return found
+
+
 class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.absolute().parent
-        self.body = text = read_text(path)
-        front = ""
-        if opening := _OPENING.match(text):
+        self.body, front = read_text(path), ""
+        if opening := _OPENING.match(text := unfenced(self.body)):
             if not (closing := _CLOSING.search(text, opening.end())):
                 raise ConfigError(f"{path}: the front matter has no closing --- line")
             # The opening line stays, so that YAML counts lines as the file does.
             front, self.body = text[: closing.start()].replace("---", "", 1), text[closing.end() :]
         with self._as_yaml():
-            self._loader = yaml.SafeLoader(front)
+            self._loader = _Loader(front)
             self.root = self._loader.get_single_node()
             is_swollen = self.root and _expanded_size(self.root, {}) > 2 * len(front) + MAX_ALIASED
         if is_swollen:

@@ -16,6 +16,7 @@ import click
 
 from .._util.files import MAX_FILE_BYTES, check_size, guess_text, read_bytes, read_text
 from .._util.jsonio import Json, decode, encode
+from .._util.pasted import decode_pasted
 from ..core.episode import Episode
 from ..core.models import EFFORTS
 from ..core.result import Result
@@ -196,7 +197,7 @@ def read_schema(given: str | Path | None) -> Json | type[str]:
     if not (is_file or is_json) and is_short_schema(path):
         return short_schema(path)
     try:
-        schema = decode(path if is_json else read_text(path))
+        schema = decode_pasted(path if is_json else read_text(path))
     except ValueError as error:
         raise ConfigError(f"{path} is not JSON: {error}") from None
     if not isinstance(schema, dict):

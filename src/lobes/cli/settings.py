@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._util import extras
 from .._util.files import read_text
-from .._util.jsonio import Json, decode
+from .._util.jsonio import Json
+from .._util.pasted import decode_pasted
 from ..core.models import DEFAULT_MODEL, SLUGS
 from ..errors import ConfigError, StoreError
 from ..wire import Claude
@@ -69,7 +70,7 @@ def config_path() -> Path:
 def read_config() -> Json:
     path = config_path()
     try:
-        config = decode(read_text(path)) if path.exists() else {}
+        config = decode_pasted(read_text(path)) if path.exists() else {}
     except ValueError as error:
         raise ConfigError(f"{path} is not JSON ({error}): mend or delete it") from None
     if not isinstance(config, dict):

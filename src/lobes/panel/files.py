@@ -12,6 +12,7 @@ from typing import Any
 
 from .._util.files import read_text
 from .._util.jsonio import Json, clean, decode, encode
+from .._util.pasted import plain_toml
 from ..documents import Document
 from ..errors import ConfigError
 from ..store import check_key
@@ -52,7 +53,7 @@ def read_panel(path: str | os.PathLike[str], claude: Claude) -> tuple[Json, Orig
     text = read_text(path)
     with blaming(os.fspath(path)):
         try:
-            settings = _checked(tomllib.loads(text), _PANEL)
+            settings = _checked(tomllib.loads(plain_toml(text)), _PANEL)
         except RecursionError:
             raise ConfigError("it is nested too deeply") from None
         if not settings.get("reviewers"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._util.files import read_text
-from .._util.jsonio import decode
+from .._util.pasted import decode_pasted
 from ..errors import ConfigError
 from ..loop.context import enclosing
 from ..store import Store
@@ -64,7 +64,7 @@ def _callers_stores() -> list[Path | None]:
 
 def _configured_store(home: Path) -> str | Path | None:
     with contextlib.suppress(ConfigError, ValueError):
-        config = decode(read_text(home / "config.json"))
+        config = decode_pasted(read_text(home / "config.json"))
         if isinstance(config, dict) and isinstance(spec := config.get("store"), str):
             return spec if ":" in spec else home / os.path.expanduser(spec)
     return None

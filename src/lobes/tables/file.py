@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.files import check_size, guess_encoding
+from .._util.pasted import unfenced
 from ..errors import ConfigError
 
 MAX_ROW_CHARACTERS = 32_000_000
@@ -104,8 +105,7 @@ class InputFile:
 
     def text(self, advice: str) -> str:
         with self._reading():
-            text = self.whole(advice).decode(self._codec()).removeprefix("\ufeff")
-        return "\n" + text[fence.end() :].rstrip().removesuffix("```") if (fence := _FENCE.match(text)) else text
+            return unfenced(self.whole(advice).decode(self._codec()).removeprefix("\ufeff"))
 
     def not_text(self) -> ConfigError:
         return ConfigError(

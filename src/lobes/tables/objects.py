@@ -12,11 +12,16 @@ from typing import Any
 
 from .._util import extras
 from .._util.jsonio import MAX_NESTING, clean, is_deeper
+from .._util.pasted import plain_json, unfenced
 from ..errors import ConfigError
 from .cells import JSON_LINES, Number, Record, folded
 from .file import InputFile
 
+HEAD_BYTES = 10_000
+
 _JSON = json.JSONDecoder(parse_float=Number, parse_constant=Number)
+_NOTHING = object()
+"""What a text of blanks and comments holds."""
 
 
 class Objects:
@@ -37,15 +42,20 @@ class Objects:
         return f"{self._name}, {self._unit} {line}"
 
 
+def start_of(file: InputFile) -> str:
+    """How the file begins as JSON, past any fence and comments."""
+    return plain_json(unfenced(file.head(HEAD_BYTES).decode("utf-8-sig", "replace"))).lstrip()
+
+
 def json_rows(file: InputFile, needs: set[str], notices: list[str]) -> Objects:
     """One object a line, an array of objects, or an object that holds the rows."""
     with closing(file.lines(None)) as lines:
-        is_array = file.head(1000).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+        is_array = start_of(file).startswith("[")
         if not is_array and (file.suffix in JSON_LINES or _starts_with_two_objects(lines)):
             return Objects(file.name, "line", lambda: _json_lines(file))
     text = file.text("save it as JSON Lines")
     try:
-        value = _parsed(text) if text.strip() else []
+        value = [] if (value := _parsed(text)) is _NOTHING else value
     except (ValueError, RecursionError) as error:
         raise file.not_text() if "\0" in text else ConfigError(f"{file.name} is not JSON: {error}") from None
     if isinstance(value, dict):
@@ -92,8 +102,8 @@ def _arrays(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, list[A
 
 
 def _starts_with_two_objects(lines: Iterator[str]) -> bool:
-    first = list(islice((line.strip() for line in lines if line.strip()), 2))
-    return len(first) == 2 and first[0].endswith("}") and first[1].startswith("{")
+    first = list(islice(filter(None, (plain_json(line).strip() for line in lines)), 2))
+    return len(first) == 2 and first[0].startswith("{") and first[0].endswith(("}", "},")) and first[1].startswith("{")
 
 
 def _json_lines(file: InputFile) -> Iterator[Record]:
@@ -101,7 +111,9 @@ def _json_lines(file: InputFile) -> Iterator[Record]:
         if not text or text.isspace():
             continue
         try:
-            if not isinstance(cells := _parsed(text), dict):
+            if (cells := _parsed(text)) is _NOTHING:
+                continue
+            if not isinstance(cells, dict):
                 raise ValueError("it is another kind of value")
         except (ValueError, RecursionError) as error:
             if "\0" in text:
@@ -112,7 +124,12 @@ def _json_lines(file: InputFile) -> Iterator[Record]:
 
 
 def _parsed(text: str) -> Any:
-    value = _JSON.decode(text)
+    try:
+        value = _JSON.decode(text)
+    except json.JSONDecodeError:  # Only now, so that a clean table is gone through once.
+        if not (text := plain_json(text).rstrip().removesuffix(",")):
+            return _NOTHING
+        value = _JSON.decode(text)
     if len(text) > 2 * MAX_NESTING and is_deeper(value):
         raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
     return clean(value) if "\\ud" in text or "\\uD" in text else value

@@ -13,14 +13,14 @@ from .cells import JSON_LINES, Reader, Record, folded
 from .delimited import delimited_rows
 from .file import InputFile
 from .folder import WILDCARD, Folder
-from .objects import dict_rows, json_rows, parquet_rows
+from .objects import dict_rows, json_rows, parquet_rows, start_of
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 Source: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[Any, Any]]
 
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf|```json\w*)?\s*(?:\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'(?:\[\s*)?\{\s*"')
 
 logger = logging.getLogger("lobes.tables")
 
@@ -132,7 +132,7 @@ class Table:
             return workbook_rows(file, sheet, needs, self.notices)
         if head.startswith(b"PAR1\x15") or file.suffix == ".parquet":
             return parquet_rows(file)
-        looks_like_json = not file.suffix and _JSON_START.match(head)
+        looks_like_json = not file.suffix and _JSON_START.match(start_of(file))
         if looks_like_json or file.suffix in (".json", *JSON_LINES):
             return json_rows(file, needs, self.notices)
         return delimited_rows(file, needs, self.notices)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from .._util.files import read_text
+from .._util.pasted import plain_json, unfenced
 from ..errors import ConfigError
 from .scripting import Call
 from .server.script import Failure, Fault, Json, Reply
@@ -73,7 +74,7 @@ STEPS = TypeAdapter(
 
 def load_script(simulator: Simulator, path: Path) -> None:
     try:
-        steps = STEPS.validate_json(read_text(path))
+        steps = STEPS.validate_json(plain_json(unfenced(read_text(path))))
     except ValidationError as error:
         first = error.errors()[0]
         place = [f"step {int(index) + 1}" for index in first["loc"][:1]] + list(map(str, first["loc"][2:3]))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from .._util.files import read_text
+from .._util.pasted import unfenced
 from ..agent import Agent
 from ..errors import ConfigError, NotFoundError
 from ..panel import Panel
@@ -34,7 +35,7 @@ class Roster:
             if kind not in (".md", ".markdown", ".toml") or path.name.startswith(".") or path.is_dir():
                 continue
             text = read_text(path)
-            if kind != ".toml" and text.lstrip().startswith("---"):
+            if kind != ".toml" and unfenced(text).lstrip().startswith("---"):
                 agents.append(Agent.load(path, store=store, defaults=for_agents))
             elif kind == ".toml" and "reviewers" in text:
                 panels.append(Panel.load(path, store=store, claude=for_panels))
