@@ -120,7 +120,7 @@ class _File:
             # The opening line stays, so that YAML counts lines as the file does.
             front, self.body = text[: closing.start()].replace("---", "", 1), text[closing.end() :]
         with self._as_yaml():
-            self._loader = _Loader(front)
+            self._loader = _Loader(unfenced(front))
             self.root = self._loader.get_single_node()
             is_swollen = self.root and _expanded_size(self.root, {}) > 2 * len(front) + MAX_ALIASED
         if is_swollen:
