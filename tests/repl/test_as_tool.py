@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from support.agents import parked
 
 import lobes
 
@@ -51,7 +52,7 @@ async def test_an_interrupted_one_goes_on_from_its_log(claude, repo, tmp_path, w
     with pytest.raises(asyncio.CancelledError):
         await running
     assert (await lead.resume("s")).output == "Done" and claude.count == 4
-    assert ("may or may not" in str(claude.requests[2]["messages"])) == (where == "at a write")
+    assert ("was not run" in str(claude.requests[2]["messages"])) == (where == "at a write")
 
 
 async def test_a_reviewers_repl_does_not_write_again_after_an_outage(api, repo):
@@ -68,3 +69,56 @@ async def test_a_reviewers_repl_does_not_write_again_after_an_outage(api, repo):
     api.call("respond", position="approve", confidence=0.9, explanation="Fine.")
     assert (await panel.process({"id": 1})).position == "approve"
     assert "a.txt" in str(api.requests[-2]["messages"])
+
+
+async def cut_off_in_a_command(claude, repo, lead):
+    """The command notes each start, and hangs the first time."""
+    command = "echo x >> starts.txt; test -e second || sleep 600"
+    claude.call("repl", prompt="Deploy")
+    claude.call("Bash", command=command, description="Deploy")
+    running = asyncio.ensure_future(lead.run("Go", session="s"))
+    while not ((repo / "starts.txt").exists() and (repo / "starts.txt").read_text()):
+        assert not running.done()
+        await asyncio.sleep(0.02)
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    (repo / "second").touch()
+    return command
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["approve", "deny", "new message"])
+async def test_the_repeat_of_an_interrupted_command_waits_for_approval(claude, repo, tmp_path, sandbox, how):
+    lead = lead_of(lobes.Repl(cwd=repo, shell=True), tmp_path / "s.db", act=True)
+    command = await cut_off_in_a_command(claude, repo, lead)
+    if how == "new message":
+        await lead.cancel("s")
+        claude.call("repl", prompt="Deploy after all")
+    claude.call("Bash", command="touch other.txt")
+    claude.call("Bash", command=command, description="Try again")
+    (call,) = await parked(lead.run("Again", session="s") if how == "new message" else lead.resume("s"))
+    assert (call.name, call.args["command"], call.source) == ("Bash", command, ("repl",))
+    assert await parked(lead.resume("s")) == [call]
+    assert (repo / "other.txt").exists() and (repo / "starts.txt").read_text() == "x\n"
+    if how != "deny":
+        claude.call("Bash", command=command)
+    claude.reply("Finished")
+    claude.reply("Done")
+    assert (await lead.resume("s", **{"deny" if how == "deny" else "approve": [call]})).output == "Done"
+    assert (repo / "starts.txt").read_text() == "x\n" * (1 if how == "deny" else 2)
+    assert ("denied" if how == "deny" else "same call again") in str(claude.requests[-2]["messages"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answer", [True, "It went out already"])
+async def test_an_approver_is_asked_about_that_repeat_alone(claude, repo, tmp_path, sandbox, answer):
+    asked = []
+    repl = lobes.Repl(cwd=repo, shell=True, approver=lambda call: asked.append(call.args["command"]) or answer)
+    lead = lead_of(repl, tmp_path / "s.db", act=True)
+    command = await cut_off_in_a_command(claude, repo, lead)
+    claude.call("Bash", command=command)
+    claude.reply("Finished")
+    claude.reply("Done")
+    await lead.resume("s")
+    assert asked == [command] and (repo / "starts.txt").read_text() == "x\n" * (2 if answer is True else 1)

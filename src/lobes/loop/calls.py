@@ -52,6 +52,18 @@ class Calls:
                 await self._run_together(neighbours)
         await self._run_together(neighbours)
 
+    async def ask(self, waiting: Entry) -> Entry:
+        """The decision on a call that is run elsewhere. With nobody at hand to give it, raises `ApprovalRequired`."""
+        await self._wait(waiting, ())
+        return call_history(self._journal.log)[waiting.data["id"]]["decision"]
+
+    def close(self, call: Json, outcome: Outcome) -> None:
+        """Stage the result of a call that is run elsewhere."""
+        self._record(call, outcome)
+
+    async def writes(self) -> list[Json]:
+        return await self._planner.writes()
+
     async def _wait(self, waiting: Entry, later: Sequence[Json]) -> None:
         """Record all of the reply's calls that wait, so that a person sees them together, and ask any approver."""
         history = call_history(self._journal.log)

@@ -21,7 +21,7 @@ from ..events import Event, Partial, Reset, ToolCall, ToolResult
 from ..loop import Journal, RunContext
 from ..loop.calls import Calls
 from ..loop.opening import note
-from ..loop.plans import INTERRUPTED, NOT_RUN, result_entry
+from ..loop.plans import result_entry
 from ..loop.sources import for_result
 from ..tools import Outcome, Toolbox
 from ..wire import Claude, judge, why_void
@@ -34,6 +34,7 @@ from .launch import FINISHING, READING, SHELL, WRITING, Launch
 from .listener import Listener
 from .meter import Meter
 from .process import Process, supervised
+from .repeats import Repeats
 
 T = TypeVar("T")
 
@@ -54,7 +55,8 @@ class ClaudeCodeLoop(Generic[T]):
 
     def __post_init__(self) -> None:
         self._calls = Calls(self.run, self.journal, self.toolbox)
-        self._gate = Gate(self.launch, self.toolbox, self._calls)
+        self._repeats = Repeats(self.journal, self._calls)
+        self._gate = Gate(self.launch, self.toolbox, self._calls, self._repeats)
         self._session_id = str(uuid.uuid4())
         self._model = self.launch.claude.model.id
         self._replies = self._accepted = self._reasks = 0
@@ -106,8 +108,7 @@ class ClaudeCodeLoop(Generic[T]):
         """Close what an interrupted turn left open, and say whether the log holds its answer already."""
         for call in open_calls(self.journal.log):
             if call["name"] in (*READING, *WRITING, SHELL, FINISHING) and not self.toolbox.get(call["name"]):
-                is_harmless = call["name"] in (*READING, FINISHING)
-                self.journal.stage(result_entry(call["id"], NOT_RUN if is_harmless else INTERRUPTED))
+                await self._repeats.close(call)
         await self._calls.settle(open_calls(self.journal.log))
         if final_reply(self.journal.log):
             await self._read(final_text(self.journal.log, typed=False))

@@ -6,11 +6,10 @@ import os
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-from .._util.jsonio import Json, clean, encode
+from .._util.jsonio import Json, clean
 from ..core.log import Entry, open_calls
 from ..errors import ConfigError
 from ..events import ToolCall
-from ..loop import Signed
 from ..loop.calls import Calls
 from ..tools import Toolbox
 from .autorun import RUNS_LATER, Snapshot
@@ -19,10 +18,11 @@ from .diffs import diff_of
 from .launch import FINISHING, READING, SHELL, WRITING, Launch
 from .process import cleanups_of
 from .protocol import decision
+from .repeats import Repeats, denial
 
 
 class Gate:
-    def __init__(self, launch: Launch, toolbox: Toolbox, calls: Calls) -> None:
+    def __init__(self, launch: Launch, toolbox: Toolbox, calls: Calls, repeats: Repeats) -> None:
         for definition in toolbox.server_tools:
             raise ConfigError(f"Claude Code cannot use the server tool {definition['type']}")
         for tool in toolbox:
@@ -33,6 +33,7 @@ class Gate:
         self._launch = launch
         self._toolbox = toolbox
         self._calls = calls
+        self._repeats = repeats
         self._changes = Changes(launch.cwd) if launch.cwd and WRITING[0] in launch.built_in else None
         self._guarded: Path | None = None
         self._restored: set[str] = set()
@@ -52,16 +53,23 @@ class Gate:
             return decision("allow")
         if name not in self._launch.built_in:
             return decision("deny", f"There is no tool named {name!r}.")
+        if name not in READING and not self._launch.approver and not self._refusal(name, args):
+            # As the model made it, and the log has it: Claude Code may have rewritten the arguments.
+            call = next((it for it in open_calls(log) if it["id"] == call_id), None)
+            if refusal := await self._repeats.refusal(call or {"id": call_id, "name": name, "input": args}):
+                return decision("deny", refusal)
         # The folder may change while a person decides. So all is checked again, and a new diff is asked about anew.
         approved = None
         while not (refusal := self._refusal(name, args)):
             if name in READING:
                 return {}
             if (question := await self._question(call_id, name, args)) == approved:
-                return await self._allow(name, args, scratch)
+                allowed = await self._allow(name, args, scratch)
+                self._repeats.note_start(call_id)
+                return allowed
             assert self._launch.approver and question
             approved = copy.deepcopy(question)
-            if refusal := _denial(await self._launch.approver(question)):
+            if refusal := denial(await self._launch.approver(question)):
                 break
         return decision("deny", refusal)
 
@@ -118,13 +126,3 @@ class Gate:
 
 def _named(args: Json) -> str:
     return str(args.get("file_path") or args.get("notebook_path") or args.get("path") or "")
-
-
-def _denial(given: object) -> str | None:
-    """What the model is told, unless the approver said yes. Claude Code's own calls run as they are or not at all."""
-    answer: object = given.answer if isinstance(given, Signed) else given
-    if answer is True:
-        return None
-    if isinstance(answer, dict):
-        answer = f"they want these arguments instead: {encode(answer).decode()}"
-    return "A person denied this call" + (f": {clean(answer)}" if answer and isinstance(answer, str) else ".")
