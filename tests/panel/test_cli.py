@@ -223,3 +223,24 @@ def test_two_files_of_one_name_do_not_share_a_record_and_one_that_moves_keeps_it
     assert run("queue", "moved/panel.toml").exit_code == 0
     (tmp_path / "posts/panel.toml").write_text('name = "posts"\n' + other)
     assert run("queue", "posts/panel.toml").exit_code == 0
+
+
+def test_process_goes_on_past_an_item_that_always_fails_and_that_one_is_listed(api, run, tmp_path):
+    api.reply(respond("reject"), times=None)
+    api.fail(500, when="poison", times=None, retry_after=0)
+    (tmp_path / "items.csv").write_text("id,text\ni1,poison\ni2,fine\ni3,fine\n")
+    done = run("process", "deals.toml", "items.csv", "--concurrency", 1)
+    assert (done.exit_code, [line[:2] for line in done.stdout.splitlines()]) == (1, ["i2", "i3"])
+    assert "i1 is left undecided" in done.stderr and "panel undecided" in run("queue", "deals.toml").stderr
+    assert [it["id"] for it in json.loads(run("undecided", "deals.toml", "--json").stdout)] == ["i1"]
+    assert "i1" in run("undecided", "deals.toml").stdout
+
+
+def test_a_backtest_goes_by_what_the_votes_cost(api, run, tmp_path):
+    api.reply(respond("reject"), times=None)
+    (tmp_path / "past.csv").write_text(
+        "id,text,Outcome\n" + "".join(f"p{at},{'long ' * 3000},reject\n" for at in range(4))
+    )
+    run("learn", "deals.toml", "past.csv", "--truth", "Outcome")
+    trials = json.loads(run("backtest", "deals.toml", "--json").stdout)
+    assert trials[0]["spend"] == pytest.approx(float(api.bill))

@@ -313,3 +313,54 @@ async def test_a_review_that_format_1_lost_to_an_outage_may_have_written_and_is_
     trail["votes"][0] |= {"abstained": "failed", "reasoning": "529 overloaded_error: Busy"}
     await panel.store.write(lambda tx: panels.save_trail(tx, "panel", "i1", json.dumps(trail).encode()))
     assert ((await panel.process(ITEM)).position, list(claude.requests[-1].tools)) == ("approve", ["respond"])
+
+
+def poisoned(api, status=500):
+    """Items with "poison" in them fail for as long as the returned list is not empty."""
+    lasts = [True]
+    api.reply(respond("approve"), times=None)
+    api.fail(status, when=lambda request: lasts and "poison" in request.prompt, times=None)
+    return lasts
+
+
+def rows(count, bad):
+    return [{"id": f"i{at:02}", "text": "poison" if at in bad else "fine"} for at in range(count)]
+
+
+async def test_items_that_always_meet_a_server_error_do_not_hold_up_the_rest(api, store):
+    lasts, panel = poisoned(api), unanimous(store, once(), Says("rule"))
+    items, seen = rows(30, bad={1, 2, 9}), []
+    with pytest.raises(APIError) as raised:
+        async for decision in panel.map(items, concurrency=2):
+            seen.append(decision.id)
+    assert seen == ["i00"] and "'i01' is left undecided, and 2 more" in raised.value.__notes__[-1]
+    assert (await panel.report()).total.decided == 27
+    first, second = await panel.undecided(limit=2)
+    assert (first.item, first.voted) == (items[1], ("rule",))
+    assert [it.id for it in await panel.undecided(after=second.id)] == ["i09"]
+
+    failed = []
+    decisions = [it async for it in panel.map(items, on_error=lambda id, error: failed.append((id, error.status)))]
+    assert (len(decisions), failed) == (27, [("i01", 500), ("i02", 500), ("i09", 500)])
+    lasts.clear()
+    for left in await panel.undecided():
+        assert (await panel.resume(left.id)).position == "approve"
+    assert await panel.undecided() == []
+
+
+async def test_learning_goes_on_past_such_an_item_too(api):
+    poisoned(api)
+    panel = unanimous(":memory:", once())
+    with pytest.raises(APIError):
+        await panel.learn([(item, "approve") for item in rows(12, bad={0, 5, 11})], concurrency=1)
+    assert (await panel.trust())["risk"].ruled == 9
+
+
+@pytest.mark.parametrize(("status", "most"), [(500, 20), (529, 1), (401, 1)])
+async def test_an_outage_still_stops_the_work(api, status, most):
+    poisoned(api, status)
+    panel = unanimous(":memory:", once())
+    with pytest.raises(APIError):
+        async for _ in panel.map(rows(99, bad=range(99)), concurrency=1, on_error=lambda id, error: None):
+            pass
+    assert api.count <= most and await panel.decisions() == []

@@ -1,7 +1,7 @@
 """Reviewers that vote, with an error rate that the owner chooses."""
 
 from .calibrated import Calibrated
-from .decision import Decision, Review, Ruling
+from .decision import Decision, Review, Ruling, Undecided
 from .figures import Report, Tally, Trust
 from .learning import Learnt
 from .panel import Panel
@@ -28,6 +28,7 @@ __all__ = [
     "Tally",
     "Trust",
     "Unanimous",
+    "Undecided",
     "Verdict",
     "Vote",
     "Voter",

@@ -170,6 +170,20 @@ class Decision:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """An item that is stored and has no decision: it was submitted, is under review, or was stopped by a fault."""
+
+    id: str
+    item: Json = field(repr=False)
+    voted: tuple[str, ...]
+    """The reviewers that need not be asked again."""
+    cost: Cost
+
+    def to_json(self) -> Json:
+        return {"id": self.id, "item": packed(self.item), "voted": list(self.voted), "cost": self.cost.to_json()}
+
+
 @dataclass(slots=True)
 class Progress:
     """An item's reviews so far, and all that was spent on it, on reviews that were cut short too."""

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from typing import NamedTuple, TypeVar
 
 from ..errors import APIError, ConfigError, StoreError
 from ..loop import Ledger
@@ -11,6 +12,11 @@ from ..loop.recovery import is_refusal
 from ..store.claims import ClaimLostError
 from ..wire import Attempt
 from ..wire.failures import is_overflow, lost_container
+
+R = TypeVar("R")
+
+MAX_FAILED_ITEMS = 10
+"""When so many items in succession meet a server error, the fault is not theirs."""
 
 _OF_ONE_REPLY = ("the reply stopped for a reason", "the reply is larger")
 _OF_THE_SETUP = ("no credentials", "a budget needs the price")
@@ -23,6 +29,45 @@ def is_passing(error: BaseException) -> bool:
         return error.retryable or not (is_own or str(error).startswith(_OF_ONE_REPLY))
     is_setup = isinstance(error, ConfigError) and str(error).startswith(_OF_THE_SETUP)
     return is_setup or isinstance(error, StoreError | ClaimLostError)
+
+
+class Failed(NamedTuple):
+    id: str
+    error: APIError
+
+
+async def or_failed(id: str, work: Awaitable[R]) -> R | Failed:
+    """Returns a server error, since the item may have caused it. Any other fault is raised."""
+    try:
+        return await work
+    except APIError as error:
+        if error.retryable and (error.status == 500 or (error.status is None and error.type == "api_error")):
+            return Failed(id, error)
+        raise
+
+
+class FailedItems:
+    """Lets the work on many items go on past those that `Failed`, until that looks like an outage."""
+
+    def __init__(self) -> None:
+        self._first: Failed | None = None
+        self.count = self._in_succession = 0
+
+    def follow(self, outcome: object) -> None:
+        """Give it each item's outcome, in the items' order."""
+        if not isinstance(outcome, Failed):
+            self._in_succession = 0
+            return
+        self._first = self._first or outcome
+        self.count, self._in_succession = self.count + 1, self._in_succession + 1
+        if self._in_succession >= MAX_FAILED_ITEMS:
+            raise outcome.error
+
+    def raise_first(self) -> None:
+        if first := self._first:
+            more = f", and {self.count - 1:,} more" if self.count > 1 else ""
+            first.error.add_note(f"item {first.id!r} is left undecided{more}")
+            raise first.error
 
 
 class RequestWatch:

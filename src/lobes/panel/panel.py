@@ -5,7 +5,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Self
@@ -15,7 +15,7 @@ from .._util.jsonio import clean, encode
 from .._util.ordered import ClosedInOrder, each, fed, fed_iter, in_order
 from .._util.sync import blocking
 from .._util.threads import in_thread
-from ..errors import ConfigError, LobesError, NotFoundError
+from ..errors import APIError, ConfigError, LobesError, NotFoundError
 from ..loop import Budget, Ledger, RunContext
 from ..loop.ledger import reserved
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panel_terms, panels, spend
@@ -29,6 +29,7 @@ from .calibrated import Calibrated
 from .callbacks import Callback, Callbacks
 from .decision import Decision, Progress
 from .estimate import Estimate
+from .faults import Failed, FailedItems, or_failed
 from .items import DEFAULT_POSITIONS, Item, check_positions, item_id, names, spelled
 from .learning import Learner, Learnt, Rulings
 from .outlook import Outlook, outlook
@@ -44,6 +45,7 @@ SWEEP_SECONDS = 60
 """How often a panel that is in use looks for callbacks that are still owed."""
 
 Items = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
+OnError = Callable[[str, APIError], object]
 
 
 class Panel(PanelRecord):
@@ -138,14 +140,33 @@ class Panel(PanelRecord):
             raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
         return await self._process(Item.stored(stored.item, self.positions, self._categories))
 
-    async def map(self, items: Items, *, concurrency: int = 8, record: bool = True) -> AsyncGenerator[Decision, None]:
-        """`process` several items at a time, under one budget. Decisions come in the items' order."""
+    async def map(
+        self, items: Items, *, concurrency: int = 8, record: bool = True, on_error: OnError | None = None
+    ) -> AsyncGenerator[Decision, None]:
+        """`process` several items at a time, under one budget. Decisions come in the items' order.
+
+        If an item keeps meeting a server error, those after it are decided and stored, and then the error is raised.
+        With `on_error`, that is given the item's id and the error, and the later decisions are yielded too.
+        """
+
+        async def work(_: int, given: Mapping[str, Any]) -> Decision | Failed:
+            return await or_failed((item := self._item(given)).id, self._process(item, record, whole))
+
         whole_number("concurrency", concurrency)
-        whole = RunContext(Ledger(self._new_budget()))
-        decisions = in_order(items, lambda _, item: self._process(self._item(item), record, whole), concurrency)
-        async with whole, ClosedInOrder(decisions):
-            async for decision in decisions:
-                yield decision
+        whole, failed = RunContext(Ledger(self._new_budget())), FailedItems()
+        outcomes = in_order(items, work, concurrency)
+        async with whole, ClosedInOrder(outcomes):
+            async for outcome in outcomes:
+                failed.follow(outcome)
+                if not isinstance(outcome, Failed):
+                    if on_error or not failed.count:  # A gap would pair later decisions with the wrong items.
+                        yield outcome
+                elif on_error:
+                    on_error(*outcome)
+                elif not record:
+                    break
+        if not on_error:
+            failed.raise_first()
 
     async def estimate(self, items: Items, *, record: bool = True) -> Estimate:
         """What `map` would cost if it asked every reviewer. Nothing is asked, and no item is stored."""
@@ -212,17 +233,21 @@ class Panel(PanelRecord):
         learner = Learner(await self._open(), self.name, self._seats, self.timeout, whole)
         if rulings is None:
             pending: Sequence[Any] = await learner.stored_ids()
-            steps = in_order(pending, lambda _, id: learner.sit_again(id), concurrency)
+            steps = in_order(pending, lambda _, id: or_failed(id, learner.sit_again(id)), concurrency)
         else:
             pending = await learning.checked(rulings, self._item)
             kind: Any = "fair_sample" if fair_sample else "history"
-            steps = in_order(pending, lambda _, pair: learner.take_in(pair[0], pair[1], kind), concurrency)
+            steps = in_order(
+                pending, lambda _, it: or_failed(it[0].id, learner.take_in(it[0], it[1], kind)), concurrency
+            )
+        done, failed = 0, FailedItems()
         async with whole, contextlib.aclosing(steps):
-            done = 0
-            async for _ in steps:
+            async for outcome in steps:
+                failed.follow(outcome)
                 done += 1
                 if progress:
-                    progress(done, len(pending))
+                    progress(done - failed.count, len(pending))
+        failed.raise_first()
         counts, cost = (learner.counts["new"], learner.counts["known"]), whole.ledger.totals()[1]
         unpriced = tuple(seat.id for seat in self.reviewers if seat.price is None)
         return Learnt(*counts, cost, await self._outlook(), tuple(learner.failures), unpriced)
@@ -342,7 +367,7 @@ class Panel(PanelRecord):
         bounds = {*BOUNDS, getattr(self.strategy, "max_error", BOUNDS[0])}
         if not ballots:
             return None
-        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=prices(self.reviewers))
+        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=await self.prices())
 
     async def _announce(self, decision: Decision, owed: bool) -> None:
         """Deliver its callback and, now and then, any that a crash has left."""

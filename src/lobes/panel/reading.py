@@ -10,13 +10,13 @@ from .._util.jsonio import clean
 from .._util.sync import blocking
 from ..errors import ConfigError
 from ..store import Store, check_key, panel_terms, panels
-from . import records
-from .decision import Decision
+from . import records, seats
+from .decision import Decision, Undecided
 from .figures import Report, Tally, Trust
 from .items import item_id, spelled
 from .origin import Origin
 from .recall import Recall
-from .seats import Seat
+from .seats import PRICE_MEMORY, Seat
 from .votes import Ballot, Strategy
 
 MAX_PAGE = 1000
@@ -58,6 +58,14 @@ class PanelRecord:
         await self._open()
         rows = await self.store.read(lambda tx: panels.page(tx, self.name, "waiting", start, limit))
         return [records.read(row) for row in rows]
+
+    async def undecided(self, *, after: str | int | None = None, limit: int = 100) -> list[Undecided]:
+        """A page of the stored items that `resume` would decide. For the next, pass the last one's `id` as `after`."""
+        if whole_number("limit", limit) > MAX_PAGE:
+            raise ConfigError(f"a page holds at most {MAX_PAGE} items: use after= for the rest")
+        start = "" if after is None else item_id(after)
+        rows = await (await self._open()).read(lambda tx: panels.undecided(tx, self.name, start, limit))
+        return [records.read_undecided(row) for row in rows]
 
     async def decisions(
         self,
@@ -127,8 +135,15 @@ class PanelRecord:
             random.Random(0).shuffle(ballots)
         return ballots, rulings
 
+    async def prices(self) -> dict[str, float]:
+        """Dollars for a vote by each reviewer: the mean of its latest stored votes, or else its list price."""
+        votes = [vote for it in await self.decisions(limit=2 * PRICE_MEMORY) for vote in it.votes]
+        return seats.prices(self.reviewers, votes)
+
     get_sync = blocking(get)
     queue_sync = blocking(queue)
+    undecided_sync = blocking(undecided)
+    prices_sync = blocking(prices)
     decisions_sync = blocking(decisions)
     trust_sync = blocking(trust)
     report_sync = blocking(report)

@@ -10,14 +10,19 @@ from typing import Literal
 from .._util.jsonio import decode, encode
 from ..errors import ConfigError, ConflictError, NotFoundError, StoreError
 from ..store import Claim, Tx, panel_terms, panels, revoke
-from .decision import Decision, Progress, Review, Ruling
+from .decision import Decision, Progress, Review, Ruling, Undecided
 from .figures import Tally
-from .items import Item, spelled
+from .items import Item, item_id, spelled, unpacked
 from .recall import summary
 
 
 def read(stored: panels.Stored) -> Decision:
     return Decision.from_json(decode(stored.trail) | {"item": decode(stored.item)})
+
+
+def read_undecided(stored: panels.Stored) -> Undecided:
+    item, so_far = unpacked(decode(stored.item)), Progress.from_json(decode(stored.trail))
+    return Undecided(item_id(item["id"]), item, tuple(so_far.reviews), so_far.cost)
 
 
 def find(tx: Tx, panel: str, id: str) -> panels.Stored:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Protocol
@@ -78,6 +78,12 @@ class Seat:
         listed = review_cost(self.reviewer, TYPICAL_TOKENS + len(self.reviewer.system.encode()) // BYTES_PER_TOKEN)
         return None if listed is None else max(FREE, float(listed))
 
+    def mean_price(self, reviews: Iterable[Review]) -> float | None:
+        """Of those that are its own votes, at a known cost."""
+        own = (it for it in reviews if (it.reviewer, it.version) == (self.id, self.version))
+        costs = [float(it.cost.known) for it in own if it.position is not None and it.cost.complete]
+        return max(FREE, sum(costs) / len(costs)) if costs else None
+
     def observe(self, review: Review) -> None:
         self._has_unknown_cost |= not review.cost.complete
         if review.position is not None and review.cost.complete:
@@ -151,8 +157,8 @@ def seated(reviewers: Iterable[Voter]) -> tuple[Seat, ...]:
     return seats
 
 
-def prices(seats: Iterable[Seat]) -> dict[str, float]:
-    """For ordering them. An unknown price counts as the highest that is known."""
-    found = {seat.id: seat.price for seat in seats}
+def prices(seats: Iterable[Seat], stored: Sequence[Review] = ()) -> dict[str, float]:
+    """By what the `stored` votes cost, if a seat has any. An unknown price counts as the highest that is known."""
+    found = {seat.id: seat.mean_price(stored) or seat.price for seat in seats}
     highest = max(filter(None, found.values()), default=1.0)
     return {id: price or highest for id, price in found.items()}

@@ -61,6 +61,12 @@ def page(tx: Tx, panel: str, state: str, after: int, limit: int) -> list[Stored]
     return [_stored(*row) for row in tx.all(query, panel, state, after, limit)]
 
 
+def undecided(tx: Tx, panel: str, after: str, limit: int) -> list[Stored]:
+    """By id. The first query sorts an expression, or the planner would walk the ids of all the decided items."""
+    query = "SELECT id FROM panel_items WHERE panel = ? AND number = 0 AND id || '' > ? ORDER BY id || '' LIMIT ?"
+    return [stored for (id,) in tx.all(query, panel, after, limit) if (stored := find(tx, panel, id))]
+
+
 def newest(tx: Tx, panel: str, states: Sequence[str], search: str | None, before: int, limit: int) -> list[Stored]:
     """Decided items in any of these states. Each state is read from its own index, however rare it is."""
     if search:

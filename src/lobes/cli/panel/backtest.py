@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ...errors import ConfigError
-from ...panel import Ballot, Calibrated, Strategy, seats
+from ...panel import Ballot, Calibrated, Strategy
 from ...panel import backtest as replaying
 from ...panel.backtest import Trial
 from ...panel.files import read_history
@@ -32,7 +32,7 @@ HARDLY_ANY = 0.05
     type=(str, click.FloatRange(0, min_open=True)),
     multiple=True,
     metavar="VOTER AMOUNT",
-    help="Of one vote. Default: 1.",
+    help="Of one vote. Default: what a PANEL's votes have cost, or else 1.",
 )
 @encoding_option
 @click.option("--sheet", "sheets", multiple=True, metavar="NAME", help="Of an xlsx file. Twice: VOTES', then TRUTH's.")
@@ -54,7 +54,7 @@ def backtest(votes: Path, truth: Path | None, max_error: float | None, as_json: 
     else:
         panel = load(votes, flags["store"])
         (ballots, answers), own, ask = panel.history_sync(), panel.strategy, ask or panel.ask
-        prices = seats.prices(panel.reviewers) | prices
+        prices = panel.prices_sync() | prices
         if not ballots:
             raise ConfigError(f"{votes} has no rulings that today's reviewers voted on: see `lobes panel learn`")
         remark(f"note: these are {len(ballots):,} rulings; items that were escalated are harder than the rest")

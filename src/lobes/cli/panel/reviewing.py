@@ -64,14 +64,23 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
         return _say_estimate(panel.estimate_sync(read_items(table, layout), record=record), as_json)
     done, waiting, unheard, cost = 0, 0, 0, NO_COST
     notes = remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext()
+    errors: list[LobesError] = []
+
+    def pass_over(id: str, error: LobesError) -> None:
+        errors.append(error)
+        remark(f"note: {id} is left undecided: {error}")
+
+    options = {"concurrency": flags["concurrency"], "record": record, "on_error": pass_over}
     with _saying_how_far(lambda: (done, count), record), notes:
-        for decision in panel.map_sync(read_items(table, layout), concurrency=flags["concurrency"], record=record):
+        for decision in panel.map_sync(read_items(table, layout), **options):
             done, waiting, cost = done + 1, waiting + (decision.position is None), cost + decision.cost
             failures = [review for review in decision.votes if review.abstained not in (None, "not_asked")]
             if failures and not unheard:
                 remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
             unheard += len(failures)
-            show(decision, as_json)
+            show(panel, decision, as_json)
+        if errors:
+            raise errors[0]
     abstentions = f" · {unheard:,} abstentions" if unheard else ""
     remark(f"{count - waiting:,} resolved · {waiting:,} for a person{abstentions} · {cost} in all", dim=True)
     if waiting:
