@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
@@ -37,7 +38,9 @@ class SessionJournal(Journal):
         self._window = Window(*about.get("window", ()))
         self.omitted = self._window.omitted
         kept = recent.take(key, stored, self.omitted)
-        read = [shifted(entry, -self.omitted) for entry in read_log(key, stored[len(kept.entries) :])]
+        positions = map(self._window.position, itertools.count(known := len(kept.entries)))
+        unread = sessions.verified_entries(key.name, stored[known:], positions)
+        read = [shifted(entry, -self.omitted) for entry in read_log(key, unread)]
         self._kept = kept._replace(stored=list(stored), entries=kept.entries + read)
         super().__init__(self._kept.entries)
         self.transcripts = kept.transcripts
@@ -137,7 +140,7 @@ class SessionJournal(Journal):
         )
 
         def work(tx: Tx) -> tuple[Head | None, list[bytes]]:
-            return (head, sessions.entries(tx, head)) if (head := sessions.find(tx, key)) else (None, [])
+            return (head, sessions.entry_rows(tx, head)) if (head := sessions.find(tx, key)) else (None, [])
 
         head, stored = (None, []) if is_new else await self.claim.store.read(work)
         about = decode(head.about) if head else {}
@@ -174,13 +177,13 @@ class SessionJournal(Journal):
             state["held"] = {id: self.held[id] for id in held}
         about = encode(self.about | state) if status else b""
 
-        def work(tx: Tx) -> int:
+        def work(tx: Tx) -> tuple[int, list[bytes]]:
             (self.claim.release if closing and self.owns_claim else self.claim.check)(tx)
             id = sessions.save(tx, self.key, status, about, self.id) if status else self.id
             assert id is not None
             if book:
                 book.write(tx, [*postings, *reservations], is_new=bool(turns))
-            sessions.append(tx, id, first, encoded)
+            rows = sessions.append(tx, id, first, encoded)
             if turns:
                 sessions.add_turns(tx, id, turns)
             if self.reader and not self.owns_claim and not self._marked_running:
@@ -189,12 +192,12 @@ class SessionJournal(Journal):
                 memory.sight(tx, *self.reader, seen)
             if closing and self.with_last_commit:
                 self.with_last_commit(tx, id)
-            return id
+            return id, rows
 
         with book.taking() if book else contextlib.nullcontext(list[Posting]()) as postings:
-            self.id = await self.claim.store.write(work, shield=shield)
+            self.id, rows = await self.claim.store.write(work, shield=shield)
         self.log += entries
-        self._kept.stored.extend(encoded)
+        self._kept.stored.extend(rows)
         self.turn, self.status, self._committed = self.turn + len(turns), status or self.status, len(self.log)
         self._begun = self._marked_running = not closing
         self._stored_held = held
@@ -234,7 +237,7 @@ async def holding(store: Store, key: Key, by_force: bool = False) -> AsyncIterat
                 return None, {}, [], []
             about = decode(head.about)
             start, also = Window(*about.get("window", ()))
-            return head, about, sessions.entries(tx, head, start, also=also), _last_charges(tx, key, about)
+            return head, about, sessions.entry_rows(tx, head, start, also=also), _last_charges(tx, key, about)
 
         journal = SessionJournal(key, claim, *await store.write(work))
         try:

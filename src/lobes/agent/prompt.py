@@ -27,7 +27,8 @@ def render(instructions: str, facts: Sequence[Fact]) -> str:
 def setup(log: Sequence[Entry], instructions: str, known: Known, tools: list[Json]) -> list[Entry]:
     """Puts the instructions, the owner's facts and the tools in force."""
     current = current_setup(log)
-    system, deleted = render(instructions, known.owner), sorted(owner_facts_in(log).intersection(known.gone))
+    system = render(instructions, known.owner)
+    deleted = sorted(owner_facts_in(log).intersection(known.gone)) if known.gone else []
     # A prompt that no agent wrote is replaced: nothing says that it should go on applying.
     ours = current is None or "facts" in current.data
     entry = setup_for(log, system, tools, _changes(current, instructions, known, deleted) if ours else None)

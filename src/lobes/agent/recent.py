@@ -1,5 +1,5 @@
-"""The logs that this process has lately answered from, so that a session's next message decodes and encodes only what
-is new. The store is still read each time, and a log is used again only if the store holds the very same bytes."""
+"""The logs that this process has lately answered from, so that a session's next message verifies, decodes and encodes
+only what is new. The store is still read each time, and a log is used again only if it holds the very same bytes."""
 
 import os
 import threading
@@ -17,9 +17,10 @@ MIN_ENTRIES = 30
 
 class KeptLog(NamedTuple):
     stored: list[bytes]
+    """The rows, with their checksums."""
     omitted: int
     entries: list[Entry]
-    """The start of `stored`, decoded."""
+    """The start of `stored`, verified and decoded."""
     transcripts: Transcripts
 
 

@@ -23,13 +23,16 @@ class Window(NamedTuple):
     def omitted(self) -> int:
         return self.start - len(self.also)
 
+    def position(self, index: int) -> int:
+        """Where the window's entry at this index is in the whole log."""
+        return self.also[index] if index < len(self.also) else index + self.omitted
+
     def narrowed(self, log: Sequence[Entry]) -> "Window":
         """The window behind the latest summary in `log`, which is what this window holds."""
         compacted = last(log, "compaction")
         if compacted < 0 or (keep := log[compacted].data["keep"]) <= len(self.also):
             return self
-        also = [self.also[at] if at < len(self.also) else at + self.omitted for at in _still_needed(log[:keep])]
-        return Window(keep + self.omitted, also)
+        return Window(keep + self.omitted, [*map(self.position, _still_needed(log[:keep]))])
 
 
 def shifted(entry: Entry, by: int) -> Entry:

@@ -131,7 +131,9 @@ class Entry:
         check(data, _ENTRY, f"a {kind} entry")
         if kind == "compaction":
             check(data, {"block": {"content": str}} if "block" in data else {"summary": str}, "a compaction entry")
-        return cls(kind, **{key: value for key, value in data.items() if key != "kind"})
+        entry = cls(kind, **data)
+        del entry.data["kind"]
+        return entry
 
     def dumps(self) -> bytes:
         return encode(self.to_json())

@@ -1,6 +1,7 @@
 """Sessions: a row for each, and a row for each entry of its log."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from . import memory, outbox, scope_totals, spend
@@ -66,13 +67,22 @@ def take(tx: Tx, key: Key, claim: Claim, by_force: bool = False) -> Head | None:
     return _head(row) if row else None
 
 
-def entries(tx: Tx, head: Head, start: int = 0, stop: int = END, also: Sequence[int] = ()) -> list[bytes]:
-    """The entries at the positions `also`, and then those from `start` up to `stop`."""
-    what, select = f"session {head.name!r}", "SELECT entry FROM entries WHERE session = ? AND seq"
-    asked = [(seq, tx.send(select + " = ?", head.id, seq)) for seq in also]
+def entries(tx: Tx, head: Head, start: int = 0, stop: int = END) -> list[bytes]:
+    """The entries from the position `start` up to `stop`."""
+    return verified_entries(head.name, entry_rows(tx, head, start, stop), itertools.count(start))
+
+
+def entry_rows(tx: Tx, head: Head, start: int = 0, stop: int = END, also: Sequence[int] = ()) -> list[bytes]:
+    """The rows at the positions `also`, and then those from `start` up to `stop`, with their checksums unchecked."""
+    select = "SELECT entry FROM entries WHERE session = ? AND seq"
+    asked = [tx.send(select + " = ?", head.id, seq) for seq in also]
     rows = tx.all(select + " >= ? AND seq < ? ORDER BY seq", head.id, start, stop)
-    picked = [verified(found[0][0] if (found := answer()) else None, what, seq) for seq, answer in asked]
-    return picked + [verified(entry, what, seq) for seq, (entry,) in enumerate(rows, start)]
+    return [found[0][0] if (found := answer()) else b"" for answer in asked] + [row for (row,) in rows]
+
+
+def verified_entries(session: str, rows: Sequence[bytes], positions: Iterable[int]) -> list[bytes]:
+    what = f"session {session!r}"
+    return [verified(row, what, seq) for row, seq in zip(rows, positions, strict=False)]
 
 
 def last_entry(tx: Tx, session: int) -> int:
@@ -102,9 +112,11 @@ def turn_by_key(tx: Tx, session: int, idempotency_key: str) -> Row | None:
     return min(tx.all(query, session, idempotency_key), default=None)
 
 
-def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> None:
-    rows = [(session, seq, checksummed(entry, seq)) for seq, entry in enumerate(encoded, first)]
-    tx.many("INSERT INTO entries VALUES (?, ?, ?)", rows)
+def append(tx: Tx, session: int, first: int, encoded: Sequence[bytes]) -> list[bytes]:
+    """Returns the new rows, as `entry_rows` will."""
+    rows = [checksummed(entry, seq) for seq, entry in enumerate(encoded, first)]
+    tx.many("INSERT INTO entries VALUES (?, ?, ?)", [(session, seq, row) for seq, row in enumerate(rows, first)])
+    return rows
 
 
 def save(tx: Tx, key: Key, status: str, about: bytes, id: int | None = None) -> int:
