@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import sqlite3
 import time
@@ -33,6 +34,17 @@ async def test_an_endless_input_is_read_only_so_far_ahead(claude):
     async with aclosing(atom.map(map(str, numbers), concurrency=2)) as rows:
         await anext(rows), await anext(rows)
     assert next(numbers) <= 2 + 2 * 8 + 1
+
+
+async def test_runs_that_overlap_leave_the_garbage_collector_as_it_was(claude):
+    echo(claude)
+    before = gc.get_threshold()
+    first, second = (atom.map(["a", "b"], concurrency=count) for count in (2, 3))
+    await anext(first), await anext(second)
+    await first.aclose()
+    assert gc.get_threshold() > before
+    await collect(second)
+    assert gc.get_threshold() == before
 
 
 async def test_a_slow_input_does_not_hold_back_finished_rows(claude):

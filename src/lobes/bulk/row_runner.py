@@ -6,6 +6,7 @@ import functools
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from .._util.collector import room_for
 from .._util.jsonio import Json
 from .._util.ordered import in_order
 from ..core.cost import Charge
@@ -32,6 +33,8 @@ _ONE_WRITER = functools.partial(one_writer, WARM_SECONDS)
 
 GRACE_SECONDS = 10
 """How long a job's requests in flight may take to land after Ctrl-C. They are paid for either way."""
+OBJECTS_PER_ROW = 250
+"""About as many as a row in flight holds, of those that the garbage collector tracks."""
 
 OnReplay = Callable[[Attempt, Sequence[Charge]], None]
 """Is given a stored row's first request, and what the row cost."""
@@ -99,7 +102,10 @@ class RowRunner(Generic[T]):
         if self.job:
             await self.job.meet_partners(self.question.fingerprint)
         grace = GRACE_SECONDS if self._live and self.job else 0
-        with Seen() if self.job and (self._row_costs or on_replay) else contextlib.nullcontext() as self._seen:
+        with (
+            room_for(OBJECTS_PER_ROW * self._concurrency),
+            Seen() if self.job and (self._row_costs or on_replay) else contextlib.nullcontext() as self._seen,
+        ):
             async with contextlib.aclosing(in_order(prompts, self._row, self._concurrency, grace=grace)) as rows:
                 async for row in rows:
                     yield row

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import functools
-import gc
 import os
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,6 @@ from .settings import claude_for, shared_store, store_for
 from .sheets import WAITING, Command, OutputFile, Tally, counted
 
 MAX_SHOWN_CHARS = 60
-GC_THRESHOLD = 50_000
 
 
 @click.command()
@@ -68,20 +66,9 @@ def map(out: Path | None, name: str | None, as_json: bool, **flags: Any) -> None
     question, sheet = command.question(), command.read()
     output = OutputFile(out, sheet.table, job, flags["force"]) if out else None
     run = _Run(question, sheet, job, output, as_json, flags)
-    with sheets.reporting(job, sheet.count), _collecting_rarely():
+    with sheets.reporting(job, sheet.count):
         if code := asyncio.run(run.go(command)):
             raise SystemExit(code)
-
-
-@contextlib.contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """At Python's usual pace, the garbage collector goes over the rows in flight again and again, and frees nothing."""
-    usual = gc.get_threshold()
-    gc.set_threshold(GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _command(input: str, exclude: list[Path], flags: dict[str, Any]) -> Command:
