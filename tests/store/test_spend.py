@@ -1,7 +1,6 @@
 import asyncio
 import decimal
 import random
-from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -34,7 +33,7 @@ async def record(store, account, *charges, day=None):
 async def test_a_charge_comes_back_exactly(store):
     usage = {**REPORTED, "cache_creation_input_tokens": 7, "server_tool_use": {"web_search_requests": 2}}
     (odd,) = charges_for("odd", usage, Terms(lobes.Price(1 / 3, "1e-20", 1, 5, 7), regional=True, batch=True))
-    broken = replace(UNPRICED, at_most=Decimal("1.5"))
+    broken = UNPRICED._replace(at_most=Decimal("1.5"))
     await record(store, TURN, odd, broken)
     await record(store, TURN._replace(turn=2), LIVE)
     db = open_store(store)

@@ -3,7 +3,6 @@
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
@@ -78,7 +77,7 @@ class Survey:
             for is_first, times in ((True, 1), (False, count - 1)):
                 bucket = "cache_creation_input_tokens" if is_first and not is_cached else "cache_read_input_tokens"
                 usage = {"input_tokens": tokens - cached, bucket: cached, "output_tokens": output}
-                each = charges_for(kind.model, usage, replace(kind.terms, batch=self._batch))[0].cost
+                each = charges_for(kind.model, usage, kind.terms._replace(batch=self._batch))[0].cost
                 input, output_cost, read, write, tools = (part * times for part in each.parts)
                 cost += Cost(input, output_cost, read, write, tools, each.complete)
             is_cached = True

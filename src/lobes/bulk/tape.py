@@ -5,7 +5,6 @@ and a batch gets the loop's re-asks, retries and fallback: the request at which 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .._util.jsonio import Json, decode, encode
 from ..core.cost import Charge
@@ -65,7 +64,7 @@ class Tape:
             line = self._ahead.pop()
             if "message" in line:
                 self.first = self.first or attempt
-                attempt.parser.message, terms = line["message"], replace(attempt.terms, batch=line["batch"])
+                attempt.parser.message, terms = line["message"], attempt.terms._replace(batch=line["batch"])
                 self._charges += priced(line["message"], attempt.request.model.id, terms)
                 if line.get("native") is not None:
                     attempt.native = line["native"]

@@ -124,8 +124,7 @@ class Price:
             object.__setattr__(self, field.name, exact)
 
 
-@dataclass(frozen=True, slots=True)
-class Charge:
+class Charge(NamedTuple):
     """What one model billed for one attempt."""
 
     model: str

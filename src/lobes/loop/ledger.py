@@ -219,7 +219,7 @@ def today() -> str:
 def counting(charges: Sequence[Charge], amount: Decimal) -> Charge:
     """The last charge, raised so that a budget counts at least `amount` for all of them."""
     unexplained = amount - sum(charge.at_most for charge in charges)
-    return replace(charges[-1], at_most=charges[-1].at_most + max(ZERO, unexplained))
+    return charges[-1]._replace(at_most=charges[-1].at_most + max(ZERO, unexplained))
 
 
 def _if_lost(attempt: Attempt, chain: Sequence[Ledger]) -> Decimal:

@@ -95,7 +95,7 @@ class Meter:
                 hour = total.get("cacheCreationEphemeral1hInputTokens", 0) - seen.cache_write_1h_tokens
                 split = {"cache_creation": {"ephemeral_1h_input_tokens": max(0, hour)}}
                 [charge] = self._charge(model, rest | split)
-                charges.append(replace(charge, usage=replace(charge.usage, requests=self.unseen_requests)))
+                charges.append(charge._replace(usage=replace(charge.usage, requests=self.unseen_requests)))
                 self.requesting()
                 self._trace({"model": model}, charges[-1:], None)
         self.unseen_requests, self.in_flight = 0, False

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import TypeAlias
@@ -73,7 +73,7 @@ class Attempt:
         return self._cost(self.size.likely, min(output_tokens, self.request.max_tokens))
 
     def _cost(self, prompt_tokens: int, output_tokens: int) -> Decimal | None:
-        terms = replace(self.terms, hour_cache=True) if self.request.cached == LONG else self.terms
+        terms = self.terms._replace(hour_cache=True) if self.request.cached == LONG else self.terms
         return worst_case(self.request.model, prompt_tokens, output_tokens, terms, bool(self.request.cached))
 
     def rebuilt(self, stream: bool) -> Request:

@@ -1,9 +1,9 @@
 """From the usage that the API reports to dollars."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal, localcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..cost import EXACT, ZERO, Charge, Cost, Price, Usage
 from . import Model, find
@@ -19,8 +19,7 @@ LEAST_CONTAINER_SECONDS = 300
 _PRICED_SERVER_TOOLS = {"web_search_requests", "web_fetch_requests", "tool_search_requests"}  # The last two are free.
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(NamedTuple):
     """What shapes a bill and is not in the reply."""
 
     price: Price | None = None
@@ -117,7 +116,7 @@ def container_time(seconds: float) -> Decimal:
 
 def unfinished(charge: Charge) -> Charge:
     """The charge of an attempt that broke off, and so may have used more than it reported."""
-    return replace(charge, cost=replace(charge.cost, complete=False))
+    return charge._replace(cost=replace(charge.cost, complete=False))
 
 
 def worst_case(model: Model, prompt_tokens: int, max_tokens: int, terms: Terms, cached: bool) -> Decimal | None:

@@ -1,5 +1,6 @@
 """A quick yes for the everyday keywords, over which `jsonschema` takes an eighth of a bulk job's time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -25,7 +26,11 @@ def surely_valid(schema: Any) -> Test:
     if not isinstance(schema, dict):
         return lambda value: schema is True
     tests = [_keyword(key, argument, schema) for key, argument in schema.items() if key not in _NOTES]
-    return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
+    return functools.reduce(_both, tests) if tests else lambda value: True
+
+
+def _both(first: Test, second: Test) -> Test:
+    return lambda value: first(value) and second(value)
 
 
 def _keyword(key: str, argument: Any, schema: Json) -> Test:
