@@ -12,12 +12,13 @@ from pathlib import Path
 from ..errors import StoreError
 from . import format
 from .scrub import PageFile
-from .tx import Connection, Driver, Row, Value
+from .tx import Connection, Driver, Row, Value, in_statements
 
 FENCE = "upgrade_lobes_to_write_format_{}"
 OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 BUSY_SECONDS = 0.05  # SQLite waits ever longer between tries, so a fresh start competes better for the lock.
 WAL_BYTES_KEPT = 8 * 1024 * 1024
+ROWS_PER_INSERT = 64
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
@@ -42,7 +43,9 @@ class SQLiteConnection(Connection):
         return self.db.execute(sql, args).rowcount
 
     def many(self, sql: str, rows: Iterable[Sequence[Value]]) -> None:
-        self.db.executemany(sql, rows)
+        # `executemany` gives up the GIL for each row, and a busy event loop keeps it for 5 ms each time.
+        for statement, args in in_statements(sql, rows, ROWS_PER_INSERT):
+            self.db.execute(statement, args)
 
     def all(self, sql: str, *args: Value) -> list[Row]:
         return self.db.execute(sql, args).fetchall()
@@ -92,7 +95,9 @@ class SQLiteConnection(Connection):
         self.db.execute(statement)
 
     def load(self, table: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
-        self.many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows)
+        self.db.executemany(
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows
+        )
 
     def last_id(self, table: str) -> int:
         counted = self._counts_ids(table) and self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", table)

@@ -1,7 +1,9 @@
 """What `work` is given, and what a driver provides."""
 
 import contextlib
+import itertools
 import math
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +12,17 @@ from typing import Any, TypeAlias
 Row: TypeAlias = tuple[Any, ...]
 Rows: TypeAlias = Callable[[], list[Row]]
 Value: TypeAlias = int | float | str | bytes | None
+
+_INSERT = re.compile(r"(INSERT INTO \w+ VALUES )(\([^()]+\))(| ON CONFLICT [^?]+)")
+
+
+def in_statements(sql: str, rows: Iterable[Sequence[Value]], most: int) -> Iterator[tuple[str, list[Value]]]:
+    """The statements and arguments for `many`. An INSERT takes up to `most` rows at once."""
+    insert, rows = _INSERT.fullmatch(sql), iter(rows)
+    while some := list(itertools.islice(rows, most if insert else 1)):
+        if insert:
+            sql = insert[1] + ", ".join([insert[2]] * len(some)) + insert[3]
+        yield sql, [*itertools.chain.from_iterable(some)]
 
 
 class Tx(ABC):
