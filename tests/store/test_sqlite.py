@@ -52,10 +52,11 @@ async def test_a_path_that_cannot_be_a_file_is_explained(store):
 async def test_damage_is_named_and_the_rest_is_still_there(db, store):
     await db.write(add_note(b"x"))
     page = await db.read(lambda tx: tx.value("SELECT rootpage FROM sqlite_master WHERE name = 'notes'"))
+    size = await db.read(lambda tx: tx.value("PRAGMA page_size"))
     db.disconnect()
     with store.open("r+b") as file:
-        file.seek((page - 1) * 4096)
-        file.write(b"\xff" * 4096)
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
     with pytest.raises(StoreError, match=r"store\.db is damaged"):
         await db.read(notes)
     assert await db.read(lambda tx: tx.all("SELECT * FROM spend")) == []

@@ -19,6 +19,7 @@ OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 BUSY_SECONDS = 0.05  # SQLite waits ever longer between tries, so a fresh start competes better for the lock.
 WAL_BYTES_KEPT = 8 * 1024 * 1024
 ROWS_PER_INSERT = 64
+PAGE_BYTES = 2048  # Half the usual: each table and index takes a page, and a commit writes one of each that it changes.
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
@@ -258,6 +259,7 @@ class FileDriver(SQLiteDriver):
             if not self.path.is_file() or self.path.stat().st_size == 1:  # SQLite takes one byte for an empty file.
                 raise StoreError(f"the store {self.name} is no database")
             self.path.chmod(0o600)  # SQLite gives the -wal and -shm files the same mode.
+            db.all(f"PRAGMA page_size={PAGE_BYTES}")
         for setting in ("synchronous=FULL", "secure_delete=ON", f"journal_size_limit={WAL_BYTES_KEPT}"):
             db.all(f"PRAGMA {setting}")
         db.all("PRAGMA journal_mode=WAL")
