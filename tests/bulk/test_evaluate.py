@@ -160,7 +160,7 @@ def test_the_command_gates_on_accuracy_and_writes_the_disagreements(models, comm
     assert "holds the labels" in command(*both, "--prompt", "{text} {Label}").stderr
 
 
-@pytest.mark.parametrize("flags", [[], ["--batch"]], ids=["live", "batch"])
+@pytest.mark.parametrize("flags", [[], pytest.param(["--batch"], marks=pytest.mark.slow)], ids=["live", "batch"])
 def test_the_job_counts_the_failures_of_every_candidate_and_the_next_run_asks_them_again(models, command, gold, flags):
     broken = [True]
     models.fail(400, when=lambda request: broken and request.prompt in ("3", "4"), times=None)

@@ -8,7 +8,7 @@ from itertools import dropwhile, islice, takewhile
 from ..documents.spreadsheet import Formula
 from ..errors import ConfigError
 from .cells import Record, folded
-from .header import Header, Line, is_another_header
+from .header import Header, Line, could_be_names, is_another_header
 from .layout import ERRORS, FOOTER, TOTAL, are_units, could_be_total, filled, find_totals, is_sum_formula
 
 MAX_FOOTER_ROWS = 10
@@ -113,6 +113,8 @@ class Grid:
         """`rest` begins below a blank row, perhaps with a title."""
         rows = dropwhile(lambda row: filled(row[1]) < 2, rest)
         line, cells = next(rows, (0, []))
+        if not could_be_names(cells):
+            return
         below = [cells for _, cells in takewhile(lambda row: row[0] not in after_blanks, rows)]
         data = (cells for line, cells in above if line not in self._skipped and line not in self._totals)
         if below and is_another_header(cells, self._names, data, below) and not self._repeats_header(line, cells):

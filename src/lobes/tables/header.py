@@ -62,10 +62,12 @@ def matches(names: list[str], needs: set[str]) -> int:
     return len(needs.intersection(map(folded, names)))
 
 
+def could_be_names(cells: list[str]) -> bool:
+    return not any(len(cell) > MAX_NAME_CHARACTERS or is_number(cell) for cell in cells)
+
+
 def is_another_header(cells: list[str], names: list[str], above: Iterable[list[str]], below: list[list[str]]) -> bool:
-    """Whether a row of short, distinct words names columns of its own. One odd value is not evidence enough."""
-    if any(len(cell) > MAX_NAME_CHARACTERS or is_number(cell) for cell in cells):
-        return False
+    """Whether a row that `could_be_names` names columns of its own. One odd value is not evidence enough."""
     words = {at: folded(cell) for at, cell in enumerate(cells) if cell.strip()}
     if len(set(words.values())) < len(words):
         return False

@@ -102,7 +102,8 @@ def _arrays(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, list[A
 
 
 def _starts_with_two_objects(lines: Iterator[str]) -> bool:
-    first = list(islice(filter(None, (plain_json(line).strip() for line in lines)), 2))
+    plain = (plain_json(line) if len(line) < HEAD_BYTES else line for line in lines)  # One line may be the whole table.
+    first = list(islice(filter(None, map(str.strip, plain)), 2))
     return len(first) == 2 and first[0].startswith("{") and first[0].endswith(("}", "},")) and first[1].startswith("{")
 
 
