@@ -110,6 +110,18 @@ def test_decided_items_are_found_again_newest_first(api, model):
     assert api.get(PANEL + "/items", search="quokka", status="resolved").json() == two and len(str(two)) < 500
 
 
+def test_an_item_that_a_fault_left_undecided_is_listed_until_it_is_sent_again(api, model):
+    def listed():
+        return [it["item"] for it in api.get(PANEL + "/undecided", cursor="stranded").json()["data"]]
+
+    item, lasts = {"id": "stranded-1", "title": "Lost"}, [True]
+    model.fail(401, when=lambda request: lasts, times=None)
+    votes(model)
+    assert not api.post(PANEL + "/items", **item).ok and item in listed()
+    lasts.clear()
+    assert api.post(PANEL + "/items", **item).ok and item not in listed()
+
+
 class Auditing:
     def decide(self, ballot, history):
         return Verdict("approve", "approve leads, with a risk of 3%", risk=0.03, audit_rate=0.5, draw=0.1)

@@ -80,6 +80,11 @@ class Decision(BaseModel):
     title: Title
 
 
+@derived_from(decision.Undecided)
+class Undecided(BaseModel):
+    pass
+
+
 class ItemRow(BaseModel):
     """What a list shows of a decision."""
 

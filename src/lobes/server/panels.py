@@ -81,6 +81,12 @@ def panel_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
         waiting = await roster.panel(name).queue(after=number_in(cursor), limit=limit + 1)
         return page(waiting, limit, lambda it: _row(roster.panel(name), it), lambda it: it.number)
 
+    @api.get(PANEL + "/undecided", response_model=Page[models.Undecided])
+    async def list_undecided(name: str, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
+        """The items that are under review, or that a fault left without a decision. Send one again to go on with it."""
+        found = await roster.panel(name).undecided(after=cursor, limit=limit + 1)
+        return page(found, limit, lambda it: it.to_json(), lambda it: it.id)
+
     @api.get(PANEL + "/trust", response_model=list[models.Trust])
     async def get_trust(name: str) -> list[Json]:
         """How often each reviewer has agreed with people's rulings."""
