@@ -28,9 +28,11 @@ class _Event:
     """Empty for the call's own events. For a child's, the names of the tools that lead to it, outermost first."""
 
     def to_json(self) -> dict[str, Any]:
-        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        plain = {name: list(it) if isinstance(it, tuple) else it for name, it in values if it or name not in _IF_SET}
-        return {"type": self.type, **plain}
+        plain: dict[str, Any] = {"type": self.type}
+        for name in self.__dataclass_fields__:
+            if (value := getattr(self, name)) or name not in _IF_SET:
+                plain[name] = list(value) if isinstance(value, tuple) else value
+        return plain
 
 
 @dataclass(slots=True)

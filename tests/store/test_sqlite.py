@@ -27,6 +27,15 @@ async def test_the_files_are_owner_only_and_durable(store, made_beforehand):
     assert modes == {"store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
 
 
+async def test_only_a_commit_of_claims_alone_does_not_wait_for_the_disk(db):
+    def synchronous(tx):
+        return tx.value("PRAGMA synchronous")
+
+    assert [await db.write_claim(synchronous), await db.write(synchronous)] == [1, 2]
+    together = await asyncio.gather(*(write(synchronous) for write in [db.write_claim, db.write] * 20))
+    assert set(together[1::2]) == {2}
+
+
 @pytest.mark.parametrize("content", [None, b"id,name\n1,Dana\n" * 20, b"x"])
 async def test_another_programs_file_is_refused_untouched(store, content):
     if content:

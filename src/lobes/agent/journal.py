@@ -239,7 +239,7 @@ async def holding(store: Store, key: Key, by_force: bool = False) -> AsyncIterat
             start, also = Window(*about.get("window", ()))
             return head, about, sessions.entry_rows(tx, head, start, also=also), _last_charges(tx, key, about)
 
-        journal = SessionJournal(key, claim, *await store.write(work))
+        journal = SessionJournal(key, claim, *await store.write_claim(work))
         try:
             yield journal
         finally:

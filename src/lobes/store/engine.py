@@ -83,6 +83,10 @@ class Store:
         """
         return await transact(self.pool, work, "write", shield, patient=shield)
 
+    async def write_claim(self, work: Callable[[Tx], R]) -> R:
+        """`write` for work that changes only claims. Those need not outlast a power cut that ends their holders."""
+        return await transact(self.pool, work, "write", durable=False)
+
     async def purge(self) -> None:
         """Call this after an erase has committed. It leaves no trace of the rows in a SQLite file or its log."""
         if self.path is None:  # A server's files, log and backups are beyond a client's reach.
@@ -124,7 +128,12 @@ class Store:
 
 
 async def transact(
-    pool: Pool, work: Callable[[Connection], R], mode: Mode, shield: bool = False, patient: bool = False
+    pool: Pool,
+    work: Callable[[Connection], R],
+    mode: Mode,
+    shield: bool = False,
+    patient: bool = False,
+    durable: bool = True,
 ) -> R:
     """Run `work` in the pool. With `shield` a cancellation waits for it, and if `patient` it outlasts a long outage."""
     task = asyncio.current_task()
@@ -133,7 +142,7 @@ async def transact(
         await checkpoint()
     loop = task.get_loop()
     done: asyncio.Future[None] = loop.create_future()
-    operation = Operation(work, mode, done, patient and not task.cancelling())
+    operation = Operation(work, mode, done, patient and not task.cancelling(), durable)
     pool.submit(operation)
     put_off = False
     while True:

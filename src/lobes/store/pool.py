@@ -37,6 +37,7 @@ class Operation:
         "callbacks",
         "deadline",
         "done",
+        "durable",
         "error",
         "faults",
         "finished",
@@ -52,10 +53,12 @@ class Operation:
         mode: Mode,
         done: asyncio.Future[None] | threading.Event,
         patient: bool = False,
+        durable: bool = True,
     ) -> None:
         self.work = work
         self.mode = mode
         self.done = done
+        self.durable = durable
         self.submitted = time.monotonic()
         self.deadline = self.submitted + (SHIELDED_PATIENCE_SECONDS if patient else PATIENCE_SECONDS)
         self.faults = 0
@@ -148,7 +151,7 @@ class _Worker:
         if operations[0].mode.endswith("bare"):
             operations[0].value = operations[0].work(db)
             return
-        db.begin(write=operations[0].mode == "write")
+        db.begin(write=operations[0].mode == "write", durable=any(operation.durable for operation in operations))
         if len(operations) == 1:
             if not self._run(db, operations[0]):
                 db.roll_back()

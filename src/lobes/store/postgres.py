@@ -174,7 +174,8 @@ class PostgresConnection(Connection):
     def is_connected(self, process: str) -> bool:
         return self.one(_IS_CONNECTED, _lock_key("process", process)) is not None
 
-    def begin(self, write: bool) -> None:
+    def begin(self, write: bool, durable: bool = True) -> None:
+        """Each commit is durable, since a writer can outlive the server."""
         self.pipeline.begin(_BEGIN_WRITE if write else _BEGIN_READ, write)
         self.number += write
         self._now = None

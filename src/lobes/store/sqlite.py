@@ -33,6 +33,8 @@ _CAUSES = {
 
 
 class SQLiteConnection(Connection):
+    _durable = True
+
     def __init__(self, driver: Driver, path: Path | str) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StoreError(f"a store needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
@@ -63,7 +65,10 @@ class SQLiteConnection(Connection):
     def some_unlocked(self, table: str, where: str, limit: int) -> str:
         return f"rowid IN (SELECT rowid FROM {table} WHERE {where} LIMIT {limit})"
 
-    def begin(self, write: bool) -> None:
+    def begin(self, write: bool, durable: bool = True) -> None:
+        if write and durable != self._durable:
+            self.db.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
         self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         self.now = time.time_ns() // 1_000_000
         self._changes_before_read = None if write else self.db.total_changes

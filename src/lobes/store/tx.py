@@ -99,7 +99,8 @@ class Connection(Tx):
     """Whether the caller has stopped waiting for a database that is away."""
 
     @abstractmethod
-    def begin(self, write: bool) -> None: ...
+    def begin(self, write: bool, durable: bool = True) -> None:
+        """A commit that is not `durable` may be lost if the machine that all writers share goes down."""
 
     def confirm(self) -> None:
         """Wait until the transaction has begun, and each `require` is met."""
