@@ -79,7 +79,7 @@ def build_request(
     if platform == "bedrock" and model.bedrock_version:
         head["anthropic_version"] = model.bedrock_version
 
-    tools, system, messages = preamble.tools, preamble.system, transcript.closed + transcript.tail()
+    tools, system, messages = preamble.tools, preamble.system, transcript.closed + transcript.open
     if marks is not NO_MARKS:
         tools, system = _mark(marks, transcript, messages)
     parts = [encode(head)[:-1]]

@@ -49,12 +49,13 @@ class Transcript:
         """Replies are encoded alike for transcripts that agree in this."""
         self._seen = 0
         self._current: str | None = None
+        self._open: list[bytes] | None = None
         self._cite_all: set[str] = set()
 
     def follow(self, log: Sequence[Entry]) -> None:
         if self._seen == len(log) > 0:
             return
-        self._current = None
+        self._current = self._open = None
         if not (self._seen and self._extend(log)):
             self._cite_all = set()
             self._restart(log)
@@ -108,9 +109,15 @@ class Transcript:
         return digest.hexdigest()[:16]
 
     @property
+    def open(self) -> list[bytes]:
+        """The `tail` of the log as it was last followed."""
+        self._open = self._open or self.tail()
+        return self._open
+
+    @property
     def current(self) -> str:
         """The fingerprint of the whole prompt."""
-        self._current = self._current or self.fingerprint(self.tail())
+        self._current = self._current or self.fingerprint(self.open)
         return self._current
 
     @property
