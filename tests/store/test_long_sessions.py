@@ -72,3 +72,15 @@ async def test_a_message_sees_what_another_process_added_erased_or_wrote_anew(ap
     pears = f"lobes.Episode.loads(open({str(tmp_path / 'pear.json')!r}).read())"
     elsewhere(f"agent.erase_sync('s'); agent.run_sync('Hello', session='s', on={pears})")
     assert "pear 0" in (request := await sent()) and "apple" not in request
+
+
+@pytest.mark.parametrize("harm", ["UPDATE entries SET entry = CAST(entry || '0' AS BLOB)", "DELETE FROM entries"])
+async def test_damage_to_a_log_that_is_remembered_is_noticed(claude, tmp_path, harm):
+    claude.reply("Noted.", times=None)
+    agent = lobes.Agent(name="writer", store=tmp_path / "store.db")
+    await agent.run("One", session="s", on=history("old"))
+    await agent.run("Two", session="s")
+    await agent.store.write(lambda tx: tx.run(f"{harm} WHERE seq = 5"))
+    with pytest.raises(lobes.StoreError, match="session 's' is damaged"):
+        await agent.run("Three", session="s")
+    assert claude.count == 2
