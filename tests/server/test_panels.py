@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from support.command import lobes as command
-from support.panels import Says
 from support.serving import serving, until
 
 import lobes
 from lobes.panel import Verdict
-from lobes.testing import Call, Simulator
+from lobes.testing import Call
 
 PANEL = "/v1/panels/deals"
 
@@ -148,39 +146,6 @@ def test_no_route_shows_an_audits_votes_or_estimate_until_it_is_ruled(api):
 
     ruled = api.post(path + "/rulings", position="reject").json()
     assert (ruled["verdict"]["risk"], ruled["votes"][0]["reasoning"]) == (0.03, "It pays.")
-
-
-@pytest.mark.slow
-def test_with_one_automatic_position_an_audit_looks_like_other_blind_items(tmp_path):
-    with Simulator() as model, serving(one_sided_panel(tmp_path), env=reaching(model)) as server:
-        queue = {it["id"]: it for it in server.get(PANEL + "/queue").json()["data"]}
-        rows = {it["id"]: it for it in server.get(PANEL + "/queue/rows").json()["data"]}
-        blind = [id for id, it in queue.items() if it["blind"]]
-        assert "audit" in blind and 5 < len(blind) < 16 and not any(id.startswith("veto") for id in blind)
-        own = dict.fromkeys(("id", "item", "at", "number", "version"))
-        for listing in (queue, rows):
-            assert all(listing[id] | own == listing["audit"] | own for id in blind) and not listing["audit"]["audit"]
-        assert all(it["votes"] for id, it in queue.items() if id not in blind)
-        shown = command("panel", "queue", tmp_path / "deals.toml", "--store", tmp_path / "store.db").stdout
-        assert shown.count("for a blind review") == len(blind) and "an audit" not in shown
-        ruled = server.post(PANEL + "/items/audit/rulings", position="reject").json()
-        assert (ruled["audit"], ruled["blind"], ruled["verdict"]["risk"]) == (True, False, 0.03)
-
-
-def reaching(model):
-    return {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "a-made-up-api-key"}
-
-
-def one_sided_panel(folder):
-    class AuditsOne(Auditing):
-        def decide(self, ballot, history):
-            return super().decide(ballot, history) if ballot.id == "audit" else Verdict(None, "reject leads")
-
-    (folder / "deals.toml").write_text('name = "deals"\nauto = ["approve"]\n[[reviewers]]\nid = "risk"')
-    panel = lobes.Panel([Says("risk")], name="deals", store=folder / "store.db", strategy=AuditsOne(), auto=["approve"])
-    vetoed = [{"id": f"veto{at}", "risk": "crash"} for at in range(5)]
-    list(panel.map_sync([{"id": "audit"}, *({"id": f"i{at}"} for at in range(20)), *vetoed]))
-    return folder
 
 
 def test_a_persons_ruling_carries_their_own_name(api, model):

@@ -9,9 +9,6 @@ from .derive import derived_from
 from .models import Body, Page, Session
 
 Title = Annotated[str | None, Field(description="The item's `title`, `subject` or `name`, if it has a short one.")]
-Blind = Annotated[
-    bool, Field(description="The votes are hidden until it is ruled. So is `audit`, if only one position is automatic.")
-]
 
 
 class Item(BaseModel):
@@ -73,10 +70,9 @@ class Ruling(BaseModel):
     decision.Decision, plus=["version", "status", "position", "automatic", "audit", "why"], without=["vetoed"]
 )
 class Decision(BaseModel):
-    """While it is `blind`, its `votes` are empty and its `verdict` has no position and no risk."""
+    """Until an audit is ruled, its `votes` are empty and its `verdict` has no position and no risk."""
 
     panel: str
-    blind: Blind
     title: Title
 
 
@@ -95,10 +91,9 @@ class ItemRow(BaseModel):
     position: str | None
     automatic: bool
     audit: bool
-    blind: Blind
     learnt: str | None = Field(description="Set for a past ruling that `learn` took in.")
     by: str | None = Field(description="Who gave the ruling that stands.")
-    split: list[tuple[str | None, int]] = Field(description="Positions and their votes. Empty while it is blind.")
+    split: list[tuple[str | None, int]] = Field(description="Positions and their votes. Empty for an unruled audit.")
 
 
 @derived_from(

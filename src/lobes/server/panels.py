@@ -1,6 +1,7 @@
 """The routes of panels."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from itertools import accumulate
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request
 
 from .._util.jsonio import Json
-from ..panel import Decision, Panel, Trust, blind
+from ..panel import Decision, Panel, Trust, Verdict
 from ..panel.figures import Tally
 from ..workers.roster import Roster
 from . import panel_models as models
@@ -49,7 +50,7 @@ def panel_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
         found = await roster.panel(name).decisions(
             status=status, search=words, since=since, limit=limit + 1, before=before
         )
-        return page(found, limit, lambda it: _row(roster.panel(name), it), lambda it: it.number)
+        return page(found, limit, _row, lambda it: it.number)
 
     @api.get(PANEL + "/items/{id:quoted}", response_model=models.Decision)
     async def get_item(name: str, id: str) -> Json:
@@ -79,7 +80,7 @@ def panel_routes(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None
     async def list_queue(name: str, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
         """A row for each item that waits for a person, oldest first."""
         waiting = await roster.panel(name).queue(after=number_in(cursor), limit=limit + 1)
-        return page(waiting, limit, lambda it: _row(roster.panel(name), it), lambda it: it.number)
+        return page(waiting, limit, _row, lambda it: it.number)
 
     @api.get(PANEL + "/undecided", response_model=Page[models.Undecided])
     async def list_undecided(name: str, limit: Limit = PAGE, cursor: Cursor = None) -> Json:
@@ -110,20 +111,24 @@ async def queue_of(panel: Panel, limit: int, cursor: str | None) -> Json:
     return listed | {"panel": panel.name, "waiting": (await panel.report()).total.waiting}
 
 
+def _visible(decision: Decision) -> Decision:
+    """An audit that is not yet ruled has no votes and no estimate, since an auditor who saw them would follow them."""
+    if not decision.audit or decision.rulings:
+        return decision
+    return replace(decision, votes=(), verdict=Verdict(None, "drawn at random for an audit"))
+
+
 def _shown(panel: Panel, decision: Decision, records: dict[str, Trust]) -> Json:
-    visible, is_blind, audit = blind.shown(panel, decision)
-    shown, names = visible.to_json(), {seat.id: seat.name for seat in panel.reviewers}
+    shown, names = _visible(decision).to_json(), {seat.id: seat.name for seat in panel.reviewers}
     for vote in shown["votes"]:
         vote["name"] = names.get(vote["reviewer"], vote["reviewer"])
         vote["record"] = records[vote["reviewer"]].to_json() if vote["reviewer"] in records else None
-    return shown | {"panel": panel.name, "audit": audit, "blind": is_blind, "title": _title(decision)}
+    return shown | {"panel": panel.name, "audit": decision.audit, "title": _title(decision)}
 
 
-def _row(panel: Panel, decision: Decision) -> Json:
-    visible, is_blind, audit = blind.shown(panel, decision)
-    plain = {name: getattr(decision, name) for name in ("id", "category", "position", "automatic", "learnt")}
-    plain |= {"audit": audit, "blind": is_blind}
-    cast = (it for it in visible.votes if it.abstained != "not_asked" and not it.later)
+def _row(decision: Decision) -> Json:
+    plain = {name: getattr(decision, name) for name in ("id", "category", "position", "automatic", "audit", "learnt")}
+    cast = (it for it in _visible(decision).votes if it.abstained != "not_asked" and not it.later)
     split = Counter(it.position for it in cast).most_common()
     by = decision.rulings[-1].by if decision.rulings else None
     return plain | {"title": _title(decision), "at": decision.at.isoformat(), "by": by, "split": split}

@@ -9,12 +9,12 @@ import click
 
 from ..._util.jsonio import Json, encode
 from ...errors import ConfigError
-from ...panel import Decision, Panel, Review, Trust, blind
+from ...panel import Decision, Panel, Review, Trust
 from ...panel.items import abridged
 from ...panel.reading import MAX_PAGE
 from ...tables import check_writable, write_table
 from ..common import FILE, numbered_sources, remark, say, say_json, say_table, user_name
-from .shared import line, load, notices, on_a_panel, show, why
+from .shared import is_blind, line, load, notices, on_a_panel, show, why
 
 EXPORT_PAGE = 100
 COLUMNS = ("id", "status", "position", "automatic", "why", "category", "at", "by", "note", "cost", "votes", "item")
@@ -41,8 +41,8 @@ def queue(path: Path, store: str | None, as_json: bool, limit: int, after: int) 
         remark("Nothing waits for a person.")
     else:
         for decision in page:
-            say(f"{decision.id}: {why(loaded, decision)}\n  {encode(abridged(decision.item)).decode()}")
-            for it in blind.shown(loaded, decision).decision.votes:
+            say(f"{decision.id}: {why(decision)}\n  {encode(abridged(decision.item)).decode()}")
+            for it in () if is_blind(decision) else decision.votes:
                 say(f"  {it.reviewer}: {_vote(it)} {line(it.reasoning)}".rstrip())
                 for source in numbered_sources(it.citations)[0]:
                     say(f"    {source}")
@@ -78,8 +78,7 @@ def undecided(path: Path, store: str | None, as_json: bool, limit: int, after: s
 @click.option("--note", default="", metavar="TEXT", help="Why.")
 def resolve(path: Path, id: str, position: str, store: str | None, as_json: bool, by: str | None, note: str) -> None:
     """Rule on an item. This can overturn an automatic decision or an earlier ruling."""
-    panel = load(path, store)
-    show(panel, panel.resolve_sync(id, position, by=by or user_name(), note=note), as_json)
+    show(load(path, store).resolve_sync(id, position, by=by or user_name(), note=note), as_json)
 
 
 @click.command()
@@ -115,7 +114,7 @@ def list_decisions(path: Path, store: str | None, as_json: bool, limit: int, bef
     if as_json:
         say_json([decision.to_json() for decision in page])
     elif page:
-        rows = ((it.id, _local(it.at), it.status, it.position or "-", why(panel, it)) for it in page)
+        rows = ((it.id, _local(it.at), it.status, it.position or "-", why(it)) for it in page)
         say_table(("id", "decided", "status", "position", "why"), rows)
     else:
         remark("No decision was found.")

@@ -78,7 +78,7 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
             if failures and not unheard:
                 remark(f"note: {failures[0].reviewer} did not vote on {decision.id}: {failures[0].reasoning}")
             unheard += len(failures)
-            show(panel, decision, as_json)
+            show(decision, as_json)
         if errors:
             raise errors[0]
     abstentions = f" · {unheard:,} abstentions" if unheard else ""

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ...panel import Decision, Panel, blind
+from ...panel import Decision, Panel
 from ...panel.backtest import OnProgress
 from ...tables import Table
 from ...tables.write import Writer
@@ -31,15 +31,20 @@ def load(path: Path, store: str | None, **options: Any) -> Panel:
     return Panel.load(path, store=store_for(store), claude=claude_for(), **options)
 
 
-def show(panel: Panel, decision: Decision, as_json: bool) -> None:
+def show(decision: Decision, as_json: bool) -> None:
     if as_json:
         say_json(decision.to_json())
     else:
-        say("\t".join((decision.id, decision.status, decision.position or "-", why(panel, decision))))
+        say("\t".join((decision.id, decision.status, decision.position or "-", why(decision))))
 
 
-def why(panel: Panel, decision: Decision) -> str:
-    return line(blind.shown(panel, decision).decision.why)
+def is_blind(decision: Decision) -> bool:
+    """Whoever rules on an audit must not know how the panel leans, or the measured error is too low."""
+    return decision.audit and not decision.rulings
+
+
+def why(decision: Decision) -> str:
+    return "drawn at random for an audit" if is_blind(decision) else line(decision.why)
 
 
 def line(text: str) -> str:

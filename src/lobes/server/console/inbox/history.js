@@ -8,7 +8,7 @@ import { here } from "../lib/page.js";
 import { badge, empty, facts } from "../lib/parts.js";
 import { filters, rows } from "../lib/split.js";
 import { desk } from "./desk.js";
-import { drawnAs, titleOf } from "./item.js";
+import { titleOf } from "./item.js";
 
 const STATUSES = [
   ["", "All items"],
@@ -41,11 +41,11 @@ export function historyView(context) {
 }
 
 function itemRow(item) {
-  const { position, automatic, by, learnt } = item;
+  const { position, automatic, by, audit, learnt } = item;
   const person = learnt && !by ? "A past ruling" : `By ${by ?? "a person"}`;
   const decider = position !== null && (automatic ? "Automatic" : person);
   return [
     [icon("panels"), h("b.clip", titleOf(item)), ago(item.at)],
-    h("div.line", facts(decider, drawnAs(item), item.id), position ? badge(position) : badge("Waiting", "warn")),
+    h("div.line", facts(decider, audit && "Audit", item.id), position ? badge(position) : badge("Waiting", "warn")),
   ];
 }

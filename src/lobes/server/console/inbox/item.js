@@ -7,12 +7,11 @@ import { icon } from "../lib/icons.js";
 import { badge, cause, facts, notice } from "../lib/parts.js";
 import { fields, sources } from "../lib/values.js";
 
-const BLIND = "So that you judge it alone, the votes are shown once you have ruled.";
+const BLIND =
+  "It was drawn at random for an audit. So that you judge it alone, the votes are shown once you have ruled.";
 const LEARNT = "This is a past ruling that the panel learnt from. The reviewers voted without seeing it.";
 
 export const titleOf = ({ title, id }) => title ?? `Item ${id}`;
-export const drawnAs = ({ audit, blind }) => (audit ? "Audit" : blind ? "Blind review" : null);
-const whyBlind = ({ audit }) => `It was drawn at random for ${audit ? "an audit" : "a blind review"}. ${BLIND}`;
 
 export function itemEntry(decision) {
   const { panel, id, item, category, votes, positions, rulings, status } = decision;
@@ -31,7 +30,7 @@ export function itemEntry(decision) {
     };
     return [
       h("header", h("h2", { dir: "auto" }, title), facts(id, category, ago(decision.at), cost(decision.cost))),
-      notice("accent", decision.learnt ? LEARNT : [h("b", label), decision.blind ? whyBlind(decision) : why(decision)]),
+      notice("accent", decision.learnt ? LEARNT : [h("b", label), waits && decision.audit ? BLIND : why(decision)]),
       Object.keys(rest).length > 0 && section("Item", h("div.card", fields(rest))),
       last && section("Rulings", h("ol.rulings.card", rulings.map(ruling))),
       cards("Reviewers", false),
@@ -57,7 +56,7 @@ export function itemEntry(decision) {
   return {
     ref: { kind: "item", panel, id },
     title,
-    heading: [waits ? (drawnAs(decision) ?? "Escalated item") : "Settled item", `Panel ${panel}`],
+    heading: [waits ? (decision.audit ? "Audit" : "Escalated item") : "Settled item", `Panel ${panel}`],
     detail,
     state: decision.version,
     standing: waits ? null : { tone: "plain", text: `${settled}.`, final: true },

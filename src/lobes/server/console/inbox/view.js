@@ -8,7 +8,7 @@ import { withoutCode } from "../lib/messages.js";
 import { empty, facts } from "../lib/parts.js";
 import { rows } from "../lib/split.js";
 import { desk } from "./desk.js";
-import { drawnAs, tally, titleOf } from "./item.js";
+import { tally, titleOf } from "./item.js";
 
 export function inboxView(context) {
   return desk(context, { view: "inbox", title: "Inbox", listing, queue: true });
@@ -52,7 +52,7 @@ function itemRow(panel, item) {
   return [
     { kind: "item", panel, id: item.id },
     [icon("panels"), h("b.clip", titleOf(item)), ago(item.at)],
-    facts(drawnAs(item), item.category, tally(item.split)),
+    facts(item.audit && "Audit", item.category, tally(item.split)),
   ];
 }
 
