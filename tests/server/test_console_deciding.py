@@ -183,7 +183,8 @@ def test_a_lost_answer_is_reported_from_the_record(page, claude, server):
 
 
 def test_a_hung_server_or_a_proxys_page_does_not_look_healthy(page, server):
-    enter(page, server, still=True)
+    page.clock.install()
+    enter(page, server)
     lost = page.get_by_text("The server does not answer")
     expect(page.get_by_text("Nothing waits")).to_be_visible()
     for fault in (
@@ -194,7 +195,7 @@ def test_a_hung_server_or_a_proxys_page_does_not_look_healthy(page, server):
         page.route("**/v1/**", fault)
         until(lambda: page.clock.run_for(POLL_MS) or lost.is_visible())
         page.unroute_all(behavior="ignoreErrors")
-        until(lambda: page.clock.run_for(POLL_MS) or lost.is_hidden())
+        expect(lost).to_be_hidden()  # In real time: a hurried clock would time out a healthy server's answer.
     tolerate(page, "502")
 
 

@@ -23,7 +23,7 @@ from support.browser import (
 from support.browser import browser as browser
 from support.browser import page as page
 from support.browser import server as server
-from support.serving import serving, session_path, shop
+from support.serving import serving, session_path, shop, until
 
 from lobes.core.cost import dollars
 from lobes.testing import Call, Cited, Reply
@@ -116,16 +116,14 @@ def test_an_idle_inbox_only_counts_and_reports_stay_fresh(page, claude, server):
     enter(page, server, still=True)
     showing(page, "Deal a")
 
-    def wait_a_round():
-        with page.expect_response("**/inbox/counts"):
-            page.clock.run_for(POLL_MS)
-        page.wait_for_timeout(200)
+    def wait_for_rounds(count):
+        asked.clear()
+        until(lambda: page.clock.run_for(200) or asked.count("inbox/counts") >= count)
 
-    wait_a_round()
     asked = []
     page.on("request", lambda request: asked.append(request.url.partition("/v1/")[2]))
-    wait_a_round()
-    wait_a_round()
+    wait_for_rounds(2)
+    wait_for_rounds(2)
     assert set(asked) == {"inbox/counts"}
 
     for id, (view, figure, before, after) in enumerate((("Panels", 0, "1", "2"), ("Spend", 3, "4", "6"))):
