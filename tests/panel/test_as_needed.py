@@ -54,3 +54,17 @@ async def test_an_audit_asks_everyone_and_keeps_the_early_verdict_through_an_out
         await panel.process({"id": 1})
     decision = await panel.process({"id": 1})
     assert (asked(decision), decision.audit, decision.verdict.unasked) == ("ab", True, ("b",))
+
+
+async def test_a_witness_is_asked_after_the_verdict_and_does_not_change_it(store):
+    class Watchful:
+        def next_to_ask(self, ballot, history, prices):
+            return [] if ballot.votes else ["a"]
+
+        def decide(self, ballot, history):
+            return Verdict(ballot.votes["a"].position, "a is sure", witness="c")
+
+    panel = Panel(trio(can_veto=False), store=store, strategy=Watchful(), ask="as_needed")
+    decision = await panel.process({"id": 1, "c": "reject"})
+    assert (asked(decision), decision.position, decision.verdict.unasked) == ("ac", "approve", ("b", "c"))
+    assert await panel.get(1) == decision

@@ -202,7 +202,28 @@ def test_as_needed_spares_reviewers_that_add_nothing_even_on_items_for_a_person(
     assert {it.spend for it in early if it.audit} == {6}
 
 
+@slow
+@pytest.mark.parametrize("name", ["all three go bad", "a pair of clones goes bad", "the best two go bad"])
+def test_as_needed_notices_that_the_reviewers_have_changed(name):
+    jury = JURIES | {
+        "a pair of clones goes bad": Jury((0.95, 0.8, 0.8, 0.8), later=(0.6, 0.8, 0.8, 0.8), clones=2),
+        "the best two go bad": Jury((0.95, 0.95, 0.75, 0.75, 0.75), later=(0.5, 0.5, 0.75, 0.75, 0.75)),
+    }
+    error, workload = pooled([outcomes(Calibrated(seed=seed), jury[name], seed, "as_needed") for seed in range(5)])
+    assert error <= 0.1 and workload < 0.6
+
+
+@slow
+def test_as_needed_notices_that_real_items_have_become_hard(shared):
+    data = LLMBar(shared("data/llmbar"), easy_first=True)
+    error, workload = pooled([outcomes(Calibrated(seed=seed), data, seed, "as_needed") for seed in range(12)])
+    print(f"LLMBar, easy items first: {error:.1%} wrong, {workload:.1%} to a person")
+    assert error <= 0.1 and workload <= 0.4
+
+
 class Recorded:
+    can_veto = False
+
     def __init__(self, id, data):
         self.id, self.data = id, data
 
@@ -210,9 +231,10 @@ class Recorded:
         return self.data.votes.get((item["id"], self.id))
 
 
-async def through_a_panel(data, seed):
+async def through_a_panel(data, seed, ask="all"):
     reviewers = [Recorded(voter, data) for voter in data.voters]
-    panel, run = Panel(reviewers, store=":memory:", positions=["1", "2"], strategy=Calibrated(0.1, seed=seed)), []
+    strategy, run = Calibrated(0.1, seed=seed), []
+    panel = Panel(reviewers, store=":memory:", positions=["1", "2"], strategy=strategy, ask=ask)
     for ballot in data.sit(seed)[0]:
         decision = await panel.process({"id": ballot.id})
         run.append(decision.position != data.truth[ballot.id] if decision.automatic else None)
@@ -222,9 +244,10 @@ async def through_a_panel(data, seed):
 
 
 @slow
-async def test_a_backtest_decides_as_the_panel_would(shared):
-    data = LLMBar(shared("data/llmbar"))
-    assert await through_a_panel(data, 0) == outcomes(Calibrated(0.1, seed=0), data, 0)
+@pytest.mark.parametrize("ask", ["all", "as_needed"])
+async def test_a_backtest_decides_as_the_panel_would(shared, ask):
+    data = LLMBar(shared("data/llmbar"), easy_first=ask == "as_needed")
+    assert await through_a_panel(data, 0, ask) == outcomes(Calibrated(0.1, seed=0), data, 0, ask)
 
 
 @slow

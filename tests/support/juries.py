@@ -54,7 +54,8 @@ class Categories:
 
 
 class LLMBar:
-    def __init__(self, folder):
+    def __init__(self, folder, easy_first=False):
+        self.easy_first = easy_first
         with open(folder / "truth.csv") as truth, open(folder / "votes.csv") as votes:
             self.truth = {row["item"]: row["position"] for row in csv.DictReader(truth)}
             self.votes = {(row["item"], row["voter"]): Vote(row["position"]) for row in csv.DictReader(votes)}
@@ -62,14 +63,16 @@ class LLMBar:
 
     def sit(self, seed):
         order = random.Random(seed).sample(list(self.truth), len(self.truth))
+        if self.easy_first:
+            order.sort(key=lambda item: not item.startswith("natural"))
         cast = {item: {voter: self.votes.get((item, voter)) for voter in self.voters} for item in order}
         return [Ballot(item, ["1", "2"], votes, ["1", "2"]) for item, votes in cast.items()], self.truth
 
 
-def outcomes(strategy, jury, seed):
+def outcomes(strategy, jury, seed, ask="all"):
     """For each item: True if decided alone and wrongly, False if alone and rightly, None if sent to a person."""
     ballots, truth = jury.sit(seed)
-    verdicts = zip(ballots, replay(strategy, ballots, truth), strict=True)
+    verdicts = zip(ballots, replay(strategy, ballots, truth, ask=ask), strict=True)
     return [verdict.position != truth[ballot.id] if verdict.automatic else None for ballot, verdict in verdicts]
 
 

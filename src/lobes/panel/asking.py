@@ -1,8 +1,8 @@
 """Whom to ask next, for a panel that asks its reviewers only as they are needed.
 
 The panel first asks those that can veto. It then asks each wave that `next_to_ask` names, and calls `judge` on a ballot
-whose `unasked` lists whoever is left. If that verdict is an `audit`, it asks those too and keeps the verdict as it is,
-so that the audit scores the early decision. `Verdict.unasked` then tells the late votes from the early ones.
+whose `unasked` lists whoever is left. It then asks the verdict's witness, or in an audit all of those, and keeps the
+verdict as it is, so that an audit scores the early decision. `Verdict.unasked` tells late votes from early ones.
 """
 
 from bisect import bisect_left

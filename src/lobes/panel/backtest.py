@@ -44,8 +44,8 @@ def replay(
     for number, original in enumerate(ballots, 1):
         whole = replace(original, encoded=None)
         ballot = whole if ask == "all" else as_needed(strategy, whole, history, prices)
-        if (verdict := judge(strategy, ballot, history)).audit:
-            ballot = whole
+        if late := (verdict := judge(strategy, ballot, history)).asked_afterwards:
+            ballot = _with_votes(ballot, late, whole)
         spend = sum(prices[reviewer] for reviewer in ballot.votes)
         yield Replayed(**{name: getattr(verdict, name) for name in _VERDICT}, spend=spend)
         if progress:
@@ -73,11 +73,13 @@ def as_needed(strategy: Strategy, whole: Ballot, history: History, prices: Mappi
     """The part of a ballot that a panel would have asked for."""
     ballot = replace(whole, votes={}, unasked=tuple(whole.votes))
     while wave := next_to_ask(strategy, ballot, history, ballot.unasked, prices):
-        votes = {
-            reviewer: vote for reviewer, vote in whole.votes.items() if reviewer in ballot.votes or reviewer in wave
-        }
-        ballot = replace(whole, votes=votes, unasked=tuple(it for it in whole.votes if it not in votes))
+        ballot = _with_votes(ballot, wave, whole)
     return ballot
+
+
+def _with_votes(ballot: Ballot, reviewers: Sequence[str], whole: Ballot) -> Ballot:
+    votes = {it: vote for it, vote in whole.votes.items() if it in ballot.votes or it in reviewers}
+    return replace(whole, votes=votes, unasked=tuple(it for it in whole.votes if it not in votes))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import ConfigError
 from .votes import Ballot, History, Verdict, check_share
@@ -31,6 +31,12 @@ class Calibrated:
         policy_for(history, self.max_error)
 
     def decide(self, ballot: Ballot, history: History) -> Verdict:
+        from .drift import witness_of
+
+        verdict, witness = self._verdict(ballot, history), witness_of(ballot, history)
+        return replace(verdict, witness=witness) if witness in ballot.unasked else verdict
+
+    def _verdict(self, ballot: Ballot, history: History) -> Verdict:
         from .calibration import policy_for
 
         if isinstance(policy := policy_for(history, self.max_error), Verdict):

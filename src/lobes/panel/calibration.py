@@ -34,6 +34,8 @@ ERRORS_TO_NOTICE = 4
 """About how many errors it takes, with half of the items audited, before nearly all of them are."""
 AGREEMENT_ALARM = 200_000
 """About how many items pass between false alarms."""
+AGREEMENT_DOUBT = 600
+"""From this much evidence of a change, everyone is asked, since whole ballots soon confirm or dispel it."""
 MAX_LAG = 10
 """The most decisions that the bar may be behind."""
 
@@ -115,6 +117,7 @@ class Policy:
         if (agreement := items.agreement).change >= AGREEMENT_ALARM:
             why = "the reviewers no longer agree as they did, so earlier rulings are set aside"
             raise NotYetError(why, recent[agreement.row].number + 1)
+        self.may_have_changed = agreement.change >= AGREEMENT_DOUBT
 
         self.bar = bar = cached(
             history, Bar, (items, max_error), lambda: Bar(model, items.bins, items.worst, max_error)
@@ -147,7 +150,7 @@ class Policy:
 
     def next_to_ask(self, ballot: Ballot, prices: Mapping[str, float]) -> list[str]:
         early = self.model.early(ballot)
-        if not early or not ballot.auto or self.lessons.lack(ballot):
+        if not early or not ballot.auto or self.may_have_changed or self.lessons.lack(ballot):
             return list(ballot.unasked)
         plan = early.plan(ballot.votes, prices, self.bar.bin)
         if plan.settles and (found := self.assess(ballot)) and plan.stops[found.standing]:

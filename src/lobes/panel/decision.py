@@ -193,15 +193,15 @@ class Progress:
     cost: Cost = NO_COST
     logs: dict[str, tuple[str, dict[str, list[Json]]]] = field(default_factory=dict)
     """By reviewer: its version, and its conversations in which a writing tool has started."""
-    audit: Verdict | None = None
-    """A verdict that was drawn for an audit, and waits for the votes that were not needed to reach it."""
+    verdict: Verdict | None = None
+    """One that was reached early, and waits for the votes of an audit or a witness."""
     escalated: bool = False
     """`on_escalate` has been told of this item before."""
 
     def to_json(self) -> Json:
         votes = [review.to_json() for review in self.reviews.values()]
         logs = {reviewer: kept for reviewer, kept in self.logs.items() if kept[1]}
-        rare = {"logs": logs, "audit": self.audit and _verdict_json(self.audit), "escalated": self.escalated}
+        rare = {"logs": logs, "verdict": self.verdict and _verdict_json(self.verdict), "escalated": self.escalated}
         bill = {"usage": self.usage.to_json(), "cost": self.cost.to_json()}
         return {"votes": votes} | bill | {name: value for name, value in rare.items() if value}
 
@@ -210,7 +210,7 @@ class Progress:
         return cls(
             {vote["reviewer"]: Review.from_json(vote) for vote in data["votes"]},
             logs={reviewer: (version, logs) for reviewer, (version, logs) in data.get("logs", {}).items()},
-            audit=Verdict(**data["audit"]) if "audit" in data else None,
+            verdict=Verdict(**data["verdict"]) if "verdict" in data else None,
             escalated=data.get("escalated", False),
             **_bill(data),
         )

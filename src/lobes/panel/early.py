@@ -17,11 +17,11 @@ from .weights import ABSTAINED, NOT_ASKED, Table, Weights, lead, slots_of
 MIN_BALLOTS = 20
 RULINGS_SHARE = 0.5
 """Of what the first votes are held against. The rest is the whole panel's view, which is steadier but may be off."""
-PANEL_PRICE = 0.065
+PANEL_PRICE = 0.08
 """All the votes on an item are worth buying if they spare a person this share of an item."""
 WORTH_A_WAVE = 0.05
 """A wave ends once its reviewers could settle this share of the items."""
-WHOLE_BALLOTS = 60
+WHOLE_BALLOTS = 40
 """Only ballots with every vote teach the weights, so past this many, a falling share is still completed for that."""
 
 _NEARNESS = np.exp(-(((np.arange(2 * BINS)[:, None] - np.arange(2 * BINS)) / 3) ** 2))

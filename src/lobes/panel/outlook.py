@@ -79,6 +79,6 @@ def _forecast(strategy: Calibrated, history: History, ask: Ask, prices: Mapping[
         automatic += alone
         wrong += alone * (verdict.risk or 0)
         audited = 1 - unchecked if verdict.position else 0.0
-        spend += sum(prices[it] * (1 if it in ballot.votes else audited) for it in whole.votes)
+        spend += sum(prices[it] * (1 if it in ballot.votes or it == verdict.witness else audited) for it in whole.votes)
     count = len(history.ruled)
     return Forecast(strategy.max_error, 1 - automatic / count, wrong / automatic if automatic else None, spend / count)

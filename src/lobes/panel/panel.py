@@ -337,11 +337,11 @@ class Panel(PanelRecord):
             preparing.cancel()
             await asyncio.gather(preparing, return_exceptions=True)
             raise
-        while isinstance(step := progress.audit or await self._next_step(round), list):
+        while isinstance(step := progress.verdict or await self._next_step(round), list):
             await round.ask([seat for seat in round.seats if seat.id in step], save_first=True)
-        if (verdict := step).audit and verdict.unasked:
-            progress.audit = verdict  # It is stored with the votes, so that a stop cannot undo the draw.
-            await round.ask(round.seats, save_first=True)
+        if late := (verdict := step).asked_afterwards:
+            progress.verdict = verdict  # It is stored with the votes, so that a stop cannot undo an audit's draw.
+            await round.ask([seat for seat in round.seats if seat.id in late], save_first=True)
         if veto := objection(round.seats, reviews := round.reviews()):
             verdict = Verdict(None, veto, risk=verdict.risk, since=verdict.since, unasked=verdict.unasked)
         facts = (item.id, item.data(), item.category, item.positions, veto is not None)

@@ -43,7 +43,7 @@ def progress(stored: panels.Stored, item: Item) -> Progress:
     """Without the votes for positions that the panel has dropped since."""
     found = Progress.from_json(decode(stored.trail))
     kept = {id: it for id, it in found.reviews.items() if it.position in (None, *item.positions)}
-    return found if kept == found.reviews else replace(found, reviews=kept, audit=None)
+    return found if kept == found.reviews else replace(found, reviews=kept, verdict=None)
 
 
 def unfinished(stored: panels.Stored, item: Item) -> Progress | None:

@@ -76,6 +76,8 @@ class Verdict:
     """Rulings on decisions before this number no longer describe the reviewers."""
     unasked: tuple[str, ...] = ()
     """The reviewers without whose votes this was reached. In an audit they are asked afterwards, and it stands."""
+    witness: str | None = None
+    """One of those, who is asked afterwards even with no audit, so that a change in the items would show."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "unasked", tuple(self.unasked))  # JSON gives a list.
@@ -88,12 +90,17 @@ class Verdict:
     def automatic(self) -> bool:
         return self.position is not None and not self.audit
 
+    @property
+    def asked_afterwards(self) -> tuple[str, ...]:
+        """The reviewers whose votes are kept with the decision, though it does not rest on them."""
+        return tuple(it for it in self.unasked if self.audit or it == self.witness)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Case:
     """A past decision. Numbers rise with time.
 
-    The ballot has every vote that was cast, which in an audit includes those of `verdict.unasked`.
+    The ballot has every vote that was cast, including those that were asked for after the verdict.
     """
 
     number: int
@@ -153,4 +160,4 @@ def judge(strategy: Strategy, ballot: Ballot, history: History) -> Verdict:
         why = f"{position!r} won, but only a person may take it"
     else:
         return verdict
-    return Verdict(None, why, risk=verdict.risk, since=verdict.since, unasked=ballot.unasked)
+    return Verdict(None, why, risk=verdict.risk, since=verdict.since, unasked=ballot.unasked, witness=verdict.witness)

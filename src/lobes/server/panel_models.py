@@ -56,7 +56,7 @@ class Vote(BaseModel):
     record: Record | None = Field(description="The reviewer's, as of now. Null if it has left the panel.")
 
 
-@derived_from(votes.Verdict, without=["audit_rate", "draw", "since"])
+@derived_from(votes.Verdict, without=["audit_rate", "draw", "since", "witness"])
 class Verdict(BaseModel):
     pass
 

@@ -106,7 +106,7 @@ function vote(review, { positions, verdict }) {
   return h(
     "article.vote.card",
     h("header", name, stance),
-    !review.later && verdict.unasked.includes(review.reviewer) && h("p", badge("Asked only for the audit")),
+    !review.later && verdict.unasked.includes(review.reviewer) && h("p", badge("Asked afterwards, as a check")),
     review.escalate && h("p", badge("Asked for a person", "bad")),
     h("div.prose", { dir: "auto" }, reasoning || h("span.muted", "No reason given.")),
     sources(review.citations),
