@@ -243,6 +243,31 @@ async def through_a_panel(data, seed, ask="all"):
     return run
 
 
+class Right:
+    can_veto = False
+
+    def __init__(self, id):
+        self.id = id
+
+    async def review(self, item):
+        return Vote(item["truth"])
+
+
+@slow
+async def test_a_panel_that_asked_as_needed_can_be_cut_down_to_one_reviewer(tmp_path):
+    async def decide(reviewers, numbers):
+        strategy, spared = Calibrated(0.1, seed=0), set()
+        panel = Panel(map(Right, reviewers), store=tmp_path / "panel.db", strategy=strategy, ask="as_needed")
+        for number in numbers:
+            decision = await panel.process({"id": number, "truth": (truth := ("approve", "reject")[number % 2])})
+            spared.update(decision.verdict.unasked)
+            await panel.resolve(number, truth)
+        return spared
+
+    kept = min(await decide("abcde", range(60)))
+    assert await decide(kept, range(60, 63)) == set()
+
+
 @slow
 @pytest.mark.parametrize("ask", ["all", "as_needed"])
 async def test_a_backtest_decides_as_the_panel_would(shared, ask):

@@ -81,7 +81,7 @@ class Agreement:
         compared = np.column_stack([compared, together])
         split = _splits(compared[: len(recent)], agreed[: len(recent)])
         odds = np.exp(split[:, :-1]).mean(1) / 2 + np.exp(split[:, -1]) / 2
-        if asked.skipped.any():
+        if len(history.reviewers) > 1 and asked.skipped.any():
             odds += _early_odds(table.picks[: len(recent)], asked, abs(weight))
         self.change = float(odds.sum())
         """The Shiryaev-Roberts statistic. With no change, it takes about as many ballots to reach a given value."""
