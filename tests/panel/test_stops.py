@@ -348,6 +348,17 @@ async def test_items_that_always_meet_a_server_error_do_not_hold_up_the_rest(api
     assert await panel.undecided() == []
 
 
+async def test_on_error_may_be_async(api):
+    poisoned(api)
+    failed = []
+
+    async def note(id, error):
+        failed.append(id)
+
+    decisions = [it.id async for it in unanimous(":memory:", once()).map(rows(2, bad={0}), on_error=note)]
+    assert (failed, decisions) == (["i00"], ["i01"])
+
+
 async def test_learning_goes_on_past_such_an_item_too(api):
     poisoned(api)
     panel = unanimous(":memory:", once())

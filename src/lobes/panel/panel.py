@@ -20,6 +20,7 @@ from ..loop import Budget, Ledger, RunContext
 from ..loop.ledger import reserved
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panel_terms, panels, spend
 from ..store.book import Book
+from ..tools.calling import call
 from ..wire import Claude
 from ..wire.claude import as_dollars
 from . import learning, records
@@ -46,6 +47,7 @@ SWEEP_SECONDS = 60
 
 Items = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
 OnError = Callable[[str, APIError], object]
+"""Sync or async."""
 
 
 class Panel(PanelRecord):
@@ -162,7 +164,7 @@ class Panel(PanelRecord):
                     if on_error or not failed.count:  # A gap would pair later decisions with the wrong items.
                         yield outcome
                 elif on_error:
-                    on_error(*outcome)
+                    await call(on_error, *outcome)
                 elif not record:
                     break
         if not on_error:
