@@ -20,6 +20,8 @@ ROW = json.dumps({"text": TEXT}, ensure_ascii=False)[:-1] + ', "n": 0.00000010'
         ("in.json", f"// Exported\n{ROW}}} // one\n{ROW}}}"),
         ("in.jsonl", f"```\r\n// Exported\r\n{ROW},}}\r\n{ROW}}},\r\n```"),
         ("in.jsonl", f"```json\n// Exported\n[\n{ROW}}},\n{ROW}}}\n]\n```"),
+        ("in.json", f"{ROW}}},\n{ROW}}}"),
+        ("in.json", f'{{"data": [{ROW}}},\n{ROW}}}]}}'),
         ("in", f"/* Exported */\n[{ROW}}}, {ROW}}}]"),
     ],
 )
@@ -65,3 +67,17 @@ async def test_an_agent(tmp_path, system):
     prompt = (await agent.system_prompt()).replace(NBSP, "~")
     assert (agent.name, agent.max_turns) == ("blair", 5)
     assert "Close~issue~#1~now" in prompt and "Be~kind." in prompt and "```" not in prompt
+
+
+@pytest.mark.parametrize("system", ["Rappel~:~soyez bref", "Close ticket~#~12 first"])
+async def test_no_break_spaces_that_were_typed_into_a_value_are_its_text(tmp_path, system):
+    text = f"---\nmax_turns: 5~# Enough\nsystem: {system}~\n---\n"
+    (tmp_path / "a.md").write_text(text.replace("~", NBSP), encoding="utf-8")
+    agent = lobes.Agent.load(tmp_path / "a.md")
+    assert agent.max_turns == 5 and system.replace("~", NBSP) + "\n" in await agent.system_prompt()
+
+
+async def test_a_fence_around_the_front_matter_alone_stays_out_of_the_prompt(tmp_path):
+    body = "Answer like this:\n```\nyes\n```"
+    (tmp_path / "a.md").write_text(f"```yaml\n---\nname: blair\n---\n```\n{body}\n")
+    assert await lobes.Agent.load(tmp_path / "a.md").system_prompt() == f"Your name is blair.\n\n{body}"

@@ -50,6 +50,7 @@ MAX_ALIASED = 2**20
 
 _OPENING = re.compile(r"\s*---[^\S\n]*\n")
 _CLOSING = re.compile(r"^---[^\S\n]*$", re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"""^[^:\n\[{]*+: ++([^\s\[{"'|>&*!#].*)""", re.MULTILINE)
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 
 
@@ -103,22 +104,31 @@ def _checked(key: str, value: Any) -> Any:
 class _Loader(yaml.SafeLoader):
     """Takes a no-break space for a space. Text keeps its own, since the scanner copies text without `peek`."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        # Where a key is followed by a plain space, those inside its value are meant, as in French "Note : ...".
+        values = ((it.start(1), it[1].partition("# ")[0].rstrip()) for it in _PLAIN_VALUE.finditer(text))
+        self._meant = {at for start, value in values for at, it in enumerate(value, start) if it in NO_BREAK_SPACES}
+
     def peek(self, index: int = 0) -> str:
         found: str = self.buffer[(at := self.pointer + index)]
-        if found in NO_BREAK_SPACES and not re.match(r"#[^\s#]", self.buffer[at + 1 : at + 3]):  # As in "issue #1".
-            return " "
-        return found
+        if found not in NO_BREAK_SPACES or at in self._meant:
+            return found
+        return found if re.match(r"#[^\s#]", self.buffer[at + 1 : at + 3]) else " "  # As in "issue #1".
 
 
 class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.absolute().parent
-        self.body, front = read_text(path), ""
-        if opening := _OPENING.match(text := unfenced(self.body)):
+        self.body = whole = read_text(path)
+        front = ""
+        if opening := _OPENING.match(text := unfenced(whole)):
             if not (closing := _CLOSING.search(text, opening.end())):
                 raise ConfigError(f"{path}: the front matter has no closing --- line")
             # The opening line stays, so that YAML counts lines as the file does.
             front, self.body = text[: closing.start()].replace("---", "", 1), text[closing.end() :]
+            if text != whole and self.body.startswith("\n```\n"):  # The fence was around the front matter alone.
+                self.body = whole.lstrip().partition("\n```\n")[2]
         with self._as_yaml():
             self._loader = _Loader(unfenced(front))
             self.root = self._loader.get_single_node()

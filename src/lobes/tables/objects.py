@@ -5,7 +5,7 @@ import datetime
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -104,7 +104,12 @@ def _arrays(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, list[A
 def _starts_with_two_objects(lines: Iterator[str]) -> bool:
     plain = (plain_json(line) if len(line) < HEAD_BYTES else line for line in lines)  # One line may be the whole table.
     first = list(islice(filter(None, map(str.strip, plain)), 2))
-    return len(first) == 2 and first[0].startswith("{") and first[0].endswith(("}", "},")) and first[1].startswith("{")
+    if len(first) < 2 or not all(line.startswith("{") for line in first):
+        return False
+    if first[0].endswith("},"):  # A whole row, or the start of an object that holds the rows.
+        with suppress(ValueError, RecursionError):
+            return isinstance(_parsed(first[0]), dict)
+    return first[0].endswith("}")
 
 
 def _json_lines(file: InputFile) -> Iterator[Record]:
