@@ -143,6 +143,7 @@ def test_a_second_table_is_refused_by_its_row(tmp_path, content, line, kind):
         ("name,value/age,31/zip,75001//city,Paris/owner,Ann", 4),
         ("name,due/Kim,4/Lee,9//South,/Max,1/Ann,3", 5),
         ("id,name/1,Kim/2,Lee//id,name/3,Max", 3),
+        ("email,name/kim1@x.org,Kim/lee2@x.org,Lee//max@x.org,Max/ann@x.org,Ann", 4),
         ("name,note/Kim,order 12 is late/Lee,room 4 was cold//Max,fine/Ann,good", 4),
     ],
 )

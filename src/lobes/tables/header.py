@@ -16,6 +16,7 @@ Line: TypeAlias = tuple[int, list[str]]
 MAX_NAME_CHARACTERS = 40
 
 _DIGIT = re.compile(r"\d").search
+_ADDRESS = re.compile(r"\w@\w|://").search
 _NO_VALUE = re.compile(r"\W*(?:n\W?[ad]|nan|nil|no|none|null|tb[acd]|unknown|missing|pending|free|not .*)?\W*", re.I)
 
 
@@ -63,7 +64,7 @@ def matches(names: list[str], needs: set[str]) -> int:
 
 
 def could_be_names(cells: list[str]) -> bool:
-    return not any(len(cell) > MAX_NAME_CHARACTERS or is_number(cell) for cell in cells)
+    return not any(len(cell) > MAX_NAME_CHARACTERS or is_number(cell) or _ADDRESS(cell) for cell in cells)
 
 
 def is_another_header(cells: list[str], names: list[str], above: Iterable[list[str]], below: list[list[str]]) -> bool:
