@@ -1,5 +1,6 @@
 """`lobes jobs`, and the ways in and out of `lobes map`."""
 
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from support.bulk import echo
 
 import lobes
+from lobes.store import open_store
 
 MAP = ["map", "in.csv", "--prompt", "{text}", "--out", "out.csv"]
 
@@ -49,6 +51,26 @@ def test_a_waiting_batch_is_cancelled_or_collected_by_name(api, command, action)
     assert command("jobs", action, "j").exit_code == 0
     [status] = printed(command("jobs", "status", "j", "--json"))
     assert (status["waiting"], status["answers"]) == (0, 2 if action == "export" else 1)
+
+
+def test_an_export_that_collects_a_batch_keeps_the_failures_of_its_job(api, command, store):
+    echo(api)
+    api.fail(400, when=lambda request: request.prompt == "a", times=None)
+    api.batching.delay = 1000
+    for rows in ("1,a\n", "1,a\n2,b\n"):  # The second run collects the first row's error, and submits the other row.
+        Path("in.csv").write_text(f"id,text\n{rows}")
+        command(*MAP, "--batch", "--no-wait", "--job", "j", "--store", store)
+        api.advance(1000)
+    # As an evaluation leaves it when one candidate has reported its rows, and another still waits.
+    asyncio.run(open_store(store).write(lambda tx: tx.run("UPDATE job_rows SET failed = 1 WHERE sent = 0")))
+
+    def counts():
+        [status] = printed(command("jobs", "status", "j", "--store", store, "--json"))
+        return [status[name] for name in ("failed", "waiting", "answers")]
+
+    assert counts() == [1, 1, 0]
+    command("jobs", "export", "j", "--store", store)
+    assert counts() == [1, 0, 1]
 
 
 @pytest.mark.parametrize("cause", ["budget", "budget, forced", "refused", "no rows"])
