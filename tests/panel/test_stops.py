@@ -333,15 +333,14 @@ async def test_items_that_always_meet_a_server_error_do_not_hold_up_the_rest(api
     with pytest.raises(APIError) as raised:
         async for decision in panel.map(items, concurrency=2):
             seen.append(decision.id)
-    assert seen == ["i00"] and "'i01' is left undecided, and 2 more" in raised.value.__notes__[-1]
-    assert (await panel.report()).total.decided == 27
-    first, second = await panel.undecided(limit=2)
-    assert (first.item, first.voted) == (items[1], ("rule",))
-    assert [it.id for it in await panel.undecided(after=second.id)] == ["i09"]
+    assert seen == ["i00"] and "'i01' is left undecided" in raised.value.__notes__[-1]
 
     failed = []
     decisions = [it async for it in panel.map(items, on_error=lambda id, error: failed.append((id, error.status)))]
     assert (len(decisions), failed) == (27, [("i01", 500), ("i02", 500), ("i09", 500)])
+    first, second = await panel.undecided(limit=2)
+    assert (first.item, first.voted) == (items[1], ("rule",))
+    assert [it.id for it in await panel.undecided(after=second.id)] == ["i09"]
     lasts.clear()
     for left in await panel.undecided():
         assert (await panel.resume(left.id)).position == "approve"
@@ -359,12 +358,14 @@ async def test_on_error_may_be_async(api):
     assert (failed, decisions) == (["i00"], ["i01"])
 
 
-async def test_learning_goes_on_past_such_an_item_too(api):
-    poisoned(api)
-    panel = unanimous(":memory:", once())
+async def test_learning_goes_on_past_such_an_item_too_and_resume_keeps_its_ruling(api):
+    lasts, panel = poisoned(api), unanimous(":memory:", once())
     with pytest.raises(APIError):
-        await panel.learn([(item, "approve") for item in rows(12, bad={0, 5, 11})], concurrency=1)
+        await panel.learn([(item, "reject") for item in rows(12, bad={0, 5, 11})], concurrency=1)
     assert (await panel.trust())["risk"].ruled == 9
+    lasts.clear()
+    resumed = [await panel.resume(it.id) for it in await panel.undecided()]
+    assert [(it.position, it.learnt) for it in resumed] == [("reject", "history")] * 3
 
 
 @pytest.mark.parametrize(("status", "most"), [(500, 20), (529, 1), (401, 1)])

@@ -197,11 +197,18 @@ class Progress:
     """One that was reached early, and waits for the votes of an audit or a witness."""
     escalated: bool = False
     """`on_escalate` has been told of this item before."""
+    past_ruling: tuple[str, Literal["history", "fair_sample"]] | None = None
+    """The position that `learn` was given for the item, and how."""
 
     def to_json(self) -> Json:
         votes = [review.to_json() for review in self.reviews.values()]
         logs = {reviewer: kept for reviewer, kept in self.logs.items() if kept[1]}
-        rare = {"logs": logs, "verdict": self.verdict and _verdict_json(self.verdict), "escalated": self.escalated}
+        rare = {
+            "logs": logs,
+            "verdict": self.verdict and _verdict_json(self.verdict),
+            "escalated": self.escalated,
+            "past_ruling": self.past_ruling,
+        }
         bill = {"usage": self.usage.to_json(), "cost": self.cost.to_json()}
         return {"votes": votes} | bill | {name: value for name, value in rare.items() if value}
 
@@ -212,5 +219,6 @@ class Progress:
             logs={reviewer: (version, logs) for reviewer, (version, logs) in data.get("logs", {}).items()},
             verdict=Verdict(**data["verdict"]) if "verdict" in data else None,
             escalated=data.get("escalated", False),
+            past_ruling=tuple(data["past_ruling"]) if "past_ruling" in data else None,
             **_bill(data),
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
-from .._util.jsonio import Json
+from .._util.jsonio import Json, encode
 from .._util.ordered import NOT_PROMPTS, each
 from ..core.cost import Cost
 from ..errors import ConfigError, NotFoundError
@@ -88,8 +88,15 @@ class Learner:
         return await self.store.read(lambda tx: panels.ruled_ids(tx, self.panel, RULED_KEPT))
 
     async def take_in(self, item: Item, position: str, kind: Literal["history", "fair_sample"]) -> None:
+        def begin(tx: Tx) -> Decision | Progress:
+            found, _ = records.begin(tx, self.panel, item, claim)
+            if isinstance(found, Progress):  # If this is cut short, `resume` must not take the item for a new one.
+                found.past_ruling = position, kind
+                panels.save_trail(tx, self.panel, item.id, encode(found.to_json()))
+            return found
+
         async with claim_on(self.store, self.panel, item.id) as claim, self._run() as run:
-            found, _ = await when_free(self.store, lambda tx: records.begin(tx, self.panel, item, claim))
+            found = await when_free(self.store, begin)
             if isinstance(found, Progress):
                 round = ReviewRound(run, self.panel, item, self.seats(item), found, claim, self.timeout, False)
                 async with round.salvaging():

@@ -136,19 +136,23 @@ class Panel(PanelRecord):
         return checked.id
 
     async def resume(self, id: str | int) -> Decision:
-        """`process` an item that is stored, as after `submit`, an outage or a crash."""
+        """`process` an item that is stored, as after `submit`, an outage or a crash. One from `learn` is learnt."""
         key, store = item_id(id), await self._open()
         if (stored := await store.read(lambda tx: panels.find(tx, self.name, key))) is None:
             raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
-        return await self._process(Item.stored(stored.item, self.positions, self._categories))
+        item = Item.stored(stored.item, self.positions, self._categories)
+        ruling = None if stored.number else records.progress(stored, item).past_ruling
+        if ruling and ruling[0] in item.positions:
+            async with RunContext(Ledger(self._new_budget())) as run:
+                await Learner(store, self.name, self._seats, self.timeout, run).take_in(item, *ruling)
+        return await self._process(item)
 
     async def map(
         self, items: Items, *, concurrency: int = 8, record: bool = True, on_error: OnError | None = None
     ) -> AsyncGenerator[Decision, None]:
         """`process` several items at a time, under one budget. Decisions come in the items' order.
 
-        If an item keeps meeting a server error, those after it are decided and stored, and then the error is raised.
-        With `on_error`, that is given the item's id and the error, and the later decisions are yielded too.
+        An item that keeps meeting a server error stops it, unless there is an `on_error` to take its id and the error.
         """
 
         async def work(_: int, given: Mapping[str, Any]) -> Decision | Failed:
@@ -161,14 +165,11 @@ class Panel(PanelRecord):
             async for outcome in outcomes:
                 failed.follow(outcome)
                 if not isinstance(outcome, Failed):
-                    if on_error or not failed.count:  # A gap would pair later decisions with the wrong items.
-                        yield outcome
+                    yield outcome
                 elif on_error:
                     await call(on_error, *outcome)
-                elif not record:
-                    break
-        if not on_error:
-            failed.raise_first()
+                else:  # A gap would pair later decisions with the wrong items.
+                    failed.raise_first()
 
     async def estimate(self, items: Items, *, record: bool = True) -> Estimate:
         """What `map` would cost if it asked every reviewer. Nothing is asked, and no item is stored."""
