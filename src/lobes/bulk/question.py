@@ -46,7 +46,8 @@ class Question(Generic[T]):
         self.system = system
         self._output, self._max_tokens, self._check = output, max_tokens, check
         self._setup = setup_for((), system, [])
-        shape, native = shape_of(output), Typed(claude, output, check).schema
+        self._shape = shape = shape_of(output)
+        native = Typed(claude, output, check, shape).schema
         # The endpoint is in, so that a simulator's answers never pass for the API's. `max_tokens` and `cache` are out:
         # a whole answer is the same under any, and raising the cap for a few cut rows must not discard the rest.
         endpoint = getattr(claude.route.client, "base_url", None) or claude.route.address()[1] or ANTHROPIC
@@ -98,7 +99,7 @@ class Question(Generic[T]):
             for notice in content.notices:
                 run.notice(notice)
             content = list(content)
-        goal = Typed(self.claude, self._output, self._check)
+        goal = Typed(self.claude, self._output, self._check, self._shape)
         journal = Journal(opening((), self._setup, content, goal.instructions))
         options = RequestOptions(self._max_tokens, reuse=Reuse("map", shared=shared, trail=run.trail))
         return Loop(run, self.claude, journal, goal, options, wrappers=wrappers).answer()

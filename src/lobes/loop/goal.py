@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._util.jsonio import Json, decode
 from ..core.models import StrictLimits
-from ..core.schema import Form, Invalid, Output, shape_of
+from ..core.schema import Form, Invalid, Output, Shape, shape_of
 from ..errors import ConfigError, InvalidOutputError
 from ..events import Emit, Reset
 from ..tools.calling import call_check
@@ -62,8 +62,11 @@ class Goal(Generic[T]):
 class Typed(Goal[T]):
     """An answer of the caller's `output` type that passes the caller's `check`."""
 
-    def __init__(self, claude: Claude, output: Output[T], check: Check[T] | None = None) -> None:
-        self.output, self._shape = output, shape_of(output)
+    def __init__(
+        self, claude: Claude, output: Output[T], check: Check[T] | None = None, shape: Shape[T] | None = None
+    ) -> None:
+        """A caller that has the output's `shape` spares the look-up, which encodes the whole of a JSON Schema."""
+        self.output, self._shape = output, shape or shape_of(output)
         self.check = checked(check)
         self._native: Form[T] | None = None
         if self._shape.is_text:
