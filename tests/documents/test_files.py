@@ -168,8 +168,8 @@ def test_a_word_file_keeps_its_order_numbers_tables_and_changes():
     (block,), notices = read(saved(word), "terms.docx")
     assert [line for line in block["source"]["data"].splitlines() if line] == [
         "Acme Ltd",
-        "1)\tPay on time.",
-        "2)\tNotice is 60 days.",
+        "1.\tPay on time.",
+        "2.\tNotice is 60 days.",
         "| Item | Qty | Price |",
         r"| A\|B small |  | 9.50 |",
         "| Total |  | 19 |",
@@ -177,6 +177,76 @@ def test_a_word_file_keeps_its_order_numbers_tables_and_changes():
         "VAT 123",
     ]
     assert notices == ["terms.docx was converted to text, without its pictures"]
+
+
+def word_lines(body, numbering=""):
+    word = docx.Document()
+    word.element.body[:] = parse_xml(f"<w:body {WORD}>{body}</w:body>")
+    word.part.numbering_part.element[:] = parse_xml(f"<w:numbering {WORD}>{numbering}</w:numbering>")
+    return [line.strip() for line in text_of(saved(word)).splitlines() if line]
+
+
+def paragraph(text, settings=""):
+    return f"<w:p><w:pPr>{settings}</w:pPr><w:r><w:t>{text}</w:t></w:r></w:p>"
+
+
+def test_clauses_have_the_numbers_that_word_shows():
+    def clause(text, depth, id=1, more=""):
+        return paragraph(text, f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{id}"/></w:numPr>{more}')
+
+    forms = [("upperRoman", "Article %1", ""), ("decimalZero", "%1.%2", ""), ("lowerLetter", "(%3)", "")]
+    levels = "".join(
+        f'<w:lvl w:ilvl="{at}"><w:start w:val="1"/><w:numFmt w:val="{form}"/>{more}<w:lvlText w:val="{text}"/></w:lvl>'
+        for at, (form, text, more) in enumerate([*forms, ("decimal", "%1.%4", "<w:isLgl/>")])
+    )
+    restart = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="9"/></w:lvlOverride>'
+    lists = "".join(
+        f'<w:num w:numId="{id}"><w:abstractNumId w:val="0"/>{more}</w:num>'
+        for id, more in enumerate(["", "", restart], 1)
+    )
+    body = [
+        *(clause("Term", 0), clause("Start", 1), clause("", 0, more="<w:rPr><w:del/></w:rPr>")),
+        *(clause("Fees", 0, id=2), clause("Amount", 1), clause("net", 2), clause("or", 3), clause("gross", 2)),
+        *(clause("Aside", 0, id=0), clause("Annex", 0, id=3), clause("Prices", 0, id=3)),
+    ]
+    assert word_lines("".join(body), f'<w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>{lists}') == [
+        *("Article I\tTerm", "I.01\tStart", "Article II\tFees", "II.01\tAmount", "(a)\tnet", "2.1\tor"),
+        *("(b)\tgross", "Aside", "Article IX\tAnnex", "Article X\tPrices"),
+    ]
+
+
+def test_a_word_file_keeps_its_minus_signs_powers_and_struck_prices():
+    runs = [
+        "<w:t>Owed: </w:t><w:noBreakHyphen/><w:t>5 per 10</w:t>",
+        '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>3</w:t>',
+        '<w:rPr><w:strike w:val="0"/></w:rPr><w:t>,</w:t><w:cr/>',
+        "<w:rPr><w:strike/></w:rPr><w:t>90</w:t>",
+        "<w:t>80</w:t>",
+    ]
+    body = "".join(f"<w:r>{run}</w:r>" for run in runs)
+    assert word_lines(f"<w:p>{body}</w:p>") == ["Owed: -5 per 10³,", "~~90~~80"]
+
+
+def test_a_word_table_stays_whole_around_fields_boxes_and_inner_tables():
+    def row(*cells, settings=""):
+        return f"<w:tr><w:trPr>{settings}</w:trPr>{''.join(f'<w:tc>{cell}</w:tc>' for cell in cells)}</w:tr>"
+
+    def field(content):
+        return f"<w:sdt><w:sdtPr/><w:sdtContent>{content}</w:sdtContent></w:sdt>"
+
+    a, b, c = map(paragraph, "abc")
+    box = f"<w:p><w:r><w:pict><w:txbxContent>{c}</w:txbxContent></w:pict></w:r></w:p>"
+    rows = [
+        row(a, field(b)),
+        field(row(b, c)),
+        row(a, a, settings="<w:del/>"),
+        row(f"<w:tbl>{row(c, a)}</w:tbl>", box),
+        row(b, settings='<w:gridBefore w:val="1"/>'),
+    ]
+    assert word_lines(f"<w:tbl>{''.join(rows)}</w:tbl>") == [
+        *("| a | b |", "| b | c |", "| [inner table 1] | c |", "|  | b |"),
+        *("Inner table 1:", "| c | a |"),
+    ]
 
 
 def test_a_workbook_gives_each_visible_sheet():
