@@ -145,9 +145,17 @@ def test_valid_utf8_is_always_read_as_such(text):
     assert (block["source"]["data"], notices) == (f"+ADw- ~{{ {text}", [])
 
 
+def test_a_fax_gets_the_shape_of_its_paper():
+    page = Image.new("1", (1728, 1100), 1)
+    blocks, _ = read(saved(page, "TIFF", compression="group4", dpi=(204, 98), save_all=True, append_images=[page]))
+    assert [pixels(block).size for block in blocks] == [(1509, 2000)] * 2
+
+
 def test_a_pdf_loses_what_is_in_front_of_it_and_a_text_about_pdfs_stays_text():
     (block,), notices = read(b"\xef\xbb\xbf\r\n" + PDF)
     assert base64.b64decode(block["source"]["data"]) == PDF and "5 bytes" in notices[0]
+    (block,), _ = read(b"\n" + PDF + bytes(3000), "padded.pdf")
+    assert base64.b64decode(block["source"]["data"]).startswith(PDF)
     assert text_of(b"A file begins with %PDF-1.7.") == "A file begins with %PDF-1.7."
 
 

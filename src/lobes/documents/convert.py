@@ -45,7 +45,8 @@ def file_blocks(data: bytes, name: str, notice: Notice | None = None) -> list[Js
         from .office import office_text
 
         return [text_document(office_text(data, name, notice), name)]
-    if (start := _PDF_START.search(data, 0, _PDF_SLACK)) and b"%%EOF" in data[-_PDF_SLACK:]:
+    end = data if name.lower().endswith(".pdf") else data[-_PDF_SLACK:]  # A download can leave bytes behind it too.
+    if (start := _PDF_START.search(data, 0, _PDF_SLACK)) and b"%%EOF" in end:
         notice(f"{name} was sent without the {start.start()} bytes in front of the PDF")
         return [media_block(data[start.start() :], name)]
     if name.lower().endswith(_MEDIA_NAMES):  # Most often an error page that a download saved under this name.

@@ -108,7 +108,7 @@ def _convert(data: bytes) -> tuple[list[bytes], list[str]]:
         scaled |= scale < 1
         turned |= page.getexif().get(_ORIENTATION) in range(2, 9)
         page.draft(None, (max(1, int(page.width * scale)), max(1, int(page.height * scale))))  # A JPEG decodes smaller.
-        flat = _flattened(ImageOps.exif_transpose(page))
+        flat = _flattened(ImageOps.exif_transpose(_with_square_pixels(page)))
         flat.thumbnail((FITTED_SIDE, FITTED_SIDE))
         pages.append(_encoded(flat, is_photo))
     changes = {
@@ -135,6 +135,16 @@ def _count_pages(image: "Image") -> int:
     if image.format == "TIFF":
         image.seek(0)
     return count
+
+
+def _with_square_pixels(page: "Image") -> "Image":
+    """A fax has half as many lines to the inch as it has columns, and would look squashed."""
+    across, down = map(float, page.info.get("dpi", (0, 0))) if page.format == "TIFF" else (0, 0)
+    if not (down and 1.5 < across / down < 5) or page.getexif().get(_ORIENTATION, 1) != 1:
+        return page
+    flat = _flattened(page)
+    flat.thumbnail((FITTED_SIDE, FITTED_SIDE))
+    return flat.resize((flat.width, round(flat.height * across / down)))
 
 
 def _flattened(image: "Image") -> "Image":
