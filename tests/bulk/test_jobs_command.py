@@ -86,6 +86,16 @@ def test_a_run_that_gets_no_answer_leaves_a_finished_output_alone(api, command, 
     assert (done.exit_code, Path("out.csv").read_bytes()) == (1, before) and "left as it was" in done.stderr
 
 
+@pytest.mark.parametrize("prompt", ["Sum it up", "Sum up {text}"])
+def test_a_file_with_nothing_but_a_line_break_is_skipped_and_has_not_failed(api, command, prompt):
+    Path("notes").mkdir()
+    for name, content in {"a": b"two pens", "b": b"\r\n", "c": b"\xef\xbb\xbf"}.items():
+        Path(f"notes/{name}.txt").write_bytes(content)
+    api.reply("Pens.")
+    done = command("map", "notes", "--prompt", prompt, "--out", "out.csv")
+    assert done.exit_code == 0 and "2 of them skipped" in done.stderr
+
+
 def test_a_folder_becomes_a_workbook_with_a_row_for_each_item(api, command):
     Path("notes").mkdir()
     Path("notes/a.txt").write_text("two pens")

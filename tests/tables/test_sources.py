@@ -130,6 +130,11 @@ def test_a_folder_has_a_row_for_each_file_whatever_its_own_name(folder):
     assert [sheet.skipped(it.key) for it in prompts] == [None, None, "the file is empty", None]
 
 
+def test_a_glob_can_start_in_a_folder_with_brackets_in_its_name(folder):
+    moved = folder.rename(folder.with_name("post [2027]"))
+    assert [row["file"] for row in lobes.read_table(moved / "[o]ld" / "*.txt")] == ["old/a.txt"]
+
+
 def test_the_text_of_a_globs_files_goes_into_the_prompt(folder):
     sheet = Sheet(f"{folder}/**/*.[tp]??", "{file}: {text}")
     prompts = list(sheet.prompts())

@@ -10,6 +10,7 @@ from .._util.jsonio import Json
 from ..documents import Document
 from ..errors import ConfigError
 from ..tables import Record, Source, Table, folded
+from ..tables.folder import is_blank
 from ..tables.template import fill, names_in, path_fault
 from .answers import resolved
 from .rows import Prompt, Row
@@ -88,7 +89,7 @@ class Sheet:
         empty = [name for name, column in self._inputs.items() if not record.text(column).strip()]
         if empty and len(empty) < len(self._inputs) and not self.table.is_folder:
             empty = [name for template in self._attach for name in names_in(template) if name in empty]
-        if self._attaches_file and record.file and record.file.is_file() and not record.file.stat().st_size:
+        if self._attaches_file and record.file and _is_empty(record.file):
             return "the file is empty"
         return f"its {self._inputs[empty[0]]!r} is empty" if empty else None
 
@@ -147,6 +148,13 @@ class Sheet:
             self.notices.append(f"there is a column {wanted!r} already, so the new one is {name!r}")
         self.columns.append(name)
         return name
+
+
+def _is_empty(file: Path) -> bool:
+    try:
+        return file.stat().st_size < 1000 and is_blank(file.read_bytes())
+    except OSError:  # Attaching it will say what is wrong.
+        return False
 
 
 def _fields(schema: Json | type[str]) -> list[str]:

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 from pathlib import Path
 
 from .._util.jsonio import clean
@@ -26,8 +25,9 @@ class Folder:
         if source.is_dir():
             self._root, found = source, list(_walk(source))
         else:
-            fixed = list(takewhile(lambda part: not WILDCARD.search(part), source.parts))
-            self._root, pattern = Path(*fixed), os.path.join(*source.parts[len(fixed) :])
+            # A folder that exists is meant as it is spelled, even with brackets in its name.
+            self._root = next(it for it in source.parents if it.is_dir() or not WILDCARD.search(str(it)))
+            pattern = str(source.relative_to(self._root))
             names = glob.iglob(pattern, root_dir=self._root, recursive=True)
             found = [self._root / name for name in names if not any(map(_CLUTTER.match, Path(name).parts))]
         left_out = {(path.name, path.resolve()) for path in exclude}
@@ -58,7 +58,7 @@ class Folder:
 
     def _text(self, path: Path) -> str:
         data, name = read_source(path)
-        if not data.strip():
+        if is_blank(data):
             return ""
         if self._encoding and not data.startswith((ZIP, OLD_OFFICE, b"%PDF")):
             try:
@@ -73,6 +73,11 @@ class Folder:
     def _notice(self, notice: str) -> None:
         if len(self._notices) < 5 and notice not in self._notices:
             self._notices.append(notice)
+
+
+def is_blank(data: bytes) -> bool:
+    """An editor may save a line break or a byte-order mark in an empty file."""
+    return not data.removeprefix(b"\xef\xbb\xbf").strip() or data == b"\xff\xfe"
 
 
 def _walk(root: Path) -> Iterator[Path]:
