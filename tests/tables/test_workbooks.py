@@ -76,6 +76,10 @@ SHOWN = [
     (1234.5, "#,##0", "1234.5"),
     (0, "#", "0"),
     (-3.5, '"$"0.00;("$"0.00)', "-$3.5"),
+    (-3.5, '\\$0.00;"($"0.00\\)', "-$3.5"),
+    (-3.5, '0.00 "CR";0.00 "DR"', "-3.5 DR"),
+    (-3, "#,##0_ [$€-407];[Red]\\-#,##0\\ [$€-407]", "-3 €"),
+    (-3, '_("$"* #,##0_);_("$"* \\(#,##0\\);_("$"* "-"_)', "-$3"),
     (3, '0" days"', "3 days"),
     (5, "[Red]0", "5"),
     (46400, "d-mmm-yy", "2027-01-13"),
@@ -122,6 +126,29 @@ def test_an_ods_file_gives_what_an_xlsx_file_would(tmp_path):
         ["West", "1.5 kg", "1500000"],
         ["two\nlines", "2027-03-04", "2027-03-04"],
     ]
+
+
+def test_an_ods_file_keeps_the_codes_times_and_errors_of_libreoffice(tmp_path):
+    cells = [
+        ("2026-0042", {"valuetype": "float", "value": 42}),
+        ("01.34.56", {"valuetype": "float", "value": 13456}),
+        ("TRUE", {"valuetype": "float", "value": 1}),
+        ("5:06", {"valuetype": "time", "timevalue": "PT1106045H06M07S"}),
+        ("9000:30", {"valuetype": "time", "timevalue": "PT9000H30M00S"}),
+        ("Err:502", {"valuetype": "string", "stringvalue": "failed"}),
+    ]
+    error = b'xmlns:c="urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0" c:value-type="error"'
+    path = ods(tmp_path / "in.ods", ["code"], *([it] for it in cells))
+    repack(path, "content.xml", b'office:string-value="failed"', error)
+    assert values(path, ["code"]) == [["2026-0042"], ["01.34.56"], ["TRUE"], ["2026-03-04 05:06:07"], ["9000:30:00"]]
+
+
+def test_an_export_that_is_only_named_xls_is_read_as_what_it_is(tmp_path):
+    (path := tmp_path / "in.xls").write_text("id\titem\r\n007\ttea\r\n", encoding="utf-16")
+    assert values(path) == [["007", "tea"]]
+    path.write_text("\n<html><table><tr><td>id</td></tr></table></html>", encoding="utf-8-sig")
+    with pytest.raises(lobes.ConfigError, match="is a web page or XML"):
+        values(path)
 
 
 def test_xls_and_ods_files_can_be_attached(tmp_path):

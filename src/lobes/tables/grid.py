@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile, islice, takewhile
 
-from ..documents.spreadsheet import Formula
+from ..documents.spreadsheet import ERRORS, Formula
 from ..errors import ConfigError
 from .cells import Record, folded
 from .header import Header, Line, could_be_names, is_another_header
-from .layout import ERRORS, FOOTER, TOTAL, are_units, could_be_total, filled, find_totals, is_sum_formula
+from .layout import FOOTER, TOTAL, are_units, could_be_total, filled, find_totals, is_sum_formula
 
 MAX_FOOTER_ROWS = 10
 MAX_NAMED_ROWS = 3

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _TOTAL_WORD = (
     r"\W*(?:(?:grand|sub|sous)[ -]?)?(?:tota(?:l|ls|le|al|ux)|sum|summ[ae]|suma|gesamt\w*|zwischensumme|razem"
     r"|итого|合計|合计|总计)\b"
@@ -24,6 +23,7 @@ _UNIT = re.compile(
     r"[(\[].{1,20}[)\]]|(?:in )?(?:[%$€£¥]|°[CF]?|[kmcµ]?[gmlsWV][²³23]?|kWh|h|hrs?|hours|min|days|years|pcs"
     r"|units?|lbs?|ft|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)(?:/\w{1,5})?"
 )
+_COUNT = re.compile(r"\d+ [^\W\d]+")
 _NUMBER = re.compile(r"([-\u2212(]?)\s*(?:[$€£¥]|[A-Z]{3} )?\s*(-?)(\d[\d.,'\s]{0,30})(?:[$€£¥%]|[A-Za-z]{1,3})?\)?")
 
 
@@ -49,9 +49,11 @@ def is_sum_formula(cell: str) -> bool:
 
 
 def could_be_total(cells: Sequence[str]) -> bool:
-    """Whether the row has numbers, and no words but a label such as "Total"."""
-    words = [cell for cell in cells if cell.strip(" -") and not is_number(cell)]
-    return len(words) <= 1 and all(TOTAL.match(word.strip()) for word in words) and any(map(is_number, cells))
+    """Whether the row has numbers, and no words but a label such as "Total", with any units and counts."""
+    words = [cell.strip() for cell in cells if cell.strip(" -") and not is_number(cell)]
+    if any(map(TOTAL.match, words)):
+        words = [word for word in words if TOTAL.match(word) or not (_UNIT.fullmatch(word) or _COUNT.fullmatch(word))]
+    return len(words) <= 1 and all(map(TOTAL.match, words)) and any(map(is_number, cells))
 
 
 def find_totals(rows: Iterable[tuple[int, list[str]]], candidates: set[int]) -> list[int]:
@@ -64,7 +66,7 @@ def find_totals(rows: Iterable[tuple[int, list[str]]], candidates: set[int]) -> 
     found, is_sure, ends_with_one = list[int](), False, False
     for line, cells in rows:
         numbers = {at: number for at, cell in enumerate(cells) if (number := _readings(cell))}
-        fewest, ends_with_one = 1 if len(numbers) < filled(cells) else 2, False
+        fewest, ends_with_one = 1 if filled(cells) - len(numbers) == 1 else 2, False
         if line in candidates and (sums := [it for it in (overall, section) if _add_up(numbers, it, fewest)]):
             summed = max(it[at].count for it in sums for at in numbers)
             is_bare = all(_BARE_TOTAL.fullmatch(cell.strip()) for cell in cells if TOTAL.match(cell.strip()))

@@ -126,7 +126,10 @@ class Table:
         if file.suffix not in ("", ".json", ".parquet", *DELIMITED, *JSON_LINES, *WORKBOOKS):
             raise ConfigError(f"cannot read {path}: save it as .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .ods")
         head = file.head(1000)
-        if head.startswith((ZIP, OLD_OFFICE)) or file.suffix in WORKBOOKS:
+        if file.suffix == ".xls" and not head.startswith((ZIP, OLD_OFFICE)):  # Many systems export text by this name.
+            if head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"<", b"MIME-Version")):
+                raise ConfigError(f"{path} is a web page or XML: open it in a spreadsheet, and save it as .xlsx")
+        elif head.startswith((ZIP, OLD_OFFICE)) or file.suffix in WORKBOOKS:
             from .workbook import workbook_rows
 
             return workbook_rows(file, sheet, needs, self.notices)

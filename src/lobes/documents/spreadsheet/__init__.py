@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from ...core.blocks import OLD_OFFICE
 from ...errors import ConfigError
-from .cells import Figure, Formula
+from .cells import ERRORS, Figure, Formula
 from .sheets import Allowance, Worksheet
 
-__all__ = ["Allowance", "Figure", "Formula", "Worksheet", "open_workbook"]
+__all__ = ["ERRORS", "Allowance", "Figure", "Formula", "Worksheet", "open_workbook"]
 
 
 @contextmanager

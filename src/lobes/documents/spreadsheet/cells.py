@@ -6,9 +6,12 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
+ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
+
 _PIECE = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[[^\]]*\]|(General|[0#?.,]|E[+-])|([^@])', re.IGNORECASE)
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]|General', re.IGNORECASE)
 _SECTION = re.compile(r'(?:"[^"]*"|\\.|[^;])+')
+_SIGN = re.compile(r"(\[[^\]]*\]|[_*].|[Ee]-)|\\?[-()]")
 _CONDITION = re.compile(r"\[([<>]?)(=?)(-?\d+(?:\.\d+)?)\]")
 
 
@@ -64,9 +67,11 @@ def _as_code(digits: str, shape: _Shape) -> str:
 
 
 def _section(code: str, value: float) -> str:
-    """The first, unless the sections have conditions, as that of a telephone number has."""
+    """The first, or the second for a negative number, unless they have conditions, as a telephone number's have."""
     if ";" not in code:
         return code
+    if value < 0 and ";;" not in code and not _CONDITION.search(code) and len(sections := _SECTION.findall(code)) > 1:
+        return _SIGN.sub(lambda found: found[1] or "", sections[1])  # The sign goes in front, however this shows it.
     for section in _SECTION.findall(code):
         if not (found := _CONDITION.search(section)):
             return str(section)

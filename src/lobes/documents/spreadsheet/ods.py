@@ -5,12 +5,14 @@ from functools import partial
 from xml.etree.ElementTree import Element
 
 from .archive import Archive, local_name
-from .cells import Formula, duration_text, number_text
+from .cells import ERRORS, Formula, duration_text, number_text
 from .sheets import Allowance, Rows, Worksheet, fill_merged
 
 _OFFICE, _STYLE, _TABLE, _TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "style", "table", "text")
 )
+_VALUE_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
+_CODE = re.compile(r"[^.,]{0,40}\d-\d+|\d+(?:\.\d\d){2,}")  # Such as 2026-0042, which no amount looks like.
 _DURATION = re.compile(r"PT(\d+)H(\d+)M([\d.]+)S")
 
 
@@ -65,14 +67,20 @@ def _count(element: Element, attribute: str) -> int:
 
 def _text(cell: Element, allowance: Allowance) -> str:
     shown = "\n".join(_words(it, allowance) for it in cell if it.tag == _TEXT + "p")
+    if cell.get(_VALUE_TYPE) == "error":  # Spelled "Err:502", or in the language of whoever saved it.
+        return shown if shown in ERRORS else "#VALUE!"
     match kind := cell.get(_OFFICE + "value-type"):
-        case "float" | "percentage" | "currency" if not shown.startswith(("#N/A", "#DIV", "#VALUE", "#REF", "#NAME")):
+        case "float" | "percentage" | "currency" if shown not in (*ERRORS, "TRUE", "FALSE"):
             value = cell.attrib[_OFFICE + "value"]
+            if value.isdigit() and _CODE.fullmatch(shown) and re.sub(r"\D", "", shown).endswith(value):
+                return shown
             return number_text(int(value) if value.isdigit() else float(value), _format(kind, value, shown))
         case "date":
             return cell.attrib[_OFFICE + "date-value"].removesuffix("T00:00:00").replace("T", " ")
         case "time" if found := _DURATION.fullmatch(cell.get(_OFFICE + "time-value", "")):
-            return duration_text(int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3]))
+            seconds = int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3])
+            is_date = seconds >= 86_400 * 365 and found[1] not in shown  # A moment of which only the time is shown.
+            return number_text(seconds / 86_400, "h:m:s") if is_date else duration_text(seconds)
         case "boolean":
             return cell.attrib[_OFFICE + "boolean-value"].upper()
         case None if not len(cell) and (formula := cell.get(_TABLE + "formula")):
