@@ -105,6 +105,7 @@ def test_a_folder_becomes_a_workbook_with_a_row_for_each_item(api, command):
     for _ in range(2):
         done = command("map", "notes", "--prompt-file", "notes/prompt.md", "--out", "notes/out.xlsx", *flags)
         assert done.exit_code == 0, done.stderr
+        assert "wrote 2 rows to notes/out.xlsx from 1 input row" in done.stderr
     assert [(row["file"], row["name"]) for row in lobes.read_table("notes/out.xlsx")] == [
         ("a.txt", "+pen"),
         ("a.txt", "ink"),

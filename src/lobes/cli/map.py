@@ -149,9 +149,9 @@ class _Run:
         sheets.say_copied(job)
         skipped = f", {tally.skipped:,} of them skipped" if tally.skipped else ""
         failures = f", of which {tally.failed:,} failed (run it again to retry them)" if tally.failed else ""
-        common.remark(
-            f"wrote {counted(tally.rows, 'row')} to {self._output.path}{failures}{skipped} · {cost} for the job"
-        )
+        source = f" from {counted(tally.rows, 'input row')}" if tally.written != tally.rows else ""
+        wrote = f"wrote {counted(tally.written, 'row')} to {self._output.path}{source}"
+        common.remark(f"{wrote}{failures}{skipped} · {cost} for the job")
         if self._as_json:
             counts = {"rows": tally.rows, "failed": tally.failed, "skipped": tally.skipped}
             common.say_json({"job": job.name, **counts, "reused": job.copied.total(), "cost": cost.to_json()})

@@ -136,6 +136,8 @@ class Tally:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self.rows = self.answered = self.failed = self.skipped = 0
+        self.written = 0
+        """More than `rows` if their lists become rows."""
         self.remarks: list[str] = []
         """About the first few rows that failed, and the first few that were skipped."""
 
@@ -189,6 +191,7 @@ async def write_rows(
             async for row in rows:
                 for cells in sheet.rows(row):
                     write(cells)
+                    tally.written += 1
                 tally.add(row)
                 advance(row)
     return tally
