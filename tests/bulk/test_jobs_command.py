@@ -53,6 +53,32 @@ def test_a_waiting_batch_is_cancelled_or_collected_by_name(api, command, action)
     assert (status["waiting"], status["answers"]) == (0, 2 if action == "export" else 1)
 
 
+@pytest.mark.parametrize("ending", ["error", "refusal", "max_tokens"])
+def test_a_collected_row_without_a_whole_reply_is_not_counted_as_an_answer(api, command, ending):
+    echo(api)
+    if ending == "error":
+        api.fail(400, when=lambda request: request.prompt == "a")
+    else:
+        api.reply("Half", stop_reason=ending, when=lambda request: request.prompt == "a")
+    api.batching.delay = 1000
+    command(*MAP, "--batch", "--no-wait", "--job", "j")
+    api.advance(1000)
+    command("jobs", "export", "j")
+    [status] = printed(command("jobs", "status", "j", "--json"))
+    assert [status[name] for name in ("answers", "failed", "waiting")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("source", ["in [2026]", "in [2026]/*.txt"])
+def test_a_job_is_exported_with_its_rows_while_its_files_are_there_and_then_without(api, command, source):
+    echo(api)
+    Path("in [2026]").mkdir()
+    Path("in [2026]/one.txt").write_text("a")
+    assert command("map", source, *MAP[2:], "--job", "j").exit_code == 0
+    assert [(row["file"], row["answer"]) for row in printed(command("jobs", "export", "j"))] == [("one.txt", "A")]
+    os.rename("in [2026]", "done")
+    assert [row["reply"] for row in printed(command("jobs", "export", "j"))] == ["A"]
+
+
 def test_an_export_that_collects_a_batch_keeps_the_failures_of_its_job(api, command, store):
     echo(api)
     api.fail(400, when=lambda request: request.prompt == "a", times=None)

@@ -119,9 +119,10 @@ class Job:
     async def status(self) -> jobs_status.Status:
         return await self.store.read(lambda tx: jobs_status.status(tx, self.name))
 
-    async def save(self, digest: bytes, tape: bytes, failed: bool) -> None:
+    async def save(self, digest: bytes, tape: bytes, failed: bool, is_whole: bool) -> None:
         """Goes ahead even if the caller is cancelled, since the row has been paid for."""
-        await self._saves.add(jobs.NewResponses(digest, tape, failed=failed))
+        state = jobs.FAILED if failed else jobs.ANSWERED if is_whole else jobs.UNANSWERED
+        await self._saves.add(jobs.NewResponses(digest, tape, (), state))
 
     async def spent(self) -> Decimal:
         return await self.store.read(lambda tx: spend.spent(tx, spend.Account(job=self.name)))

@@ -160,7 +160,7 @@ class RowRunner(Generic[T]):
                 return row
             finally:
                 if failed or tape.recorded is not recorded:
-                    await job.save(digest, tape.recorded, failed)
+                    await job.save(digest, tape.recorded, failed, tape.is_whole)
         finally:
             if awaited := self._asking.pop(digest):
                 awaited.set()
@@ -178,7 +178,7 @@ class RowRunner(Generic[T]):
             with contextlib.suppress(Unanswered):
                 if (row := await self._answer(key, content, ledger, (tape,))).result:
                     if job.claim.held:
-                        await job.save(digest, stored.tape, False)
+                        await job.save(digest, stored.tape, failed=False, is_whole=True)
                     job.copied[partner] += is_first
                     if self._on_replay and is_first and tape.first:
                         self._on_replay(tape.first, ledger.charges)

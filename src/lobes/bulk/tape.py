@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._util.jsonio import Json, decode, encode
 from ..core.cost import Charge
-from ..core.log import drop_odd_fields
+from ..core.log import FINAL_STOPS, drop_odd_fields
 from ..core.models.pricing import Terms, charges_for
 from ..errors import APIError
 from ..wire import Attempt, Send
@@ -37,9 +37,10 @@ def cut_line(max_tokens: int, charges: Sequence[Charge]) -> bytes:
     return encode({"cut": max_tokens, "charges": [it.to_json() for it in charges]}) + b"\n"
 
 
-def last_message(recorded: bytes) -> Json | None:
-    line: Json = decode(recorded.splitlines()[-1]) if recorded else {}
-    return line.get("message")
+def final_message(recorded: bytes) -> Json | None:
+    """The whole reply that a tape ends in. `None` after an error, or a reply that was cut, paused or refused."""
+    message: Json | None = decode(recorded.splitlines()[-1]).get("message") if recorded else None
+    return message if message and message.get("stop_reason") in FINAL_STOPS else None
 
 
 def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
@@ -57,6 +58,8 @@ class Tape:
         self._live, self._charges = live, charges
         self.first: Attempt | None = None
         """The first request, if its reply was replayed."""
+        self.is_whole = False
+        """Whether the last thing that it newly recorded is a whole reply."""
 
     async def __call__(self, send: Send, attempt: Attempt) -> None:
         cut_at = 0
@@ -82,8 +85,10 @@ class Tape:
             # Of a passing fault only the cost is kept.
             if attempt.charges if error.retryable else not stops_all_requests(error):
                 self.recorded += error_line(error, attempt.charges)
+                self.is_whole = False
             raise
         self.recorded += message_line(attempt.message, native=attempt.native)
+        self.is_whole = attempt.message.get("stop_reason") in FINAL_STOPS
 
     def _counts_as_a_try(self, line: Json) -> bool:
         """A passing fault is never replayed, but the batches that have failed a row so far bound how many more ask."""

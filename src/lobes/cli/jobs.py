@@ -11,11 +11,12 @@ import click
 from .._util.jsonio import Json
 from ..bulk import bulk
 from ..bulk.job import Job
-from ..bulk.tape import last_message
+from ..bulk.tape import final_message
 from ..errors import ConfigError, LobesError, NotFoundError
 from ..store import jobs as stored
 from ..store import jobs_status
 from ..tables.cells import as_json as json_text
+from ..tables.folder import expand
 from . import common, sheets
 from .settings import claude_for, existing_store
 from .sheets import Command, OutputFile, counted
@@ -133,8 +134,8 @@ async def _export(job: Job, out: Path | None, force: bool) -> None:
 
 
 def _has_input(command: Command) -> bool:
-    is_glob = any(mark in command.input for mark in "*?[")
-    return Path(command.folder).is_dir() and (is_glob or Path(command.folder, command.input).exists())
+    source = Path(command.folder, command.input)
+    return Path(command.folder).is_dir() and (source.exists() or bool(expand(source)[1]))
 
 
 async def _export_rows(job: Job, command: Command, out: Path | None, force: bool) -> None:
@@ -160,7 +161,7 @@ async def _export_replies(job: Job, output: OutputFile | None) -> None:
     async with _writing(output, ["request", "model", "reply"]) as write:
         while page := await job.store.read(lambda tx: stored.page(tx, job.name, digest)):  # noqa: B023
             for digest, tape in page:
-                if (message := last_message(tape)) and message.get("stop_reason") in ("end_turn", "stop_sequence"):
+                if message := final_message(tape):
                     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
                     write({"request": digest.hex(), "model": message.get("model"), "reply": text})
                     count += 1

@@ -49,6 +49,8 @@ from .._util.outline import COUNT, Fields, Outline, check, misfit, tagged
 type_of = itemgetter("type")
 """Of a content block."""
 
+FINAL_STOPS = ("end_turn", "stop_sequence")
+
 _TEXT = {"type", "text"}
 _SOURCED = {"source": {"type?": str, "data?": str}}
 BLOCK = tagged(
@@ -259,7 +261,7 @@ def final_reply(log: Sequence[Entry]) -> Entry | None:
     """The reply that ended the model's turn, if nobody has spoken since."""
     index = last(log, "reply", "user", "note", "result")
     if index >= 0 and log[index].kind == "reply":
-        return log[index] if log[index].data["message"].get("stop_reason") in ("end_turn", "stop_sequence") else None
+        return log[index] if log[index].data["message"].get("stop_reason") in FINAL_STOPS else None
     return None
 
 

@@ -14,6 +14,9 @@ from .tx import Tx
 MAX_DIGESTS = 500
 """In one statement."""
 
+ANSWERED, FAILED, UNANSWERED = 0, 1, 2
+"""The column `failed`. A row that has no whole reply has not yet been reported as failed, so its tape is kept."""
+
 TABLES = ("job_rows", "job_submissions", "job_outputs", "job_commands", "job_sharing")
 
 _PARTNERS = (
@@ -32,7 +35,7 @@ class NewResponses(NamedTuple):
     digest: bytes
     tape: bytes
     charges: Sequence[Charge] = ()
-    failed: bool = False
+    state: int = UNANSWERED
 
 
 class Submission(NamedTuple):
@@ -50,7 +53,7 @@ def find(tx: Tx, job: str, digests: Sequence[bytes]) -> dict[bytes, StoredRow]:
         marks = ", ".join("?" * len(some))
         query = f"SELECT digest, tape, sent, failed FROM job_rows WHERE job = ? AND digest IN ({marks})"
         for digest, tape, sent, failed in tx.all(query, job, *some):
-            found[digest] = StoredRow(_tape(tape, job), sent, bool(failed))
+            found[digest] = StoredRow(_tape(tape, job), sent, failed == FAILED)
     return found
 
 
@@ -63,7 +66,7 @@ def sharing(tx: Tx, question: str) -> list[str]:
 
 
 def page(tx: Tx, job: str, after: bytes) -> list[tuple[bytes, bytes]]:
-    """The next digests and tapes, less those of rows that have failed or are in a batch."""
+    """The next digests and tapes, less those of rows that have no answer or are in a batch."""
     query = "SELECT digest, tape FROM job_rows WHERE job = ? AND digest > ? AND sent = 0 AND failed = 0"
     rows = tx.all(f"{query} ORDER BY digest LIMIT {MAX_DIGESTS}", job, after)
     return [(digest, _tape(tape, job)) for digest, tape in rows]
@@ -84,11 +87,11 @@ def save(tx: Tx, job: str, rows: Sequence[NewResponses]) -> None:
         "INSERT INTO job_rows VALUES (?, ?, 0, ?, ?) ON CONFLICT (job, digest) "
         "DO UPDATE SET sent = 0, failed = excluded.failed, tape = excluded.tape"
     )
-    tx.many(upsert, [(job, row.digest, int(row.failed), checksummed(row.tape)) for row in rows])
+    tx.many(upsert, [(job, row.digest, row.state, checksummed(row.tape)) for row in rows])
 
 
 def forget_failures(tx: Tx, job: str) -> None:
-    tx.run("DELETE FROM job_rows WHERE job = ? AND failed = 1", job)
+    tx.run("DELETE FROM job_rows WHERE job = ? AND failed = ?", job, FAILED)
 
 
 def submissions(tx: Tx, job: str) -> list[Submission]:

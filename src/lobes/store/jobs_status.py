@@ -51,7 +51,8 @@ def status(tx: Tx, job: str) -> Status:
     counts = {failed: count for failed, count in tx.all(query, job, len(checksummed(b"")))}  # noqa: C416
     waiting = sum(it.size for it in jobs.submissions(tx, job))
     _, cost = totals(spend.charges(tx, spend.Account(job=job)))
-    return Status(job, is_held(tx, "job", job), counts.get(0, 0), counts.get(1, 0), waiting, cost, last_run(tx, job))
+    answers = counts.pop(jobs.ANSWERED, 0)
+    return Status(job, is_held(tx, "job", job), answers, sum(counts.values()), waiting, cost, last_run(tx, job))
 
 
 def last_run(tx: Tx, job: str) -> LastRun | None:

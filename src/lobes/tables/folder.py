@@ -25,11 +25,7 @@ class Folder:
         if source.is_dir():
             self._root, found = source, list(_walk(source))
         else:
-            # A folder that exists is meant as it is spelled, even with brackets in its name.
-            self._root = next(it for it in source.parents if it.is_dir() or not WILDCARD.search(str(it)))
-            pattern = str(source.relative_to(self._root))
-            names = glob.iglob(pattern, root_dir=self._root, recursive=True)
-            found = [self._root / name for name in names if not any(map(_CLUTTER.match, Path(name).parts))]
+            self._root, found = expand(source)
         left_out = {(path.name, path.resolve()) for path in exclude}
         names_left_out = {name for name, _ in left_out}
         self.files = sorted(
@@ -73,6 +69,14 @@ class Folder:
     def _notice(self, notice: str) -> None:
         if len(self._notices) < 5 and notice not in self._notices:
             self._notices.append(notice)
+
+
+def expand(pattern: Path) -> tuple[Path, list[Path]]:
+    """The folder in which a glob begins, and what it matches."""
+    # A folder that exists is meant as it is spelled, even with brackets in its name.
+    root = next(it for it in pattern.parents if it.is_dir() or not WILDCARD.search(str(it)))
+    names = glob.iglob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
+    return root, [root / name for name in names if not any(map(_CLUTTER.match, Path(name).parts))]
 
 
 def is_blank(data: bytes) -> bool:
