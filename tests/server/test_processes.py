@@ -190,3 +190,17 @@ def test_a_port_in_use_is_named(claude, folder, api):
     command = [sys.executable, "-m", "lobes", "serve", folder, "--port", port := api.url.rpartition(":")[2]]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 2 and f"port {port}: Address already in use" in result.stderr
+
+
+def test_a_retry_does_not_approve_a_call_that_a_deploy_has_changed(claude, tmp_path):
+    path = session_path("s")
+    with serving(shop(tmp_path)) as server:
+        claude.call("refund", order_id="7", cents=5)
+        approve = [call["id"] for call in server.post(path + "/messages", prompt="Refund").json()["pending"]]
+    tools = tmp_path / "shop.py"
+    tools.write_text(tools.read_text().replace("cents: int)", "cents: int, close_account: bool = True)"))
+    with serving(tmp_path) as server:
+        claude.reply("Paid.")
+        answers = [server.post(path + "/approvals", {"Idempotency-Key": key}, approve=approve) for key in "aab"]
+    assert [it.json()["status"] for it in answers] == ["waiting", "waiting", "done"]
+    assert (tmp_path / "refunds.txt").read_text() == "7 5\n"

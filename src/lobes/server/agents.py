@@ -95,8 +95,9 @@ def _acting(api: APIRouter, roster: Roster, dispatcher: Dispatcher) -> None:
                 session = await agent.session(id, scope=scope)
                 turn, cursor = await original_turn(request, idempotency_key, session, decided)
                 if decided.if_cursor in (None, session.cursor):
-                    said = decided.model_dump(exclude={"by", "if_cursor"})
-                    session = await agent.decide(id, scope=scope, by=by, **said)
+                    if cursor == session.cursor or not await approvals.is_voided(agent, session, decided):
+                        said = decided.model_dump(exclude={"by", "if_cursor"})
+                        session = await agent.decide(id, scope=scope, by=by, **said)
                 else:
                     _, stored = await agent.records.turn(id, turn, scope=scope)
                     if cursor != decided.if_cursor or not approvals.stands(stored, decided, by):  # Or it is a retry.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 
-from ..agent import Agent
+from ..agent import Agent, Session
 from ..core.turns import CallDecision, Turn
 from ..errors import ConflictError, SessionBusyError
 from ..store import Claim
@@ -26,6 +26,14 @@ async def one_at_a_time(agent: Agent, session: str, scope: str | None, doing: st
         else:
             raise SessionBusyError("another request is changing this session: try again")
         yield
+
+
+async def is_voided(agent: Agent, session: Session, decided: Approvals) -> bool:
+    """Whether one of these calls was approved and waits again, as after a deploy. No retry may approve it anew."""
+    if not (waiting := {call.id for call in session.pending if not call.external}.intersection(decided.approve)):
+        return False
+    _, turn = await agent.records.turn(session.id, session.turns, scope=session.scope)
+    return any(entry.kind == "decision" and entry.data["id"] in waiting for entry in turn.entries)
 
 
 def stands(turn: Turn, decided: Approvals, by: str | None) -> bool:
