@@ -2,6 +2,8 @@
 
 import base64
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -255,3 +257,22 @@ def test_a_cap_stays_on_a_turn_that_a_person_approves_and_counts_a_childs_cost(d
     desk.model.reply("Helped.", usage={"output_tokens": 600_000})
     capped = desk.holding(agent="front", scope="delegating", budget=5)
     assert [capped.post(PATH + "/messages", prompt="Go").status_code for _ in "12"] == [502, 402]
+
+
+def test_a_cap_stays_on_a_turn_that_the_command_goes_on_with(claude, tmp_path):
+    with serving(front_desk(tmp_path)) as server:
+        claude.reply(Call("refund", order_id="7", cents=1), usage={"output_tokens": 60_000})
+        server.holding(agent="front", scope="c9", budget=0.5).post(PATH + "/messages", prompt="Refund")
+    for words in (("approve", "s", "--all"), ("run", "--resume", "-s", "s")):
+        command = [sys.executable, "-m", "lobes", *words, "--scope", "c9", "--store", tmp_path / "store.db"]
+        stopped = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        assert "the spending limit has been reached" in stopped.stderr
+    assert (claude.count, (tmp_path / "refunds.txt").read_text()) == (1, "7 1\n")
+
+
+def test_a_setting_that_is_wrong_in_deps_is_not_told_to_a_customer_as_their_fault(claude, tmp_path):
+    (tmp_path / "own.py").write_text(LOOKING_ELSEWHERE + "\ndef wrong(*_):\n    lobes.Claude(effort='HIDDEN')\n")
+    (tmp_path / "made.md").write_text('---\ndeps: own:wrong\nhooks: ["own:screen"]\n---\nYou help.')
+    with serving(tmp_path) as server:
+        answer = server.holding(agent="made", scope="c9").post(session_path("s", "made") + "/messages", prompt="Hi")
+        assert (answer.status_code, "HIDDEN" in answer.text, "HIDDEN" in server.stderr) == (500, False, True)

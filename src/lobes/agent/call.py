@@ -171,8 +171,8 @@ class AgentCall(Generic[T]):
         if self.deps is None and self.agent.make_deps:
             try:
                 self.deps = await call(self.agent.make_deps, self.scope, self.session)
-            except (NotFoundError, SessionBusyError, ConflictError, ApprovalRequired) as error:
-                # It is about some other session, and whoever runs this one would take it to be about this one.
+            except (NotFoundError, SessionBusyError, ConflictError, ApprovalRequired, ConfigError) as error:
+                # It is about some other work, and whoever runs this session would take it to be about this one.
                 raise LobesError(f"the deps cannot be made: {error}") from error
 
     @contextlib.asynccontextmanager
