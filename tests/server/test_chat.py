@@ -133,6 +133,31 @@ def test_regenerating_a_failed_turn_goes_on_with_it_and_writes_nothing_twice(des
     assert say(customer, "Do it", **AGAIN) == "Done." and len(desk.model.requests) == 3
 
 
+MARKING = """
+from pathlib import Path
+
+class Mark:
+    def on_message(self, ctx, text):
+        if Path(__file__).with_name("closed").exists():
+            raise ValueError("closed")
+        return "[gold] " + text
+
+mark = Mark()
+"""
+
+
+def test_a_hook_can_refuse_a_regenerated_message_and_does_not_change_it_twice(claude, tmp_path):
+    (tmp_path / "marking.py").write_text(MARKING)
+    (tmp_path / "front.md").write_text('---\nhooks: ["marking:mark"]\n---\nYou help.')
+    claude.reply("Hello.", times=3)
+    with serving(tmp_path) as server:
+        for body in (sent("Hi"), sent("Hi", **AGAIN), sent("Hey", messageId="m1")):
+            assert text_in(chunks_in(server.stream(CHAT, **body))) == "Hello."
+        assert [it.prompt for it in claude.requests] == ["[gold] Hi", "[gold] Hi", "[gold] Hey"]
+        (tmp_path / "closed").touch()
+        assert server.post(CHAT, **sent("Hey", **AGAIN)).status_code == 422
+
+
 def test_a_running_answer_can_be_cancelled(desk, customer):
     desk.model.reply("word " * 500, pace=0.02)
     chunks = chunks_in(customer.stream(CHAT, **sent("Talk")))

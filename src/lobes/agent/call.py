@@ -152,7 +152,8 @@ class AgentCall(Generic[T]):
 
     async def _prepare(self, message: Message) -> None:
         """Pass the message through the hooks, and read its attachments."""
-        await message.read(await self._through_hooks(message.prompt), self.notices.append)
+        text = await self._through_hooks(message.prompt)
+        await message.read(message.prompt if message.is_from_log else text, self.notices.append)
 
     async def _through_hooks(self, text: str) -> str:
         inherited, store = self.parent[0].hooks if self.parent else (), self.agent.store

@@ -24,6 +24,8 @@ class Message:
     """Filled in by `read`."""
     text: str = ""
     """The prompt as the hooks left it."""
+    is_from_log: bool = False
+    """The hooks have changed the prompt once already, and now can only refuse it."""
 
     @classmethod
     def of(

@@ -173,7 +173,7 @@ class _Chat:
         if await self._turns.cancel(session):
             await self._refuse_after_writes(session, number)  # One may have begun in between.
         prompt, attach = request.prompt, request.attach
-        if request.action == "regenerate":
+        if regenerates := request.action == "regenerate":
             *files, last = (await self._turn(session, number))[1].entries[0].content
             prompt, files = (last["text"], files) if last["type"] == "text" else ("", [*files, last])
             attach = [_StoredAttachments(stored=files)]
@@ -181,7 +181,7 @@ class _Chat:
         await self._store.write(lambda tx: branches.add(tx, self._key, name, number))
         await self._agent.fork(session.id, before_turn=number, to=name, scope=self._scope)
         try:
-            return await self._turns.send(name, prompt, key, attach=attach)
+            return await self._turns.send(name, prompt, key, attach=attach, is_from_log=regenerates)
         except Exception:
             with contextlib.suppress(Exception):  # A refused edit must leave the chat as it was.
                 await self._agent.erase(name, scope=self._scope)

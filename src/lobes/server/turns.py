@@ -32,7 +32,9 @@ class Turns:
     def follower(self, session: Session, turn: int | None = None) -> TurnFollower:
         return TurnFollower(self.dispatcher, self.agent, session, turn or session.turns)
 
-    async def send(self, id: str, prompt: str, key: str | None, attach: Attachments, output: Any = str) -> TurnFollower:
+    async def send(
+        self, id: str, prompt: str, key: str | None, attach: Attachments, output: Any = str, is_from_log: bool = False
+    ) -> TurnFollower:
         """Store a message and start its turn. With a known `key`, it is that turn."""
         if self.caller.kind == "customer" and self.dispatcher.running_in(self.agent, self.scope) >= MAX_CUSTOMER_TURNS:
             raise Problem(429, "overloaded", "too many answers are under way: try again shortly")
@@ -40,7 +42,9 @@ class Turns:
             known = key is not None and await self.agent.turn_of(id, key, scope=self.scope)
             if not known:
                 await self.require_room()
-            session = await self._submit(id, Message.of(prompt, attach=attach, idempotency_key=key), output)
+            message = Message.of(prompt, attach=attach, idempotency_key=key)
+            message.is_from_log = is_from_log
+            session = await self._submit(id, message, output)
             if (turn := known or session.turns) == session.turns:
                 session = await self.start(session, retry=True, new=not known)
         return self.follower(session, turn)
