@@ -299,3 +299,107 @@ async def test_a_cancellation_under_hooks_keeps_the_result_and_stops_the_turn(cl
     assert (claude.count, (await agent.session("s")).status) == (1 + in_child, "stopped")
     await agent.resume("s")
     assert claude.requests[1 + in_child].prompt == "PAID"
+
+
+class Audit:
+    """It passes each call on, but raises its `fault` once."""
+
+    fault = None
+
+    async def around_call(self, ctx, call, run):
+        fault, self.fault = self.fault, None
+        if fault:
+            raise fault
+        return await run()
+
+
+@pytest.mark.parametrize("fault", [ConnectionError(), lobes.ToolError("Too many calls.")])
+async def test_a_hook_that_keeps_a_child_from_going_on_does_not_let_its_write_be_repeated(claude, shop, store, fault):
+    lead = above(shop.agent(), store=store, hooks=[audit := Audit()])
+    claude.call("blair", prompt="Ship it")
+    claude.call("ship")
+    task = await shop.shipping(lead.run("Go", session="s"))
+    task.cancel()
+    await asyncio.wait([task])
+    shop.release.set()
+    audit.fault = fault
+    claude.call("blair", prompt="Try again")
+    claude.call("ship")
+    assert [it.name for it in await parked(lead.resume("s"))] == ["ship"]
+    assert shop.started == [("ship", 1)] and "may or may not" in claude.requests[2].prompt
+
+
+async def test_a_hook_that_refuses_a_child_which_only_waited_leaves_no_doubt(claude, shop, store):
+    lead = above(shop.agent(), store=store, hooks=[audit := Audit()])
+    claude.call("blair", prompt="Refund it")
+    claude.call("refund", cents=5)
+    calls = await parked(lead.run("Go", session="s"))
+    audit.fault = lobes.ToolError("Closed.")
+    claude.reply("Sorry")
+    await lead.resume("s", approve=calls)
+    assert (claude.requests[-1].prompt, shop.started, await lead.pending("s")) == ("Closed.", [], [])
+
+
+async def test_a_deploy_does_not_void_the_approval_of_a_child_that_has_begun(claude, shop, store):
+    def deployed(description):
+        return lobes.Agent(tools=[shop.agent().as_tool(description=description, approval=True)], store=store)
+
+    claude.call("blair", prompt="Pay and refund")
+    claude.call("pay", cents=5)
+    claude.call("refund", cents=1)
+    calls = await parked(deployed("Helps.").run("Go", session="s"))
+    calls = await parked(deployed("Helps.").resume("s", approve=calls))
+    claude.reply("Done", times=2)
+    assert (await deployed("Helps more.").resume("s", approve=calls)).output == "Done"
+    assert shop.started == [("pay", 5), ("refund", 1)]
+
+
+async def test_a_function_that_takes_the_place_of_a_begun_child_does_not_run_its_call_again(claude, shop, store):
+    def blair(prompt: str) -> str:
+        shop.started.append(prompt)
+        return "done"
+
+    claude.call("blair", prompt="Ship it")
+    claude.call("ship")
+    task = await shop.shipping(above(shop.agent(), store=store).run("Go", session="s"))
+    task.cancel()
+    await asyncio.wait([task])
+    claude.reply("Not sure")
+    await lobes.Agent(name="lead", tools=[blair], store=store).resume("s")
+    assert shop.started == [("ship", 1)] and "outcome is unknown" in claude.requests[-1].prompt
+
+
+async def test_an_external_calls_changed_arguments_are_the_ones_that_the_model_is_told(claude, store):
+    @lobes.tool(external=True, approval=True)
+    def send_courier(city: str) -> str:
+        """Have someone drive there."""
+
+    agent = lobes.Agent(tools=[send_courier], store=store)
+    claude.call(send_courier, city="Lyon")
+    (call,) = await parked(agent.run("Go", session="s"))
+    await parked(agent.resume("s", approve={call.id: {"city": "Nice"}}))
+    claude.reply("Sent")
+    await agent.resume("s", results={call.id: "Delivered"})
+    assert '{"city":"Nice"}' in claude.requests[-1].prompt
+
+
+async def test_a_hook_that_changes_nothing_keeps_a_typed_childs_files(claude):
+    child = lobes.Agent(name="blair", tools=[{"type": "code_execution_20250825", "name": "code_execution"}])
+    lead = lobes.Agent(tools=[child.as_tool(description="Draws.", output=list[str])], hooks=[Audit()])
+    claude.call("blair", prompt="Draw")
+    claude.reply(["chart.png"], files={"chart.png": b"png"})
+    claude.reply("Here")
+    assert [file.name for file in (await lead.run("Go")).files] == ["chart.png"]
+
+
+@pytest.mark.parametrize("kind", [lobes.Agent, lobes.Atom])
+async def test_each_kind_of_childs_task_passes_the_leads_hook_once(claude, kind):
+    class Mark:
+        def on_message(self, ctx, text):
+            return f"{text} for {ctx.scope}"
+
+    lead = lobes.Agent(tools=[kind().as_tool(name="helper", description="Helps.")], hooks=[Mark()])
+    claude.call("helper", prompt="Look")
+    claude.reply("Done", times=2)
+    await lead.run("Go", scope="c9")
+    assert claude.requests[1].prompt == "Look for c9"

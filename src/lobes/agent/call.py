@@ -157,7 +157,8 @@ class AgentCall(Generic[T]):
 
     async def _through_hooks(self, text: str) -> str:
         inherited, store = self.parent[0].hooks if self.parent else (), self.agent.store
-        if hooks := [*inherited, *(it for it in self.agent.hooks if not any(it is other for other in inherited))]:
+        # The inherited ones saw the text when it was handed over.
+        if hooks := [it for it in self.agent.hooks if not any(it is other for other in inherited)]:
             await self._make_deps()
             account = spend.Account(agent=self.agent.name, scope=scope_key(self.scope))
             ledger = Ledger(book=Book(store, account) if store and not self.parent else None)

@@ -14,7 +14,7 @@ from ..events import Emit, Progress, ToolCall, ToolResult
 from ..tools import Outcome, Toolbox
 from ..tools.results import with_remark
 from ..wire.tracing import add_content, mark_failed, tool_span
-from .children import ChildTool, ChildWaits, child_name, held_for, marks_of_use, passed_down, passed_up
+from .children import ChildTool, ChildWaits, child_name, has_written, held_for, marks_of_use, passed_down, passed_up
 from .context import RunContext, Signed
 from .hooks import around_call, around_hooks
 from .journal import Journal
@@ -133,6 +133,10 @@ class Calls:
                     outcome = await self._call(ready)
             except ChildWaits as waits:
                 return ready, waits
+            if ready.resumes_child and not ready.child:  # A hook has answered in its place, and so cut it off.
+                ready.child = await self._journal.child(child_name(call_id), is_new=False)
+                if has_written(ready.child.log):
+                    outcome = Outcome.uncertain(as_plain_text(outcome.content))
             if span:
                 add_content(span, "gen_ai.tool.call.arguments", tool.shown(ready.args))
                 add_content(span, "gen_ai.tool.call.result", as_plain_text(outcome.content))

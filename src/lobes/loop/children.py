@@ -23,6 +23,7 @@ from ..tools import Context, Outcome, Tool, Toolbox
 from ..tools.base import Approval
 from ..tools.results import content_of
 from .context import RunContext
+from .hooks import on_message
 from .journal import Journal
 from .recovery import is_refusal
 from .sources import to_pass_up
@@ -91,6 +92,9 @@ class ChildTool(Tool):
                 async with journal.recording_failure():
                     if fresh := _for_child(decided, journal.log):
                         journal.stage(*fresh)
+                    if not journal.log:
+                        context = Context(parent.deps, parent.scope, parent.session, "")
+                        prompt = await on_message(parent.hooks, context, prompt)
                     result = await self._work(parent, self.name, journal, prompt)
             except ApprovalRequired as wait:
                 raise ChildWaits(wait, waiting_calls(journal.log)) from None
@@ -106,10 +110,12 @@ class ChildTool(Tool):
         if parent.ledger.has_refused(error) or not (is_own or is_refusal(error)):
             raise error
         why = f"{self.name} gave no answer: {error}."
-        has_written = bool(error.changed) or any(
-            entry.kind == "started" and not entry.data.get("read_only") for entry in journal.log
-        )
-        return replace(Outcome.uncertain(why), raised=error) if has_written else Outcome.failure(why)
+        is_unknown = bool(error.changed) or has_written(journal.log)
+        return replace(Outcome.uncertain(why), raised=error) if is_unknown else Outcome.failure(why)
+
+
+def has_written(log: Sequence[Entry]) -> bool:
+    return any(entry.kind == "started" and not entry.data.get("read_only") for entry in log)
 
 
 def may_wait(tool: Tool, has_approver: bool) -> bool:

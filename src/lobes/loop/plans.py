@@ -43,6 +43,10 @@ class Ready:
     def read_only(self) -> bool:
         return self.tool.read_only or self.given is not None
 
+    @property
+    def resumes_child(self) -> bool:
+        return self.has_begun and self.tool.delegates
+
 
 Plan: TypeAlias = Ready | Outcome | Entry
 """An entry is the `waiting` that says what it waits for."""
@@ -55,13 +59,14 @@ class Planner:
 
     async def plan(self, call: Json, steps: dict[str, Entry]) -> Plan:
         """`steps` is the call's part of `call_history`."""
-        if not can_go_on(steps):
+        tool = self._toolbox.get(call["name"])
+        if may_have_written(steps) and not (can_go_on(steps) and tool and tool.delegates):
             return INTERRUPTED
         decision, waiting = steps.get("decision"), steps.get("waiting")
         if decision and not decision.data["approved"]:
             reason = decision.data.get("reason")
             return Outcome.failure("A person denied this call" + (f": {reason}" if reason else "."))
-        if (tool := self._toolbox.get(call["name"])) is None:
+        if tool is None:
             return waiting if waiting and not decision else Outcome.failure(f"There is no tool named {call['name']!r}.")
         context = Context(self._run.deps, self._run.scope, self._run.session, call["id"])
         try:
@@ -69,7 +74,8 @@ class Planner:
         except ToolError as error:
             return Outcome.failure(str(error))
         if waiting and waiting.data.get("external"):
-            ready.is_edited = bool(waiting.data.get("edited"))
+            if waiting.data.get("edited"):
+                _as_edited(ready, waiting.data["args"])
             if decision:
                 content = self._journal.held[call["id"]] if decision.data.get("held") else decision.data["result"]
                 ready.given = Outcome(content, bool(decision.data.get("is_error")))
@@ -77,13 +83,14 @@ class Planner:
         if (earlier := await self._unknown_twin(ready)) == "raised" and not waiting:
             return Outcome.failure(_NOT_AGAIN)
         if waiting:
-            if waiting.data["digest"] != tool.digest or not _as_shown(ready, waiting.data["args"]):
+            is_as_approved = waiting.data["digest"] == tool.digest and _as_shown(ready, waiting.data["args"])
+            if not (is_as_approved or ready.resumes_child):  # A deploy cannot void an approval that has been used.
                 return _waiting(ready)
             if not decision:
                 return waiting
             if "args" in decision.data and not _as_edited(ready, decision.data["args"]):
                 return _waiting(ready)
-        elif not (ready.has_begun and tool.delegates) and (earlier or await self._needs_approval(ready)):
+        elif not ready.resumes_child and (earlier or await self._needs_approval(ready)):
             return _waiting(ready)
         if not tool.external:
             return ready
@@ -102,7 +109,7 @@ class Planner:
         return [*self._journal.earlier_writes, *await writes_in(self._journal)] if self.any_unknown else []
 
     async def _unknown_twin(self, ready: Ready) -> str | None:
-        if not self.any_unknown or ready.tool.read_only or (ready.has_begun and ready.tool.delegates):
+        if not self.any_unknown or ready.tool.read_only or ready.resumes_child:
             return None
         return in_doubt(await self.writes(), lambda write: _same_call(ready, write))
 
