@@ -259,13 +259,17 @@ def test_a_cap_stays_on_a_turn_that_a_person_approves_and_counts_a_childs_cost(d
     assert [capped.post(PATH + "/messages", prompt="Go").status_code for _ in "12"] == [502, 402]
 
 
-def test_a_cap_stays_on_a_turn_that_the_command_goes_on_with(claude, tmp_path):
+def test_a_cap_stays_on_a_turn_that_the_command_or_a_program_goes_on_with(claude, tmp_path):
     with serving(front_desk(tmp_path)) as server:
         claude.reply(Call("refund", order_id="7", cents=1), usage={"output_tokens": 60_000})
         server.holding(agent="front", scope="c9", budget=0.5).post(PATH + "/messages", prompt="Refund")
-    for words in (("approve", "s", "--all"), ("run", "--resume", "-s", "s")):
-        command = [sys.executable, "-m", "lobes", *words, "--scope", "c9", "--store", tmp_path / "store.db"]
-        stopped = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    where = ("--scope", "c9", "--store", "store.db")
+    for words in (
+        ("-m", "lobes", "approve", "s", "--all", *where),
+        ("-m", "lobes", "run", "--resume", "-s", "s", *where),
+        ("-c", "import lobes; lobes.Agent.load('front.md', store='store.db').resume_sync('s', scope='c9')"),
+    ):
+        stopped = subprocess.run([sys.executable, *words], cwd=tmp_path, input="", capture_output=True, text=True)
         assert "the spending limit has been reached" in stopped.stderr
     assert (claude.count, (tmp_path / "refunds.txt").read_text()) == (1, "7 1\n")
 

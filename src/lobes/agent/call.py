@@ -40,6 +40,7 @@ from ..wire.caching.memory import Owner, Trail
 from ..wire.tracing import add_content, trace_parent
 from . import cache_notes, prompt
 from .admission import admit, needs_session, passing_over
+from .caps import capped
 from .decisions import owed
 from .journal import SessionJournal, holding, no_session
 from .memory import Known
@@ -133,8 +134,9 @@ class AgentCall(Generic[T]):
             if journal.status is None:
                 raise no_session(journal.key)
             fresh = await self.agent.records.news(journal, decided, self.toolbox)
-            await self._make_deps()
-            return await self._finish(journal, journal.turn, fresh)
+            async with capped(journal.claim.store, spend.Account("", "", *journal.key, journal.turn)):
+                await self._make_deps()
+                return await self._finish(journal, journal.turn, fresh)
 
     async def delegated(self, journal: Journal, prompt: str) -> Result[T]:
         """Begin a child's one turn, or go on with it."""

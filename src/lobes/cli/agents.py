@@ -11,14 +11,8 @@ from typing import Any
 import click
 
 from ..agent import DEFAULT_AGENT_MODEL, Agent, Session, agent_names_sync
-from ..agent.call import AgentCall
-from ..core.result import Result
 from ..errors import ConfigError, NotFoundError
-from ..events import Emit
-from ..loop.stream import Stream
 from ..store import Store
-from ..store.spend import Account
-from ..workers.caps import capped
 from . import common
 from .settings import claude_for, existing_store, settings, setup_token, store_for
 
@@ -84,17 +78,6 @@ def owner_of(session: Session, store: str | None, model: str | None, max_tokens:
     if agent.name != session.agent:
         raise ConfigError(f"session {session.id!r} was run by a program, and only that has its tools")
     return agent
-
-
-def resuming(agent: Agent, session: str, scope: str | None, output: Any = str) -> Stream[Any]:
-    """`resume_stream`, under the spending cap of the customer who began the turn, if one did."""
-
-    async def work(emit: Emit) -> Result[Any]:
-        found = await agent.session(session, scope=scope)
-        async with capped(agent.records.store, Account("", "", *agent.records.key(session, scope), found.turns)):
-            return await AgentCall(agent, session, scope, None, output, None, emit).resume([])
-
-    return Stream(work)
 
 
 def is_agent_file(text: str) -> bool:

@@ -104,7 +104,7 @@ def _decide(
     # A repeat must not set off a later turn.
     if news and not record_only and (runner := _runner(keeper, found, store, max_tokens)):
         screen = Screen(live=not as_json and schema is None and not found.typed)
-        return finish(runner, screen, agents.resuming(runner, session, scope, output), session)
+        return finish(runner, screen, runner.resume_stream(session, scope=scope, output=output), session)
     if found.pending:
         park(keeper, session, found.pending, {})
     if as_json:

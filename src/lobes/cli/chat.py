@@ -94,7 +94,7 @@ class _Chat:
                 self.close()
                 self.open(None)
             case "/resume":
-                self._turn(agents.resuming(self._agent, self._session, self._scope))
+                self._turn(self._agent.resume_stream(self._session, scope=self._scope))
             case command if re.fullmatch(r"/[a-z?]+", command):
                 remark(HELP if command in ("/help", "/?") else f"There is no {command}.\n{HELP}")
             case _:

@@ -63,7 +63,7 @@ def run(
         agent = _resumable(file, session, scope, store, model, max_tokens)
         screen = Screen(live=screen.live and not agent.session_sync(session, scope=scope).typed)
         agent = _ready(agent, screen, effort)
-        return finish(agent, screen, agents.resuming(agent, session, scope, output), session)
+        return finish(agent, screen, agent.resume_stream(session, scope=scope, output=output), session)
     text = common.read_prompt(prompt)
     if not text and not attach:
         raise click.UsageError("give a prompt, or pipe one in")

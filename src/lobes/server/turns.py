@@ -7,13 +7,13 @@ from typing import Any
 
 from ..agent import Agent, Session
 from ..agent.call import AgentCall
+from ..agent.caps import SPENT
 from ..agent.journal import error_text
 from ..agent.message import Message
 from ..errors import APIError, LimitError, SessionBusyError, StoreError
 from ..loop.inputs import Attachments
 from ..store import Tx, caps, scope_totals, sessions, spend
 from ..store.spend import Account
-from ..workers.caps import SPENT
 from . import approvals
 from .dispatch import Dispatcher
 from .follow import TurnFollower

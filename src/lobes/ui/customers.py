@@ -1,7 +1,7 @@
 """What a customer may see. Each function names the fields that it keeps, so that a new field stays hidden."""
 
 from .._util.jsonio import Json
-from ..workers.caps import SPENT
+from ..agent.caps import SPENT
 
 _FAILED = "the answer could not be given: try again"
 _ERRORS = {

@@ -13,8 +13,6 @@ from ..agent.queue import MAX_DEATHS
 from ..core.result import Result
 from ..errors import ApprovalRequired, LobesError, NotFoundError, SessionBusyError, StoreError
 from ..store import ClaimLostError
-from ..store.spend import Account
-from .caps import capped
 from .feed import Feed
 from .isolation import Isolation
 from .relay import Relay
@@ -95,7 +93,7 @@ class TurnRunner:
                 feed.catch_up((await turn.agent.records.turn(turn.session, turn.number, scope=turn.scope))[1])
             try:
                 with self._relay.offering(turn.name, feed):
-                    return await _resume(turn, feed)
+                    return await AgentCall(turn.agent, turn.session, turn.scope, None, str, None, feed.hear).resume([])
             except asyncio.CancelledError:
                 with contextlib.suppress(LobesError):
                     await asyncio.shield(_hand_back(turn))
@@ -104,12 +102,6 @@ class TurnRunner:
 
 async def _take(turn: QueuedTurn) -> int | None:
     return await turn.agent.queue.take(turn.session, scope=turn.scope, turn=turn.number)
-
-
-async def _resume(turn: QueuedTurn, feed: Feed) -> Result[Any]:
-    agent, account = turn.agent, Account("", "", *turn.agent.records.key(turn.session, turn.scope), turn.number)
-    async with capped(agent.records.store, account):
-        return await AgentCall(agent, turn.session, turn.scope, None, str, None, feed.hear).resume([])
 
 
 async def _hand_back(turn: QueuedTurn) -> None:
