@@ -1,7 +1,7 @@
 """Changed arguments, external tools, forks, progress and hooks."""
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 from support.agents import parked, thinking_made, thinking_sent
 
 import lobes
@@ -124,6 +124,8 @@ async def test_a_lists_items_come_whole_and_valid_and_once(claude, chunk):
     for output, answer, path, items in (
         (Invoice, Invoice(lines=lines, note="x"), ("lines",), lines),
         (list[int], [10, 200, 3000], (), [10, 200, 3000]),
+        (set[int], [10, 200], (), [10, 200]),
+        (RootModel[list[Line]], lines, (), lines),
     ):
         claude.reply(answer, chunk=chunk, pace=0.0001)
         async with lobes.Atom().stream("Go", output=output) as stream:

@@ -377,10 +377,13 @@ async def test_an_external_calls_changed_arguments_are_the_ones_that_the_model_i
     agent = lobes.Agent(tools=[send_courier], store=store)
     claude.call(send_courier, city="Lyon")
     (call,) = await parked(agent.run("Go", session="s"))
-    await parked(agent.resume("s", approve={call.id: {"city": "Nice"}}))
+    await parked(agent.resume("s", approve={call.id: {"city": "Nice"}}, by="dana"))
     claude.reply("Sent")
-    await agent.resume("s", results={call.id: "Delivered"})
+    await agent.resume("s", results={call.id: "Delivered"}, by="bo")
     assert '{"city":"Nice"}' in claude.requests[-1].prompt
+    (step,) = (await agent.show("s"))["history"][0]["steps"]
+    assert (step["args"], step["status"]) == ({"city": "Lyon"}, "done")
+    assert (step["decision"]["by"], step["decision"]["args"]) == ("dana", {"city": "Nice"})
 
 
 async def test_a_hook_that_changes_nothing_keeps_a_typed_childs_files(claude):

@@ -34,6 +34,13 @@ async def test_a_turn_has_the_same_citations_in_its_result_its_json_and_its_stor
     assert turn["citations"] == result.to_json()["citations"] == [it.to_json() for it in CITATIONS]
 
 
+def test_the_command_shows_a_stored_turns_sources(claude, tmp_path):
+    (tmp_path / "a.txt").write_text("It ends in May.")
+    claude.reply(Cited("May.", quote="in May"))
+    command("run", "When?", "--attach", tmp_path / "a.txt", "--cite", "--session", "s")
+    assert command("sessions", "show", "s").stdout.splitlines()[-1] == "[1] a.txt: “in May”"
+
+
 @pytest.mark.parametrize("batch", [False, True])
 async def test_a_stored_row_keeps_its_citations(claude, tmp_path, batch):
     claude.reply(ANSWER)

@@ -283,6 +283,12 @@ def _step_json(step: Step) -> Json:
 def _advance(call: CallStep, entry: Entry) -> None:
     data = entry.data
     match entry.kind:
+        case "waiting" if data.get("external") and call.status == "approved":
+            call.status = "waiting"  # For its result. The approval stands, beside the model's own arguments.
+        case "decision" if call.decision:
+            call.status = "approved" if data["approved"] else "denied"
+            if not data["approved"]:
+                call.decision = CallDecision(False, data.get("by"), data.get("reason"), call.decision.args)
         case "waiting":
             call.status, call.name, call.args, call.decision = "waiting", data["name"], data["args"], None
         case "decision":

@@ -54,15 +54,18 @@ def _validated(item_type: Any, value: Any) -> Any:
     return value
 
 
-def _in_type(hint: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _in_type(hint: Any, path: Path, depth: int = 0) -> Iterator[tuple[Path, Any]]:
     origin, args = get_origin(hint), [arg for arg in get_args(hint) if arg is not type(None)]
     if origin in (Annotated, Required, NotRequired) or (origin in (Union, UnionType) and len(args) == 1):
-        yield from _in_type(args[0], path)
-    elif (origin in (list, Sequence) and args) or (origin is tuple and args[1:] == [...]):
+        yield from _in_type(args[0], path, depth)
+    elif (origin in (list, set, frozenset, Sequence) and args) or (origin is tuple and args[1:] == [...]):
         yield path, args[0]
-    elif isinstance(hint, type) and len(path) < MAX_DEPTH:
+    elif getattr(hint, "__pydantic_root_model__", False):
+        if depth < MAX_DEPTH:
+            yield from _in_type(hint.model_fields["root"].annotation, path, depth + 1)
+    elif isinstance(hint, type) and depth < MAX_DEPTH:
         for name, inner in _fields(hint).items():
-            yield from _in_type(inner, (*path, name))
+            yield from _in_type(inner, (*path, name), depth + 1)
 
 
 def _fields(kind: type) -> dict[str, Any]:

@@ -133,7 +133,10 @@ class Routes:
             await asyncio.sleep(answer.reply.delay)
         self.api.begin(request, answer)
         send = send_stream if request.get("stream") else send_json
-        return await send(http, answer)
+        try:
+            return await send(http, answer)
+        except ConnectionError:  # The client has gone, which is no fault of the server's to log.
+            return web.Response(status=499)
 
     async def count_tokens(self, http: web.Request) -> web.Response:
         return json_response({"input_tokens": self.api.count_tokens(Request(await _read(http), http.headers))})
