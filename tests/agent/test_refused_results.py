@@ -4,6 +4,7 @@ import struct
 
 import pytest
 from support.agents import blocks, thinking_made, thinking_sent
+from support.wire import shown_text, streamed
 
 import lobes
 from lobes.testing import Call
@@ -167,3 +168,64 @@ async def test_a_long_history_that_is_refused_gives_way_to_a_summary(claude, sto
         claude.reply(answer)
     assert (await agent.run("Hi again", session="s")).output == "Hello"
     assert "They looked at a." in claude.requests[-1].prompt and "check" not in claude.requests[-1].prompt
+
+
+@pytest.mark.parametrize("source", ["text", "arguments", "an old result"])
+async def test_refused_words_in_the_history_are_left_out_of_its_summary(claude, store, source):
+    agent = fetching(store, {"a": "poison" if source == "an old result" else "precious", "poison": "nothing"})
+    claude.call("fetch", name="a")
+    claude.reply("Done")
+    await agent.run("Look", session="s")
+    if source != "arguments":
+        claude.reply("It says poison." if source == "text" else "Nothing.")
+        await agent.run("And?", session="s")
+    claude.fail(400, "Unheard of", when=lambda request: "poison" in str(request["messages"]), times=None)
+    if source == "arguments":
+        claude.call("fetch", name="poison")
+    claude.reply(lambda request: request.prompt if request.prompt.startswith("<conv") else "Hello", times=None)
+    result = await agent.run("Hi again", session="s")
+    assert result.output == "Hello" and "summary" in result.notices[-1]
+    sent = claude.requests[-1].prompt
+    assert "Look" in sent and "Hi again" in sent and sent.count("Call: fetch") >= 1 + (source == "arguments")
+    assert ("precious" in sent) == (source != "an old result")
+
+
+async def test_a_result_that_the_model_declines_fails_only_its_own_turn(claude, store):
+    agent = fetching(store, {"bad": "poison"})
+    claude.reply("Well", stop_reason="refusal", when=holds("poison"), times=None)
+    claude.call("fetch", name="bad")
+    claude.reply("Hello", times=None)
+    with pytest.raises(lobes.RefusedError):
+        await agent.run("Look", session="s")
+    with pytest.raises(lobes.RefusedError):
+        await agent.resume("s")
+    events, result = await streamed(agent, "Something else, then", session="s")
+    assert result.output == shown_text(events) == "Hello" and "declined" in result.notices[0]
+    assert (await agent.session("s")).cost.total == claude.bill
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+async def test_a_refused_message_whose_turn_met_an_outage_does_not_fail_the_next(claude, store, has_history):
+    agent = lobes.Agent(lobes.Claude(max_retries=0), store=store)
+    if has_history:
+        claude.reply("Hello")
+        await agent.run("Hi", session="s")
+    claude.fail(529)
+    with pytest.raises(lobes.APIError):
+        await agent.run("poison", session="s")
+    claude.fail(400, "Unheard of", when=lambda request: "poison" in str(request["messages"]), times=None)
+    claude.reply("Yes", times=2)
+    assert "withdrawn" in (await agent.run("Are you there?", session="s")).notices[0]
+    assert "Are you there?" in claude.requests[-1].prompt
+    assert (await agent.run("Good", session="s")).notices == ()
+
+
+async def test_a_message_too_long_for_the_budget_does_not_fail_the_next(claude, store):
+    agent = lobes.Agent(store=store, budget="0.05", max_tokens=100)
+    claude.reply("Hello", times=2)
+    for session in ("s", "resumed"):
+        with pytest.raises(lobes.LimitError):
+            await agent.run("word " * 20_000, session=session)
+    await agent.run("Hi", session="s")
+    await lobes.Agent(store=store, budget=1, max_tokens=100).resume("resumed")
+    assert [request.prompt.split()[0] for request in claude.requests] == ["Hi", "word"]

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.wire import answering, message, shown_text, streamed
+from support.wire import answering, message, png, shown_text, streamed
 
 import lobes
 
@@ -160,3 +160,32 @@ async def test_counts_that_cannot_be_true_leave_the_answer_and_make_the_cost_unk
     ):
         result = await lobes.Atom(gateway).ask("Hi")
     assert (result.output, result.cost.total) == ("Hello", None)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "refusals"),
+    [
+        (404, {"error": {"code": 404, "message": "No endpoints found that support image input"}}, 1),
+        (500, {"error": {"type": "server_error", "message": "image input is not supported - hint: an mmproj"}}, 1),
+        (403, "<html>Sorry, you have been blocked</html>", 2),
+        (451, {"error": {"message": "Blocked by policy"}}, 2),
+    ],
+)
+async def test_a_gateway_may_refuse_a_result_under_another_status(status, body, refusals):
+    answers = [local(use(name="photo", input={})), *[(status, body)] * refusals, message("Done")]
+    async with answering(*answers, max_retries=2) as (model, sent):
+        result = await lobes.Agent(model, tools=[lobes.tool(lambda: png(), name="photo")]).run("Look")
+    assert result.output == "Done" and "a mark stands in" in result.notices[0]
+    assert ["base64" in str(request) for request in sent] == [False, *[True] * refusals, False]
+
+
+async def test_a_clouds_403_for_the_key_costs_the_session_nothing(tmp_path):
+    store = tmp_path / "app.db"
+    denied = (403, {"message": "The security token included in the request is expired"})
+    async with answering(message(), denied) as (model, sent):
+        await lobes.Agent(model, store=store).run("Hi", session="s")
+        with pytest.raises(lobes.APIError, match="security token"):
+            await lobes.Agent(model, store=store).run("Precious", session="s")
+    async with answering(message()) as (model, sent):
+        assert (await lobes.Agent(model, store=store).run("Well?", session="s")).notices == ()
+    assert all(words in str(sent[0]) for words in ("Hi", "Hello", "Precious", "Well?"))

@@ -8,6 +8,7 @@ from ..core.blocks import answer_text, as_plain_text, text_block
 from ..core.log import Entry, calls_in, last, withdrawn, withheld
 from ..errors import APIError, ConfigError
 from ..wire import ReplySource, RequestOptions, judge
+from ..wire.encoding import with_marks
 from ..wire.remedies import lacks_room
 from ..wire.size import measure
 from ..wire.transcript import COMPACTION_BETA
@@ -90,7 +91,7 @@ def as_text(log: Sequence[Entry], stop: int) -> Iterator[str]:
     for index in range(start, stop):
         entry = log[index]
         if entry.kind in ("user", "note") and index not in skipped:
-            yield "User: " + as_plain_text(entry.content)
+            yield "User: " + as_plain_text(with_marks(entry, marks.get(index, {})).content)
         elif entry.kind == "reply":
             yield "\n".join(["Assistant: " + answer_text(entry.content), *map(_call_text, calls_in(entry))])
         elif entry.kind == "result":

@@ -16,6 +16,7 @@ from ..errors import APIError, ConfigError, InvalidOutputError, LimitError, Lobe
 from ..events import Emit, Partial, Reset, Text
 from ..tools import Outcome, Toolbox
 from ..wire import Attempt, Claude, ReplySource, RequestOptions, Wrapper, judge, why_void
+from ..wire.reply import declined
 from .calls import Calls
 from .children import UNIQUE_ID_CHARS
 from .compaction import SUMMARISED, Compaction
@@ -162,12 +163,16 @@ class Loop(Generic[T]):
                     await self._compact()
                 self.options.schema = self.goal.schema
                 attempt = await source.reply(log, self.options, self._emit_for_request())
+                if attempt.message.get("stop_reason") == "refusal":
+                    raise declined(attempt.message)
                 break
-            except (APIError, ConfigError) as error:
+            except (APIError, ConfigError, RefusedError) as error:
                 recovery = recovery or Recovery(self._source, log, self.goal, self.options, self._compaction)
                 if not await recovery.has_another_way(error, source.last):
                     self._blames_message = recovery.blames_message
                     raise
+                if isinstance(error, RefusedError):
+                    self._reset(str(error))
                 source, log = self._source.for_another_log(), recovery.log
         if recovery:
             self.journal.stage(*recovery.entries)
@@ -234,6 +239,8 @@ class Loop(Generic[T]):
         """Otherwise a message that the API will never take would go out again with each later one."""
         log = self.journal.log
         refused = isinstance(error, RefusedError | ConfigError) or (is_refusal(error) and self._blames_message)
+        if budget := self.run.ledger.budget:  # What a whole budget cannot pay for, the next turn's cannot either.
+            refused |= error in budget.refusals and not budget.spent
         if refused and last(log, "user") > last(log, "reply", "rejected"):
             with contextlib.suppress(LobesError):  # The first error is the one to report.
                 await self.journal.append(Entry("rejected"))

@@ -18,6 +18,10 @@ _OVERFLOW = (
     r"|context.?(window|length).?exceeded"
     r"|exceeds? (the )?(available |model's )?context (limit|size|window|length)"
 )
+_NO_FILES = (
+    r"\b(image|pdf|multi-?modal)s?( input)? (is |are )?not supported|\bsupports? (image|pdf|multi-?modal|vision)"
+    r"|\bfor image input|\binvalid image|\bfailed to (load|decode|process) image"
+)
 _LOST_CONTAINER = r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required"
 FILE_ID = r"\bfile_(?!id\b|expired\b|not_)[\w-]+"
 _GONE = r"(?i)not found|expired|not exist|deleted"
@@ -62,10 +66,11 @@ def failure(status: int, headers: Mapping[str, str], body: bytes | Any, secrets:
         message = "the endpoint redirects, and lobes sends no key across a redirect: set base_url to where it leads"
     advice = headers.get("x-should-retry")
     retryable = advice == "true" if advice in ("true", "false") else status in (408, 409, 429) or status >= 500
+    is_mislabelled = status == 500 and re.search(f"{_OVERFLOW}|{_NO_FILES}", message)
     return APIError(
         f"{status} {kind or 'error'}: {scrubbed(message, secrets)[:_MAX_MESSAGE]}",
         status=status,
-        retryable=retryable and code not in SPEND_CAPS and not (status == 500 and re.search(_OVERFLOW, message)),
+        retryable=retryable and code not in SPEND_CAPS and not is_mislabelled,
         request_id=request_id(headers) or _text_in(outer, "request_id"),
         type=kind,
         code=code,
@@ -109,7 +114,13 @@ def is_mismatch(error: APIError) -> bool:
 def stops_all_requests(error: APIError) -> bool:
     """Whether the fault is in the key, the account or the model's name, and so would be any other request's too."""
     broke = error.code in SPEND_CAPS or (error.status == 400 and bool(re.search(_OUT_OF_MONEY, str(error))))
-    return broke or (error.status in (401, 402, 403, 404) and not (lost_container(error) or lost_file(error)))
+    is_own = lost_container(error) or lost_file(error) or refuses_files(error)
+    return broke or (error.status in (401, 402, 403, 404) and not is_own)
+
+
+def refuses_files(error: APIError) -> bool:
+    """Whether a gateway's model cannot read an image or a PDF. OpenRouter calls that a 404, and llama.cpp a 500."""
+    return error.status in (404, 500) and bool(re.search(f"(?i){_NO_FILES}", str(error)))
 
 
 def lost_file(error: APIError) -> bool:

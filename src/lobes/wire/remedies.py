@@ -8,7 +8,7 @@ from .._util.jsonio import Json, decode, encode
 from ..core.log import Entry, last, withdrawn, withheld
 from ..errors import APIError, LobesError
 from .claude import Claude
-from .failures import FILE_ID, is_mismatch, is_overflow, lost_container, lost_url
+from .failures import FILE_ID, is_mismatch, is_overflow, lost_container, lost_url, refuses_files
 from .refusals import is_about_schema, is_about_strict_tools
 from .request import RequestTooLarge, can_drop_blocks
 from .source import Attempt
@@ -69,7 +69,8 @@ def withholding(error: LobesError, log: Sequence[Entry]) -> list[Entry]:
     """
     status, replied, sent = getattr(error, "status", None), last(log, "reply"), _sent_blocks(log, "result")
     too_large = status == 413 or isinstance(error, RequestTooLarge)
-    kinds = [kind for kind, sign in _FILES.items() if too_large or (status == 400 and sign.search(str(error)))]
+    is_worded = status == 400 or (isinstance(error, APIError) and refuses_files(error))
+    kinds = [kind for kind, sign in _FILES.items() if too_large or (is_worded and sign.search(str(error)))]
     files = [(index, at) for index, at in sent if log[index].content[at]["type"] in kinds]
     old, new = [it for it in files if it[0] < replied], [it for it in files if it[0] > replied]
     if too_large or (isinstance(error, APIError) and is_overflow(error)):

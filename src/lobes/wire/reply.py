@@ -32,13 +32,17 @@ def judge(message: Json, max_tokens: int) -> ReplyKind:
         case "model_context_window_exceeded":
             raise TruncatedError("the reply was cut by the context window: shorten the input or the history")
         case "refusal":
-            details = message.get("stop_details")
-            category = details.get("category") if isinstance(details, dict) else None
-            why = f" ({category})" if category else ""
-            raise RefusedError(f"the model declined to answer{why}: reword, or try another model", category=category)
+            raise declined(message)
         case None:
             raise APIError("the reply gives no stop reason, so it may be cut, and was not used")
     raise APIError(f"the reply stopped for a reason that lobes does not know ({reason!r}), so it was not used")
+
+
+def declined(message: Json) -> RefusedError:
+    details = message.get("stop_details")
+    category = details.get("category") if isinstance(details, dict) else None
+    why = f" ({category})" if category else ""
+    return RefusedError(f"the model declined to answer{why}: reword, or try another model", category=category)
 
 
 def why_void(message: Json) -> str:
