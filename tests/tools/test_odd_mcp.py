@@ -160,7 +160,13 @@ async def test_no_part_of_a_result_is_lost_or_repeated(listing):
         ({"toolResult": {"old": 1}}, '{"old":1}'),
         ({"content": [None, "a", {"text": {"b": 1}}, {"type": "map", "at": 2}]}, 'a\n{"b":1}\n{"type":"map","at":2}'),
         ({"content": [text("a") | {"annotations": {"priority": 9}}, {"type": "image"}]}, 'a\n{"type":"image"}'),
-        ({"content": [blob("größe".encode("utf-16"), "text/csv"), blob(b"<svg/>", "image/svg+xml")]}, "größe\n<svg/>"),
+        ({"content": [blob("größe".encode("utf-16"), "text/csv")]}, "größe"),
+        ({"content": [text("2"), *[blob(b"<svg/>", "image/svg+xml")] * 2]}, "2" + "\n[not a uri]\n<svg/>" * 2),
+        ({"content": [], "toolResult": "old"}, "old"),
+        ({"rows": [1], "isError": False}, '{"rows":[1]}'),
+        ({"content": [{"type": "image", "data": "<svg a='b'/>", "mimeType": "image/svg+xml"}]}, "<svg a='b'/>"),
+        ({"content": [{"type": "json", "data": "plain words"}]}, "plain words"),
+        ({"content": [{"type": "resource", "resource": {"text": "", "blob": "b2s="}}]}, "ok"),
     ]
     async with Toolbox([listing(listed("echo"))]).open() as box:
         for result, expected in cases:

@@ -2,6 +2,8 @@ import asyncio
 import contextvars
 import dataclasses
 import datetime
+import io
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -52,6 +54,25 @@ async def test_results_become_text(value, text):
 @pytest.mark.parametrize("value", ["\ud800", {"\ud800": 1}, Point("\ud800"), Note(text="\ud800"), Path("\udc80")])
 async def test_a_lone_surrogate_in_a_result_is_replaced(value):
     assert "\ufffd" in await said(returning(value))
+
+
+@pytest.mark.parametrize("odd", ["\ud800", b"bytes", {"cite": 1}])
+async def test_an_odd_value_does_not_empty_the_iterator_beside_it(odd):
+    assert '{"rows":{"x":[1,2]},' in await said(returning({"rows": Point(map(int, "12")), "odd": odd}))
+
+
+async def test_a_lazy_result_is_read_as_part_of_its_call():
+    def query():
+        return sqlite3.connect(":memory:").execute("SELECT 7, 'bolts'")
+
+    def chart():
+        (buffer := io.BytesIO()).write(PNG)
+        return buffer
+
+    assert await said(query) == '[[7,"bolts"]]'
+    assert [block["type"] for block in (await run(chart)).content] == ["image"]
+    broken = await run(returning(map(int, "1x")))
+    assert broken.is_error and broken.unknown
 
 
 async def test_text_images_and_pdfs_keep_their_order():

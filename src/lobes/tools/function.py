@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -14,6 +14,7 @@ from .base import Approval, Context, Outcome, Tool, logger
 from .calling import call, layers
 from .definitions import built_in_type, client_tool
 from .results import content_of, read_result
+from .values import read_out
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -121,9 +122,12 @@ class FunctionTool(Tool, Generic[P, R]):
 
     async def _invoke(self, ctx: Context[Any], args: dict[str, Any]) -> Outcome:
         positional, named = self._signature.arrange(ctx, args)
-        value = await call(self.function, *positional, **named)
+        # A lazy result does its work as it is read: that is part of the call, and a cursor needs the call's thread.
+        if inspect.iscoroutinefunction(self.function):
+            value = read_out(await call(self.function, *positional, **named))
+        else:
+            value = read_out(await call(lambda: read_out(self.function(*positional, **named))))
         try:
-            value = list(value) if isinstance(value, Iterator) else value  # A hook may read it again.
             return Outcome(await read_result(value), value=value)
         except Exception:
             logger.exception("the result of tool %s cannot be serialised", self.name)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,33 +10,49 @@ from .._util.files import guess_text
 from .._util.jsonio import Json, decode, encode
 from ..errors import ConfigError
 
+_ENVELOPE = ("content", "structuredContent", "isError", "resultType", "_meta")
+_BASE64 = re.compile(r"[\w+/=\r\n-]*", re.ASCII)
+
 
 def parts_of(result: Json) -> list[str | bytes]:
     """The result's texts and files in order, then its structured content unless they already say the same."""
-    content = result.get("content", result.get("toolResult"))
+    if (content := result.get("content")) in (None, []):  # Older servers have `toolResult`, and some keys of their own.
+        rest = {key: value for key, value in result.items() if key not in _ENVELOPE and value is not None}
+        content = rest.get("toolResult", [encode(rest).decode()] if rest else [])
     blocks = content if isinstance(content, list) else [content]
     parts = [_part(block) for block in blocks if block is not None]
     structured = result.get("structuredContent")
     if structured is not None and not _is_repeated(structured, blocks, [it for it in parts if isinstance(it, str)]):
         parts.append(_as_text(structured))
+    if sum(map(bool, uris := [_uri(block) for block in blocks if block is not None])) > 1:
+        for at in reversed(range(len(uris))):  # Otherwise nothing says which is which.
+            parts[at:at] = [f"[{uris[at]}]"] if uris[at] else []
     return parts
+
+
+def _uri(block: Any) -> Any:
+    resource = block.get("resource") if isinstance(block, dict) else None
+    return resource.get("uri") if isinstance(resource, dict) else None
 
 
 def _part(block: Any) -> str | bytes:
     item = block.get("resource", block) if isinstance(block, dict) else block
     if not isinstance(item, dict):
         return _as_text(item)
-    if item.get("text") is not None:
+    data = item.get("blob") or item.get("data")
+    if item.get("text") is not None and not (item["text"] == "" and data):
         return _as_text(item["text"])
-    if isinstance(data := item.get("blob", item.get("data")), str):
+    if isinstance(data, str):
         return _file(data, str(item.get("mimeType")))
     hidden = ("annotations", "_meta", "icons")
     return _as_text({key: value for key, value in item.items() if key not in hidden and value is not None})
 
 
 def _file(encoded: str, media_type: str) -> str | bytes:
+    if not _BASE64.fullmatch(digits := encoded.rpartition(";base64,")[2].strip()):
+        return encoded  # An SVG, an address or plain words, which decoding would garble.
     try:
-        data = base64.b64decode(encoded.rpartition(";base64,")[2] + "==", altchars=b"-_")
+        data = base64.b64decode(digits + "==", altchars=b"-_")
     except ValueError:
         return "[Returned, but not shown: a file that is not valid base64.]"
     with contextlib.suppress(UnicodeDecodeError, ConfigError):

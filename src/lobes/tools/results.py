@@ -9,7 +9,7 @@ from .._util.threads import in_thread
 from ..core.blocks import text_block
 from ..documents import Document, file_blocks
 from ..errors import ConfigError
-from .values import File, as_text
+from .values import File, as_text, read_out
 
 MAX_RESULT_CHARS = 100_000
 MAX_RESULT_FILES = 20
@@ -33,8 +33,7 @@ async def read_result(value: Any) -> list[Json]:
 
 
 def _parts(value: Any) -> list[str | File]:
-    if isinstance(value, Iterator):
-        value = list(value)
+    value = read_out(value)
     is_mixed = isinstance(value, list | tuple) and any(isinstance(item, _FILES) for item in value)
     parts: list[str | File] = []
     for item in value if is_mixed else [value]:

@@ -1,9 +1,10 @@
 """Any value as JSON text, so that one odd part never costs the rest."""
 
 import dataclasses
+import io
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
@@ -12,6 +13,7 @@ from .._util.jsonio import clean
 from ..documents import Document
 
 MAX_DEPTH = 100
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 File = bytes | Document
 
@@ -22,6 +24,8 @@ def as_text(value: Any, files: list[File]) -> str:
         return ""
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
+    if _holds_iterator(value):  # It can be read only once, so the first way of encoding must not fail.
+        return _encode(_plain(value, files, set()))
     try:
         text = _encode(value)
         # pydantic writes a Document's fields and not its content, and pandas' missing time as the year 1.
@@ -30,6 +34,30 @@ def as_text(value: Any, files: list[File]) -> str:
     except Exception:  # Half an emoji, binary data, a circle, an odd key, or the caller's own serialiser.
         pass
     return _encode(_plain(value, files, set()))
+
+
+def read_out(value: Any) -> Any:
+    """The content of a value that can be read only once, such as a cursor or an open file."""
+    if isinstance(value, io.BytesIO | io.StringIO):
+        return value.getvalue()
+    if isinstance(value, io.BufferedIOBase | io.RawIOBase):
+        return value.read()
+    return list(value) if isinstance(value, Iterator) else value
+
+
+def _holds_iterator(value: Any) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        if type(item := pending.pop()) in _SCALARS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, dict | list | tuple):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, Iterator):
+            return True
+        elif dataclasses.is_dataclass(item):
+            pending += [getattr(item, it.name, None) for it in dataclasses.fields(item)]
+    return False
 
 
 def _encode(value: Any) -> str:
@@ -53,6 +81,8 @@ def _plain(value: Any, files: list[File], around: set[int]) -> Any:
             return {_key(key, files, around): _plain(item, files, around) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
             return [_plain(item, files, around) for item in value]
+        if isinstance(value, Iterator):
+            return _plain(read_out(value), files, around)
         if type(value).__name__ == "NaTType":
             return None
         if hasattr(value, "__pydantic_fields__"):  # Its serialiser knows which fields are left out.
