@@ -44,6 +44,8 @@ def normalise(message: Json) -> None:
     usage = message.get("usage")
     if isinstance(usage, dict) and not any(map(usage.get, INPUT_COUNTS)) and _has_no_count(usage, message):
         usage.pop("input_tokens", None)
+    elif isinstance(usage, dict) and usage.get("output_tokens") == 0 and _has_written(message):
+        del usage["output_tokens"]
 
 
 def client_calls(message: Json) -> list[Json]:
@@ -56,6 +58,12 @@ def _has_no_count(usage: Json, message: Json) -> bool:
     if usage.get("iterations") or usage.get("server_tool_use"):
         return False
     return not usage.get("output_tokens") or not find(str(message.get("model"))).known
+
+
+def _has_written(message: Json) -> bool:
+    """Whether a gateway's model must have spent tokens on it."""
+    has_content = any(block.get("text") or block["type"] == "tool_use" for block in message["content"])
+    return has_content and not find(str(message.get("model"))).known
 
 
 def _mend_arguments(call: Json, must_be_whole: bool) -> None:

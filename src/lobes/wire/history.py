@@ -10,7 +10,9 @@ from ..core.log import Entry, served
 
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 CITABLE = ("document", "search_result")
+MAX_CALLED_NAME = 200
 
+_GATEWAYS_FIELD = "provider_specific_fields"  # LiteLLM adds it, empty, even to Claude's own blocks.
 _ILLEGAL_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _FIELDS = {"text": ("type", "text", "citations"), "tool_use": ("type", "id", "name", "input", "caller", "toolset_name")}
 
@@ -123,13 +125,17 @@ def legal_id(id: str) -> str:
 
 
 def for_claude(blocks: list[Json], foreign: bool) -> list[Json]:
-    """Without unsigned thinking or ids that Claude refuses and, if they are `foreign`, another model's fields."""
+    """Without what Claude refuses: unsigned thinking, odd ids and names, and a gateway's or `foreign` fields."""
     kept = []
     for block in blocks:
         if block["type"] == "thinking" and not block.get("signature"):
             continue
         if foreign and (fields := _FIELDS.get(block["type"])):
             block = {key: value for key, value in block.items() if key in fields and value is not None}
+        elif _GATEWAYS_FIELD in block:
+            block = {key: value for key, value in block.items() if key != _GATEWAYS_FIELD or value}
+        if block["type"] == "tool_use" and not 0 < len(block["name"]) <= MAX_CALLED_NAME:
+            block = block | {"name": block["name"][:MAX_CALLED_NAME] or "unnamed"}
         if block["type"] == "tool_use" and (id := legal_id(block["id"])) != block["id"]:
             block = block | {"id": id}
         kept.append(block)

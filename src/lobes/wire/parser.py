@@ -17,6 +17,7 @@ MAX_REPLY_BYTES = 128 * 2**20
 """For a whole response, and so for one line of a stream."""
 
 _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_CUT_STOPS = ("max_tokens", "model_context_window_exceeded", "refusal")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -108,7 +109,7 @@ class ResponseParser:
             lack = "it gives no stop reason"
         elif reason in USABLE_STOPS:  # A reply that says it was cut or refused may leave a block unfinished.
             # Some gateways close no block. Whole JSON shows that a call is whole all the same.
-            self._cut_block |= any(field == "partial_json" and not any(it) for field, it, _ in self._open.values())
+            self._cut_block |= any(_lacks_arguments(*opened) for opened in self._open.values())
             try:
                 for index in list(self._open):
                     self._stop_block(index)
@@ -184,7 +185,10 @@ class ResponseParser:
                 counts = {name: count for name, count in counts.items() if name not in INPUT_COUNTS}
             usage = (self.message.get("usage") or {}) | counts
             extras = {key: value for key, value in event.items() if key not in ("type", "delta", "usage")}
+            said = stop_reason(self.message)
             self.message |= _given(event.get("delta") or {}) | _given(extras) | {"usage": usage}
+            if said in _CUT_STOPS:  # A gateway may follow the model's stop reason with a default of its own.
+                self.message["stop_reason"] = said
             self.counted |= "output_tokens" in counts
         elif kind == "message_stop":
             self._stopped = True
@@ -203,7 +207,7 @@ class ResponseParser:
         if not 0 <= index <= self._indices:
             raise _Malformed("a block is missing")
         if index in self._open:  # Some gateways give every block the same index.
-            self._cut_block |= self._open[index][0] == "partial_json" and not any(self._open[index][1])
+            self._cut_block |= _lacks_arguments(*self._open[index])
             self._stop_block(index)
         if not isinstance(block["type"], str):
             raise _Malformed("a block has no type")
@@ -259,6 +263,11 @@ class ResponseParser:
 
     def _fault(self, message: str, retryable: bool = True) -> APIError:
         return APIError(message, retryable=retryable, request_id=request_id(self.headers))
+
+
+def _lacks_arguments(field: str, pieces: list[str], block: Json) -> bool:
+    """Of a block that was never closed. Some gateways give a call's whole arguments in its start."""
+    return field == "partial_json" and not any(pieces) and not block.get("input")
 
 
 def _amend(block: Json, delta: Json) -> None:
