@@ -46,7 +46,7 @@ FAULTS = {
     ),
     "a request that is lost to a kill is not counted": (
         "loop/ledger.py",
-        ("await (self._commit if self._commit and not reservation.stored else book.reserve)(posting)", "return"),
+        ("await (self._commit if self._commit and not reservation.stored else reserve)(posting)", "return"),
         (6, "ledger"),
     ),
 }

@@ -6,6 +6,7 @@ import pytest
 from support.postgres import PASSWORD
 from support.stores import Gate, add_note, notes
 
+import lobes
 from lobes import StoreError
 from lobes.store import Claim, claims, is_held, open_store, pool
 
@@ -144,6 +145,26 @@ async def test_shielded_writes_outlast_an_outage_and_keep_no_other_waiting(db, p
     postgres.start()
     await results
     assert await db.read(notes) == [b"result"] * 20
+
+
+async def test_a_long_outage_does_not_cut_a_tool_that_calls_an_atom(api, store, postgres, monkeypatch):
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.2)
+
+    async def advise():
+        postgres.stop()
+        asking = asyncio.create_task(lobes.Atom().ask("Well?"))
+        with pytest.raises(StoreError):  # An ordinary write has run out of patience by then.
+            await asyncio.wait([asking], timeout=0.5)
+            await open_store(store).write(add_note(b"no"))
+        postgres.start()
+        monkeypatch.setattr(pool, "PATIENCE_SECONDS", 30)
+        return (await asking).output
+
+    api.call("advise")
+    api.reply("Go ahead.", when="Well?")
+    api.reply(lambda request: request.prompt)
+    result = await lobes.Agent(tools=[advise], store=store).run("Ask", session="s")
+    assert (result.output, result.cost.total) == ("Go ahead.", api.bill)
 
 
 ELSEWHERE = """

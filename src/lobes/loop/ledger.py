@@ -180,7 +180,8 @@ class Ledger:
                 nested = any(inner.store.pool is book.store.pool for inner, _ in reservation.stored)
                 if nested or not (posting := book.take_advance(model, reservation.if_lost)):
                     posting = reserved(model, reservation.if_lost, nested)
-                    await (self._commit if self._commit and not reservation.stored else book.reserve)(posting)
+                    reserve = book.reserve_patiently if ledger._commit else book.reserve
+                    await (self._commit if self._commit and not reservation.stored else reserve)(posting)
                 reservation.stored.append((book, posting))
 
     def _settle(self, reservation: Reservation, charges: Sequence[Charge]) -> list[Ledger]:

@@ -58,6 +58,10 @@ class Book:
         """Store a reservation. If this raises, it is not in the account."""
         await self._commit([reservation], shield=False)
 
+    async def reserve_patiently(self, reservation: Posting) -> None:
+        """For a request made inside a tool, which giving up during an outage of the store would cut in half."""
+        await self._commit([reservation], shield=False, patient=True)
+
     async def flush(self) -> None:
         """Store what waits. It needs no claim, since the money is spent whoever has the work now."""
         with self._lock:
@@ -66,9 +70,9 @@ class Book:
         if self.unposted:
             await self._commit([], shield=True)
 
-    async def _commit(self, more: list[Posting], shield: bool) -> None:
+    async def _commit(self, more: list[Posting], shield: bool, patient: bool = False) -> None:
         def work(tx: Tx) -> None:
             spend.post(tx, self._account_now(tx) if self._account_now else self.account, [*taken, *more])
 
         with self.taking() as taken:
-            await self.store.write(work, shield=shield)
+            await self.store.write(work, shield=shield, patient=patient)
