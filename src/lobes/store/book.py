@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from ..core.cost import Posting
 from . import spend
-from .engine import Store
+from .engine import Store, transact
 from .tx import Tx
 
 
@@ -75,4 +75,7 @@ class Book:
             spend.post(tx, self._account_now(tx) if self._account_now else self.account, [*taken, *more])
 
         with self.taking() as taken:
-            await self.store.write(work, shield=shield, patient=patient)
+            if patient:
+                await transact(self.store.pool, work, "write", patient=True)
+            else:
+                await self.store.write(work, shield=shield)

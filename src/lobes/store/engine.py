@@ -73,15 +73,15 @@ class Store:
         """Run `work` on one snapshot, which holds every write that has returned."""
         return await transact(self.pool, work, "read")
 
-    async def write(self, work: Callable[[Tx], R], *, shield: bool = False, patient: bool = False) -> R:
+    async def write(self, work: Callable[[Tx], R], *, shield: bool = False) -> R:
         """Run `work` and commit it durably.
 
         If this raises `CancelledError`, nothing was written. A cancellation that comes too late for that lets the
         write return, and strikes at the task's next `await`. With `shield` every cancellation does so, which is
         for recording what has already happened. Such a write also waits up to an hour for a store that is away,
-        though no more than the usual 30 seconds once its task is cancelled. A `patient` write waits as long.
+        though no more than the usual 30 seconds once its task is cancelled.
         """
-        return await transact(self.pool, work, "write", shield, patient=shield or patient)
+        return await transact(self.pool, work, "write", shield, patient=shield)
 
     async def write_claim(self, work: Callable[[Tx], R]) -> R:
         """`write` for work that changes only claims. Those need not outlast a power cut that ends their holders."""
