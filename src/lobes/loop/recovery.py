@@ -190,7 +190,7 @@ class Recovery:
 def _stripped(log: Sequence[Entry], start: int) -> list[Entry]:
     """A log to summarise, which from `start` on has only the caller's own words and the names of the calls."""
     mark, stripped = text_block("[left out]"), list(log)
-    for index, entry in list(enumerate(log))[start:]:
+    for index, entry in list(enumerate(log))[start : first_unanswered(log)]:
         if entry.kind == "reply":
             calls = [call | {"input": {"arguments": mark["text"]}} for call in calls_in(entry)]
             stripped[index] = Entry("reply", message={"content": [mark, *calls]})

@@ -20,7 +20,7 @@ _OVERFLOW = (
 )
 _NO_FILES = (
     r"\b(image|pdf|multi-?modal)s?( input)? (is |are )?not supported|\bsupports? (image|pdf|multi-?modal|vision)"
-    r"|\bfor image input|\binvalid image|\bfailed to (load|decode|process) image"
+    r"|\bfor image input|\binvalid image|\bfailed to (load|decode) image"
 )
 _LOST_CONTAINER = r"(?i)container\b.{0,80}(not found|expired)|container_expired|container_id is required"
 FILE_ID = r"\bfile_(?!id\b|expired\b|not_)[\w-]+"
