@@ -129,6 +129,23 @@ async def test_a_lost_request_counts_at_the_longest_output_seen_and_a_refused_on
     assert (result.output, result.cost.total, result.cost.known) == ("Done", None, claude.bill)
 
 
+@pytest.mark.parametrize("tool", [ask_async, map_rows, helper.as_tool(name="dig", description="Digs.")])
+async def test_a_request_lost_inside_a_tool_does_not_count_at_the_size_of_the_reply_that_called_it(claude, tool):
+    claude.reply(Call(tool, **({} if tool in (ask_async, map_rows) else {"prompt": "Dig"})), when="Go")
+    claude.reply(Failure("drop"), times=None)
+    worst = lobes.Claude("claude/opus").cap() * helper.claude.model.price.output / 1_000_000
+    with pytest.raises(lobes.LimitError):
+        await lobes.Agent("claude/haiku", tools=[tool], max_tokens=100, budget=worst * Decimal("1.5")).run("Go")
+    assert claude.count == 2
+
+
+async def test_a_message_that_a_budget_refused_is_answered_once_the_budget_is_raised(claude, store):
+    with pytest.raises(lobes.LimitError):
+        await lobes.Agent(store=store, budget="0.0001").run("Go", session="s")
+    claude.reply("Done", when="Go")
+    assert (await lobes.Agent(store=store, budget=5).resume("s")).output == "Done"
+
+
 async def test_a_reviewer_of_ones_own_is_billed_for_the_calls_that_it_makes(claude, store):
     class Own:
         id = "own"

@@ -103,6 +103,7 @@ class RunContext:
         self.parent: RunContext | None = self._caller.run if self._caller else parent
         self.ledger = ledger or Ledger()
         self.ledger.parent = self.parent.ledger if self.parent else None
+        self.ledger.is_in_tool = self._caller is not None and self._caller.is_tool
         self.scope, self.session, self.deps = scope, session, deps
         self.emit, self.approver, self.tool_timeout = emit, approver, tool_timeout
         self.patience: Patience | None = patience or (self.parent.patience if self.parent else None)
@@ -185,7 +186,7 @@ class RunContext:
             hooks=(*self.hooks, *(hook for hook in hooks if not any(hook is it for it in self.hooks))),
             tool_timeout=tool_timeout or self.tool_timeout,
         )
-        run.source = (*self.source, name)
+        run.source, ledger.is_in_tool = (*self.source, name), True
         return run
 
     def notice(self, text: str) -> None:

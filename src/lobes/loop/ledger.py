@@ -54,7 +54,18 @@ class Ledger:
     is lost with its process still counts against a budget, and keeps the totals from being shown as exact.
     """
 
-    __slots__ = ("_commit", "_in_flight", "book", "budget", "charges", "closed", "longest_output", "parent", "watcher")
+    __slots__ = (
+        "_commit",
+        "_in_flight",
+        "book",
+        "budget",
+        "charges",
+        "closed",
+        "is_in_tool",
+        "longest_output",
+        "parent",
+        "watcher",
+    )
 
     def __init__(
         self,
@@ -68,7 +79,7 @@ class Ledger:
         self.parent: Ledger | None = None
         self.watcher: Watcher | None = None
         self.longest_output = 0
-        self.closed = False
+        self.closed = self.is_in_tool = False
         self._in_flight = 0
 
     def chain(self) -> list[Ledger]:
@@ -225,5 +236,9 @@ def counting(charges: Sequence[Charge], amount: Decimal) -> Charge:
 
 def _if_lost(attempt: Attempt, chain: Sequence[Ledger]) -> Decimal:
     """Its input, and the longest output that the work has seen or, if that has seen none, the longest allowed."""
-    longest = max(ledger.longest_output for ledger in chain)
+    longest = 0
+    for ledger in chain:
+        longest = max(longest, ledger.longest_output)
+        if ledger.is_in_tool:  # The short reply that called a tool says nothing of the replies inside it.
+            break
     return attempt.cost_with(longest or attempt.request.max_tokens) or ZERO
