@@ -153,3 +153,16 @@ def test_deferred_tools_are_found_by_a_search_that_lobes_adds(claude, tmp_path):
 
     own = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
     assert Toolbox([own, lobes.tool(stock, deferred=True)]).definitions[1:] == [own]
+
+
+async def test_code_that_lacks_one_of_anthropics_tools_does_not_spend_its_approval(claude, store):
+    bash = lobes.tool(lambda args: "ran", definition={"type": "bash_20250124", "name": "bash"}, approval=True)
+    claude.call("bash", command="ls")
+    with pytest.raises(lobes.ApprovalRequired) as parked:
+        await lobes.Agent(tools=[bash], store=store).run("Go", session="s")
+    approve = [call.id for call in parked.value.calls]
+    with pytest.raises(lobes.ConfigError, match="calls the tool bash"):
+        await lobes.Agent(store=store).resume("s", approve=approve)
+    claude.reply("Done")
+    await lobes.Agent(tools=[bash], store=store).resume("s", approve=approve)
+    assert claude.requests[-1].prompt == "ran"

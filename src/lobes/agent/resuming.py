@@ -36,7 +36,8 @@ def lacking_tools(log: Sequence[Entry], toolbox: Toolbox) -> list[Json]:
     if not (calls := [call for call in open_calls(log) if toolbox.get(call["name"]) is None]):
         return []
     setup, history = current_setup(log[: last(log, "reply")]), call_history(log)
-    offered = {tool.get("name") for tool in setup.data["tools"] if "input_schema" in tool} if setup else set()
+    offered = {tool.get("name") for tool in setup.data["tools"]} if setup else set()
+    offered -= {tool.get("name") for tool in toolbox.server_tools}
 
     def may_run(steps: dict[str, Entry]) -> bool:
         return can_go_on(steps) and ("decision" not in steps or steps["decision"].data["approved"])
