@@ -141,3 +141,21 @@ async def test_an_images_title_goes_in_front_of_it_and_is_no_part_of_the_prompt(
     assert sent == ["Before:", "image", "After:", "image", "Which?"]
     (turn,) = (await agent.show("s"))["history"]
     assert (turn["prompt"], turn["attachments"]) == ("Which?", ["Before", "After"])
+
+
+class PassingOn:
+    async def around_call(self, ctx, call, run):
+        return await run()
+
+
+@pytest.mark.parametrize("hooks", [[], [PassingOn()]])
+async def test_a_notice_says_how_a_tools_document_was_converted(claude, tmp_path, hooks):
+    (tmp_path / "a.txt").write_text("Price: £5", "utf-16")
+
+    def look() -> Document:
+        return Document(tmp_path / "a.txt")
+
+    claude.call("look")
+    claude.reply("ok")
+    (notice,) = (await lobes.Agent(tools=[look], hooks=hooks).run("Go")).notices
+    assert "a.txt was read as utf-16" in notice.lower()

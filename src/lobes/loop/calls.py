@@ -169,6 +169,8 @@ class Calls:
             if ready.child:
                 self._journal.stage(*marks_of_use(self._journal, ready.call["id"], ready.child))
             return True
+        for notice in outcome.notices:
+            self._run.notice(notice)
         if ready.is_edited:
             args = encode(ready.tool.shown(ready.args)).decode()
             told = f"A person changed the arguments, and the call ran with {args}."

@@ -85,10 +85,11 @@ class _Inner:
             value = await self._given_to(hook.around_call, ctx, shown)
             if self.outcome and value is self.value and isinstance(value, str | bytes):
                 return self.outcome
-            content = await read_result(value)  # The hook may have changed it in place.
+            notices: list[str] = []
+            content = await read_result(value, notices.append)  # The hook may have changed it in place.
             # A child's citations and files could hold what the hook took out.
             sources = self.outcome.sources if self.outcome and content == self.outcome.content else None
-            return Outcome(content, value=value, sources=sources)
+            return Outcome(content, value=value, sources=sources, notices=notices)
         except Exception as error:
             return self._explain(error, hook)
 

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -53,6 +53,8 @@ class Outcome:
     """What the tool returned, for hooks."""
     sources: Json | None = None
     """A child's `citations` and `files`, to be kept with the result."""
+    notices: Sequence[str] = field(default=(), compare=False)
+    """What was converted to make the content."""
 
     @classmethod
     def failure(cls, why: str) -> "Outcome":

@@ -127,8 +127,9 @@ class FunctionTool(Tool, Generic[P, R]):
             value = read_out(await call(self.function, *positional, **named))
         else:
             value = read_out(await call(lambda: read_out(self.function(*positional, **named))))
+        notices: list[str] = []
         try:
-            return Outcome(await read_result(value), value=value)
+            return Outcome(await read_result(value, notices.append), value=value, notices=notices)
         except Exception:
             logger.exception("the result of tool %s cannot be serialised", self.name)
             kind = type(value).__name__

@@ -8,6 +8,7 @@ from .._util.jsonio import Json
 from .._util.threads import in_thread
 from ..core.blocks import text_block
 from ..documents import Document, file_blocks
+from ..documents.convert import Notice
 from ..errors import ConfigError
 from .values import File, as_text, read_out
 
@@ -24,12 +25,12 @@ def content_of(value: Any) -> list[Json]:
     return content_of_parts(_parts(value))
 
 
-async def read_result(value: Any) -> list[Json]:
-    """`content_of`, with files read and converted in a thread."""
+async def read_result(value: Any, notice: Notice) -> list[Json]:
+    """`content_of`, with files read and converted in a thread. `notice` is told what was converted."""
     parts = _parts(value)
     if all(isinstance(part, str) for part in parts):
         return content_of_parts(parts)
-    return await in_thread(content_of_parts, parts)
+    return await in_thread(content_of_parts, parts, notice)
 
 
 def _parts(value: Any) -> list[str | File]:
@@ -47,7 +48,7 @@ def _parts(value: Any) -> list[str | File]:
     return parts
 
 
-def content_of_parts(parts: Iterable[str | File]) -> list[Json]:
+def content_of_parts(parts: Iterable[str | File], notice: Notice | None = None) -> list[Json]:
     """Texts and files in order, within the limits. What is left out leaves a mark."""
     blocks: list[Json] = []
     chars = files = file_bytes = files_cut = 0
@@ -56,7 +57,7 @@ def content_of_parts(parts: Iterable[str | File]) -> list[Json]:
         nonlocal files_cut
         for part in parts:
             if isinstance(part, str) or files_cut < MAX_RESULT_FILES:
-                yield from _blocks(part)
+                yield from _blocks(part, notice)
             else:
                 files_cut += 1  # Converting a flood of files, only to leave them out, could take minutes.
 
@@ -95,7 +96,7 @@ def with_remark(content: list[Json], remark: str) -> list[Json]:
     return [text_block(remark), *content]
 
 
-def _blocks(part: str | File) -> list[Json]:
+def _blocks(part: str | File, notice: Notice | None) -> list[Json]:
     if isinstance(part, str):
         return [{"type": "text", "text": part}]
     try:
@@ -107,7 +108,7 @@ def _blocks(part: str | File) -> list[Json]:
             return [text_block(blocks[0]["source"]["data"]), *(text_block(f"[Note: {it}.]") for it in notices)]
         if part.container:
             raise ConfigError("only a message can give a file to code execution")
-        return part.blocks()
+        return part.blocks(notice)
     except ConfigError as error:
         return [text_block(f"[Returned, but not shown: {error}.]")]
 
