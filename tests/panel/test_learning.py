@@ -158,3 +158,19 @@ async def test_an_estimate_refuses_what_the_call_would():
     for rulings, cause in [([({"id": 1, "new": 1}, "approve")], "other content"), ([{"id": 2}], "pair")]:
         with pytest.raises(ConfigError, match=cause):
             await panel.estimate_learning(rulings)
+
+
+async def test_an_item_that_learning_left_is_learnt_when_it_is_sent_again(claude, store):
+    def mail() -> str:
+        raise AssertionError
+
+    claude.fail(401)
+    claude.reply(respond("approve"))
+    told = []
+    panel = Panel([Reviewer("risk", tools=[mail])], store=store, strategy=lobes.Unanimous(), on_resolve=told.append)
+    with pytest.raises(lobes.APIError):
+        await panel.learn([({"id": 1}, "reject")])
+    decision = await panel.process((await panel.undecided())[0].item)
+    assert (decision.position, decision.learnt, told) == ("reject", "history", [])
+    assert list(claude.requests[-1].tools) == ["respond"]
+    assert (await lobes.costs(panel.store)).total.cost.total == decision.cost.total == claude.bill

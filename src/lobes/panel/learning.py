@@ -90,7 +90,7 @@ class Learner:
     async def take_in(self, item: Item, position: str, kind: Literal["history", "fair_sample"]) -> None:
         def begin(tx: Tx) -> Decision | Progress:
             found, _ = records.begin(tx, self.panel, item, claim)
-            if isinstance(found, Progress):  # If this is cut short, `resume` must not take the item for a new one.
+            if isinstance(found, Progress):  # If this is cut short, `process` must not take the item for a new one.
                 found.past_ruling = position, kind
                 panels.save_trail(tx, self.panel, item.id, encode(found.to_json()))
             return found
@@ -98,22 +98,28 @@ class Learner:
         async with claim_on(self.store, self.panel, item.id) as claim, self._run() as run:
             found = await when_free(self.store, begin)
             if isinstance(found, Progress):
-                round = ReviewRound(run, self.panel, item, self.seats(item), found, claim, self.timeout, False)
-                async with round.salvaging():
-                    async with claim.interrupting():
-                        await round.ask(round.seats)
-                    vetoed = objection(round.seats, reviews := round.reviews()) is not None
-                    facts = (item.id, item.data(), item.category, item.positions, vetoed)
-                    verdict, now = Verdict(None, "learnt from a past ruling"), datetime.now(UTC)
-                    rulings = (Ruling(position, None, "", now),)
-                    decision = Decision(*facts, reviews, verdict, found.usage, found.cost, now, 0, rulings, kind)
-                    await round.commit(lambda tx: records.decide(tx, self.panel, decision, claim, owed=False))
+                decision = await self.finish(run, item, found, claim)
                 self.counts["new"] += 1
-                self._note(reviews)
+                self._note(decision.votes)
                 return
         if found.learnt:
             await self.store.write(lambda tx: records.relearn(tx, self.panel, item.id, position, kind))
         await self.sit_again(item.id)
+
+    async def finish(self, run: RunContext, item: Item, progress: Progress, claim: Claim) -> Decision:
+        """Ask the missing reviewers about a claimed item, and store it with its past ruling."""
+        assert progress.past_ruling
+        position, kind = progress.past_ruling
+        round = ReviewRound(run, self.panel, item, self.seats(item), progress, claim, self.timeout, False)
+        async with round.salvaging():
+            async with claim.interrupting():
+                await round.ask(round.seats)
+            vetoed = objection(round.seats, reviews := round.reviews()) is not None
+            facts = (item.id, item.data(), item.category, item.positions, vetoed)
+            verdict, now = Verdict(None, "learnt from a past ruling"), datetime.now(UTC)
+            rulings = (Ruling(position, None, "", now),)
+            decision = Decision(*facts, reviews, verdict, progress.usage, progress.cost, now, 0, rulings, kind)
+            return await round.commit(lambda tx: records.decide(tx, self.panel, decision, claim, owed=False))
 
     async def sit_again(self, id: str) -> None:
         """Have the reviewers vote whose votes a ruled item lacks."""

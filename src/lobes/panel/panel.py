@@ -140,12 +140,7 @@ class Panel(PanelRecord):
         key, store = item_id(id), await self._open()
         if (stored := await store.read(lambda tx: panels.find(tx, self.name, key))) is None:
             raise NotFoundError(f"panel {self.name!r} has no item {key!r}")
-        item = Item.stored(stored.item, self.positions, self._categories)
-        ruling = None if stored.number else records.progress(stored, item).past_ruling
-        if ruling and ruling[0] in item.positions:
-            async with RunContext(Ledger(self._new_budget())) as run:
-                await Learner(store, self.name, self._seats, self.timeout, run).take_in(item, *ruling)
-        return await self._process(item)
+        return await self._process(Item.stored(stored.item, self.positions, self._categories))
 
     async def map(
         self, items: Items, *, concurrency: int = 8, record: bool = True, on_error: OnError | None = None
@@ -297,6 +292,8 @@ class Panel(PanelRecord):
             found, owed = await self._begin(item, claim, book)
             if isinstance(found, Decision):
                 decision = found
+            elif found.past_ruling and found.past_ruling[0] in item.positions:
+                decision = await Learner(store, self.name, self._seats, self.timeout).finish(run, item, found, claim)
             else:
                 round = ReviewRound(run, self.name, item, seats, found, claim, self.timeout)
                 async with round.salvaging():
