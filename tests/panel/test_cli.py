@@ -244,3 +244,16 @@ def test_a_backtest_goes_by_what_the_votes_cost(api, run, tmp_path):
     run("learn", "deals.toml", "past.csv", "--truth", "Outcome")
     trials = json.loads(run("backtest", "deals.toml", "--json").stdout)
     assert trials[0]["spend"] == pytest.approx(float(api.bill))
+
+
+def test_one_export_can_be_learnt_and_processed_and_a_ruling_that_is_not_taken_is_named(claude, run, tmp_path):
+    claude.reply(respond("approve"), times=4)
+    (tmp_path / "all.csv").write_text("id,Title,Outcome\ni1,Open,\np1,Closed,reject\n")
+    run("learn", "deals.toml", "all.csv", "--truth", "Outcome")
+    refused = run("process", "deals.toml", "all.csv")
+    assert ("other content in 'Outcome'" in refused.stderr, claude.count) == (True, 2)
+    assert run("process", "deals.toml", "all.csv", "--columns", "Title").exit_code == 3
+    (tmp_path / "all.csv").write_text("id,Title,Outcome\ni1,Open,reject\np1,Closed,approve\n")
+    assert "1 rulings were not taken in, such as that on 'i1'" in (
+        run("learn", "deals.toml", "all.csv", "--truth", "Outcome").stderr
+    )

@@ -174,3 +174,38 @@ async def test_an_item_that_learning_left_is_learnt_when_it_is_sent_again(claude
     assert (decision.position, decision.learnt, told) == ("reject", "history", [])
     assert list(claude.requests[-1].tools) == ["respond"]
     assert (await lobes.costs(panel.store)).total.cost.total == decision.cost.total == claude.bill
+
+
+async def test_a_clash_with_a_stored_item_is_named_before_anyone_is_asked():
+    panel = Panel([reviewer := Says("a")], store=":memory:")
+    await panel.process({"id": 0, "a": "reject", "b": "reject", "c": "reject"})
+    reviewer.asked.clear()
+    with pytest.raises(ConfigError, match="other content in 'a':"):
+        await panel.learn(past(40), concurrency=1)
+    assert reviewer.asked == []
+
+
+async def test_an_id_or_a_category_is_the_same_as_text_and_as_a_data_frames_number():
+    panel = Panel([reviewer := Says("a")], store=":memory:")
+    await panel.learn([({"id": 7.0, "category": 3}, "approve"), ({"id": 8, "category": float("nan")}, "reject")])
+    for id in (7, "7"):
+        assert (await panel.process({"id": id, "category": 3})).category == "3"
+    assert ((await panel.get(8)).category, len(reviewer.asked)) == ("", 2)
+    with pytest.raises(ConfigError, match="id"):
+        await panel.process({"id": 7.5})
+
+
+async def test_rulings_that_are_given_again_under_new_positions_are_voted_on_afresh(claude, store):
+    claude.reply(lambda request: respond("hold" if "hold" in str(request.tools) else "approve"), times=None)
+    old = Panel([Reviewer("risk")], store=store)
+    await old.learn([({"id": id}, "approve") for id in (1, 2)])
+    await old.resolve(2, "reject")
+    panel = Panel([Reviewer("risk")], store=store, positions=["approve", "reject", "hold"])
+    rulings = [({"id": id}, "hold") for id in (1, 2)]
+    for asked in (1, 0):
+        assert (await panel.estimate_learning(rulings)).reviews == asked
+        learnt = await panel.learn(rulings)
+        assert (learnt.new, learnt.not_taken, claude.count) == (asked, ("2",), 3)
+    record = (await panel.trust())["risk"]
+    assert (record.agreed, record.ruled) == (1, 2)
+    assert [[it.position for it in (await panel.get(id)).rulings] for id in (1, 2)] == [["hold"], ["approve", "reject"]]

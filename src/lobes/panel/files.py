@@ -159,7 +159,7 @@ def _items(
             if attach:
                 item[files] = [Document(_path(template, record, named), cite=layout.cite) for template in attach]
             checked = Item.of(item, positions)
-            if digests.setdefault(checked.id, digest := hash(canonical(checked.encoded))) != digest:
+            if digests.setdefault(checked.id, digest := hash(frozenset(canonical(checked.encoded).items()))) != digest:
                 raise ConfigError(f"the id {checked.id!r} belongs to an earlier row with other content")
         yield record, item
 

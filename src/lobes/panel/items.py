@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,14 @@ def _plain(name: str) -> str:
 
 
 def item_id(id: object) -> str:
-    return check_key(str(id) if type(id) is int else id, "item's id")
+    return check_key(label(id), "item's id")
+
+
+def label(value: object) -> object:
+    """A whole number as text, and NaN as blank. A data frame makes floats of a column in which a cell is empty."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value)) if value.is_integer() and abs(value) < 2**53 else value
+    return str(value) if type(value) is int else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +95,7 @@ class Item:
     def _described(
         cls, id: str, item: Mapping[str, Any], encoded: bytes, positions: tuple[str, ...], categories: Sequence[str]
     ) -> "Item":
-        category, own = item.get("category"), item.get("positions")
+        category, own = label(item.get("category")), item.get("positions")
         category = "" if category in (None, "") else check_key(category, f"category of item {id!r}")
         positions = positions if own is None else check_positions(own)
         return cls(id, spelled(category, categories) or category, positions, encoded)
@@ -98,8 +106,12 @@ class Item:
         return unpacked(data) if _DOCUMENT_KEY in self.encoded else data
 
     def is_same(self, encoded: bytes) -> bool:
-        """Whatever the order of keys."""
-        return encoded == self.encoded or canonical(encoded) == canonical(self.encoded)
+        return encoded == self.encoded or not self.differences(encoded)
+
+    def differences(self, encoded: bytes) -> list[str]:
+        """The fields in which another item with this id differs, whatever the order of keys."""
+        own, other = canonical(self.encoded), canonical(encoded)
+        return [field for field in own | other if own.get(field) != other.get(field)]
 
 
 class StoredDocument(Document):
@@ -169,5 +181,6 @@ def _unpacked(value: Any) -> Any:
     return value
 
 
-def canonical(encoded: bytes) -> str:
-    return json.dumps(decode(encoded), sort_keys=True)
+def canonical(encoded: bytes) -> dict[str, str]:
+    """Each field but the id, which may be given as 7 or as "7"."""
+    return {key: json.dumps(value, sort_keys=True) for key, value in decode(encoded).items() if key != "id"}

@@ -18,7 +18,7 @@ from . import records
 from .decision import Decision, Progress, Review, Ruling
 from .items import Item, spelled
 from .outlook import Outlook
-from .round import ReviewRound, claim_on, objection, when_free
+from .round import ReviewRound, claim_on, objection, unasked, when_free
 from .seats import Seat
 from .votes import RULED_KEPT, Verdict
 
@@ -43,11 +43,14 @@ class Learnt:
     """The reviews of this call that gave no vote, but for those that declined."""
     unpriced: tuple[str, ...] = ()
     """Reviewers whose price is unknown. If there are any, the cost in a forecast is a guess."""
+    not_taken: tuple[str, ...] = ()
+    """Known items that do not have the position given, since the panel or `resolve` has dealt with them."""
 
     def to_json(self) -> Json:
         outlook = self.outlook and self.outlook.to_json()
         counts = {"new": self.new, "known": self.known, "failures": len(self.failures)}
-        return counts | {"cost": self.cost.to_json(), "outlook": outlook, "unpriced": list(self.unpriced)}
+        names = {"unpriced": list(self.unpriced), "not_taken": list(self.not_taken)}
+        return counts | {"cost": self.cost.to_json(), "outlook": outlook} | names
 
 
 async def checked(rulings: Rulings, item_of: Callable[[Mapping[str, Any]], Item]) -> list[tuple[Item, str]]:
@@ -82,14 +85,33 @@ class Learner:
     run: RunContext | None = None
     counts: Counter[str] = field(default_factory=Counter)
     failures: list[Review] = field(default_factory=list)
+    not_taken: list[str] = field(default_factory=list)
 
     async def stored_ids(self) -> list[str]:
         """Of the rulings that a strategy can still learn from."""
         return await self.store.read(lambda tx: panels.ruled_ids(tx, self.panel, RULED_KEPT))
 
+    async def stored_as(self, item: Item) -> panels.Stored | None:
+        """Raises if the id is that of other content."""
+        if stored := await self.store.read(lambda tx: panels.find(tx, self.panel, item.id)):
+            records.check_same(self.panel, item, stored)
+        return stored
+
+    async def to_ask(self, item: Item) -> tuple[Item, list[Seat]] | None:
+        """As `missing`, for whatever `take_in` would ask."""
+        stored = await self.stored_as(item)
+        if stored and not stored.number:
+            return item, unasked(self.seats(item), records.progress(stored, item))
+        if stored and not records.is_outdated(records.read(stored), item):
+            return await self.missing(item.id)
+        return item, list(self.seats(item))
+
     async def take_in(self, item: Item, position: str, kind: Literal["history", "fair_sample"]) -> None:
         def begin(tx: Tx) -> Decision | Progress:
             found, _ = records.begin(tx, self.panel, item, claim)
+            if isinstance(found, Decision) and records.is_outdated(found, item):
+                records.drop_outdated(tx, self.panel, item)
+                found, _ = records.begin(tx, self.panel, item, claim)
             if isinstance(found, Progress):  # If this is cut short, `process` must not take the item for a new one.
                 found.past_ruling = position, kind
                 panels.save_trail(tx, self.panel, item.id, encode(found.to_json()))
@@ -104,6 +126,8 @@ class Learner:
                 return
         if found.learnt:
             await self.store.write(lambda tx: records.relearn(tx, self.panel, item.id, position, kind))
+        if found.position != position and not (found.learnt and len(found.rulings) == 1):
+            self.not_taken.append(item.id)
         await self.sit_again(item.id)
 
     async def finish(self, run: RunContext, item: Item, progress: Progress, claim: Claim) -> Decision:

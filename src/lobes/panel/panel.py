@@ -185,13 +185,13 @@ class Panel(PanelRecord):
         """What `learn` would cost. Nothing is asked, and no item is stored."""
         learner = Learner(await self._open(), self.name, self._seats, self.timeout)
         if rulings is None:
-            total, ids = Estimate(), await learner.stored_ids()
-            total.items = len(ids)
+            steps = (learner.missing(id) for id in await learner.stored_ids())
         else:
-            items = [item for item, _ in await learning.checked(rulings, self._item)]
-            total, ids = await self.estimate(item.data() for item in items), [item.id for item in items]
-        for id in ids:
-            if work := await learner.missing(id):
+            steps = (learner.to_ask(item) for item, _ in await learning.checked(rulings, self._item))
+        total = Estimate()
+        for step in steps:
+            total.items += 1
+            if work := await step:
                 total.add(self.name, *work)
         return total
 
@@ -234,6 +234,8 @@ class Panel(PanelRecord):
             steps = in_order(pending, lambda _, id: or_failed(id, learner.sit_again(id)), concurrency)
         else:
             pending = await learning.checked(rulings, self._item)
+            for item, _ in pending:  # A clash with a stored item is found before any money is spent.
+                await learner.stored_as(item)
             kind: Any = "fair_sample" if fair_sample else "history"
             steps = in_order(
                 pending, lambda _, it: or_failed(it[0].id, learner.take_in(it[0], it[1], kind)), concurrency
@@ -248,7 +250,8 @@ class Panel(PanelRecord):
         failed.raise_first()
         counts, cost = (learner.counts["new"], learner.counts["known"]), whole.ledger.totals()[1]
         unpriced = tuple(seat.id for seat in self.reviewers if seat.price is None)
-        return Learnt(*counts, cost, await self._outlook(), tuple(learner.failures), unpriced)
+        not_taken = tuple(sorted(learner.not_taken))
+        return Learnt(*counts, cost, await self._outlook(), tuple(learner.failures), unpriced, not_taken)
 
     async def deliver(self) -> int:
         """Call the callbacks that are still owed, as after a crash. Returns how many. One that fails is logged."""

@@ -34,8 +34,10 @@ def find(tx: Tx, panel: str, id: str) -> panels.Stored:
 
 def check_same(panel: str, item: Item, stored: panels.Stored) -> None:
     if not item.is_same(stored.item):
+        fields = ", ".join(f"{it!r:.40}" for it in item.differences(stored.item)[:5])
         raise ConfigError(
-            f"panel {panel!r} already has an item {item.id!r} with other content: use a new id, or erase it"
+            f"panel {panel!r} already has an item {item.id!r} with other content in {fields}: "
+            "give it as it was, use a new id, or erase it"
         )
 
 
@@ -146,12 +148,27 @@ def rule(
     return after, bool(owed)
 
 
+def is_outdated(decision: Decision, item: Item) -> bool:
+    """Whether it was learnt among other positions, and so must be voted on afresh. Never after a `resolve`."""
+    return bool(decision.learnt) and len(decision.rulings) == 1 and set(decision.positions) != set(item.positions)
+
+
+def drop_outdated(tx: Tx, panel: str, item: Item) -> None:
+    """Make room for the item to be learnt again, in the same transaction."""
+    panels.tick(tx, panel)
+    if (stored := panels.find(tx, panel, item.id)) and stored.number and is_outdated(old := read(stored), item):
+        _count(tx, panel, old, -1)
+        panels.new_epoch(tx, panel)
+        panels.delete(tx, panel, item.id)
+
+
 def relearn(tx: Tx, panel: str, id: str, position: str, kind: Literal["history", "fair_sample"]) -> None:
     """Take in a learnt item again, with a corrected ruling or as a fair sample. A `resolve` since then stands."""
 
     def change(old: Decision) -> Decision:
         first, *later = old.rulings
-        return replace(old, rulings=(replace(first, position=position), *later), learnt=kind)
+        corrected = replace(first, position=position) if position in old.positions else first
+        return replace(old, rulings=(corrected, *later), learnt=kind)
 
     _amend(tx, panel, id, change)
 

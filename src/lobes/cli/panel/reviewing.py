@@ -58,11 +58,12 @@ def process(path: Path, items: Path, store: str | None, as_json: bool, record: b
     panel = load(path, store, ask=flags["ask"], budget=flags["budget"])
     table = _table(items, id, flags)
     layout = _layout(table, id, flags)
-    count = sum(1 for _ in read_items(table, layout))  # A bad row is found before any money is spent.
+    # A bad row, or a clash with a stored item, is found before any money is spent.
+    estimate = panel.estimate_sync(read_items(table, layout), record=record)
     notices(table)
     if flags["dry_run"]:
-        return _say_estimate(panel.estimate_sync(read_items(table, layout), record=record), as_json)
-    done, waiting, unheard, cost = 0, 0, 0, NO_COST
+        return _say_estimate(estimate, as_json)
+    count, done, waiting, unheard, cost = estimate.items, 0, 0, 0, NO_COST
     notes = remembered(panel.store, f"lobes panel {panel.name}", with_messages=False) if record else nullcontext()
     errors: list[LobesError] = []
 
@@ -126,6 +127,11 @@ def learn(
     for reviewer, count in Counter(it.reviewer for it in learnt.failures).items():
         reason = next(it.reasoning for it in learnt.failures if it.reviewer == reviewer)
         remark(f"note: {reviewer} did not vote on {count:,} items. The first time: {reason}")
+    if left := learnt.not_taken:
+        remark(
+            f"note: {len(left):,} rulings were not taken in, such as that on {left[0]!r}, since the panel has dealt "
+            "with those items itself. `lobes panel resolve` rules on them."
+        )
     remark(f"{learnt.new:,} rulings taken in · {learnt.known:,} known already · {learnt.cost}", dim=True)
     return say_json(learnt.to_json()) if as_json else _say_outlook(panel, learnt, file and not flags["fair_sample"])
 
