@@ -257,3 +257,44 @@ def test_one_export_can_be_learnt_and_processed_and_a_ruling_that_is_not_taken_i
     assert "1 rulings were not taken in, such as that on 'i1'" in (
         run("learn", "deals.toml", "all.csv", "--truth", "Outcome").stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "exit_code", "is_named"),
+    [
+        ("Outcome.1", ("APPROVE", "reject"), 2, True),
+        ("outcome code", ("1", "0"), 2, True),
+        ("why", ("{} was approved", "{} was rejected"), 0, True),
+        ("Outcome wanted", ("approve {}", "approve {}"), 0, False),
+        ("Title", ("a{}", "b{}"), 0, False),
+    ],
+)
+def test_a_column_that_gives_the_rulings_away_is_named(claude, run, tmp_path, column, cells, exit_code, is_named):
+    rows = (f"p{at},{cells[at % 2].format(at)},{('approve', 'reject')[at % 2]}\n" for at in range(12))
+    (tmp_path / "past.csv").write_text(f"id,{column},Outcome\n" + "".join(rows))
+    learn = ("learn", "deals.toml", "past.csv", "--truth", "Outcome", "--dry-run")
+    done, chosen = run(*learn), run(*learn, "--columns", column)
+    assert (done.exit_code, f"{column!r} gives away" in done.stderr) == (exit_code, is_named)
+    assert (chosen.exit_code, chosen.stderr) == (0, "")
+
+
+def test_learn_takes_a_data_frames_numbers_and_checks_no_row_that_it_leaves_out(claude, run, tmp_path):
+    claude.reply(respond("1"), times=2)
+    (tmp_path / "flags.toml").write_text('positions = ["0", "1"]\n[[reviewers]]\nid = "risk"')
+    nan = float("nan")
+    rows = [(7.0, 3, "draft", nan), (7.0, 3, "final", 1.0), (nan, 3, "new", None), (8.0, nan, "final", 0.0)]
+    lines = (json.dumps(dict(zip(("id", "category", "text", "flag"), row, strict=True))) for row in rows)
+    (tmp_path / "past.jsonl").write_text("\n".join(lines))
+    assert "2 rows have no ruling" in run("learn", "flags.toml", "past.jsonl", "--truth", "flag").stderr
+    learnt = json.loads(run("list", "flags.toml", "--json").stdout)
+    assert {(it["id"], it["category"], it["position"]) for it in learnt} == {("7", "3", "1"), ("8", "", "0")}
+
+
+@pytest.mark.parametrize("source", ["scans", "scans/*.txt"])
+def test_reviewers_read_the_files_of_a_folder(claude, run, tmp_path, source):
+    claude.reply(respond("reject"), times=2)
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/a.txt").write_text("Contract a")
+    assert run("process", "deals.toml", source, "--id", "file", "--cite").exit_code == 0
+    sent = [it["source"]["data"] for request in claude.requests for it in request.blocks if it["type"] == "document"]
+    assert sent == ["Contract a"] * 2

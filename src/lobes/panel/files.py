@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import hashlib
+import math
 import os
+import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from .._util.pasted import plain_toml
 from ..documents import Document
 from ..errors import ConfigError
 from ..store import check_key
-from ..tables import Record, Table, folded
+from ..tables import Record, Table, as_text, folded
 from ..tables.template import fill, names_in, path_fault
 from ..wire import Claude
 from .calibrated import Calibrated
@@ -32,6 +34,8 @@ STRATEGIES: dict[str, Any] = {
     "quorum": Quorum,
     "unanimous": Unanimous,
 }
+MIN_ROWS_TO_SUSPECT = 10
+"""In fewer, a column may match the rulings by chance."""
 _NUMBER = int | float
 _PANEL = {"name": str, "positions": list, "auto": list, "timeout": _NUMBER, "strategy": dict, "reviewers": list}
 _PANEL |= {"ask": str, "budget": _NUMBER}
@@ -111,33 +115,64 @@ class Layout:
 
 def read_items(table: Table, layout: Layout | None = None) -> Iterator[Json]:
     """Each row as an item, checked."""
-    return (item for _, item in _items(table, layout or Layout(), None, DEFAULT_POSITIONS))
+    return (item for _, item in _items(table, table, layout or Layout(), None, DEFAULT_POSITIONS))
 
 
 def read_rulings(table: Table, layout: Layout, truth: str, positions: tuple[str, ...]) -> list[tuple[Json, str]]:
     """Each row that has a ruling in the column `truth`, as an item without that column, and the ruling."""
-    truth, rulings, blank = table.column(truth), [], 0
+    truth, rulings = table.column(truth), []
     if truth in (*map(table.column, (layout.id, *layout.columns)), *_named(table, layout.attach).values()):
         raise ConfigError(f"the column {truth!r} holds the rulings, which the reviewers must not see")
-    for record, item in _items(table, layout, truth, positions):
-        allowed = item.get("positions") or positions
-        if not (ruling := record.text(truth).strip()):
-            blank += 1
-        elif position := spelled(ruling, allowed):
+    ruled = [record for record in table if not _is_nan(record.cells.get(truth)) and record.text(truth).strip()]
+    for record, item in _items(table, ruled, layout, truth, positions):
+        allowed, ruling = item.get("positions") or positions, record.text(truth).strip()
+        if position := spelled(ruling, allowed) or spelled(ruling.removesuffix(".0"), allowed):  # A data frame's 1.
             rulings.append((item, position))
         else:
             raise ConfigError(f"{table.where(record.line)}: {ruling!r:.80} is not among the positions {list(allowed)}")
     if not rulings:
         raise ConfigError(f"no row of {table.path} has a ruling in the column {truth!r}")
-    if blank:
+    if blank := sum(1 for _ in table) - len(ruled):
         table.notices.append(f"{blank:,} rows have no ruling in the column {truth!r}, and are left out")
+    if not layout.columns:
+        _check_for_copies(table, truth, rulings)
     return rulings
 
 
+def _is_nan(cell: object) -> bool:
+    """How a data frame writes an empty cell to JSON."""
+    return isinstance(cell, float) and math.isnan(cell)
+
+
+def _check_for_copies(table: Table, truth: str, rulings: Sequence[tuple[Json, str]]) -> None:
+    """Refuse a column that repeats the rulings under a like name. Under another, it may only be good evidence."""
+    advice = "Name the columns that reviewers may see with --columns"
+    for column in table.columns:
+        is_namesake = folded(truth) in folded(column)
+        if (is_namesake or len(rulings) >= MIN_ROWS_TO_SUSPECT) and _gives_away(column, rulings):
+            if is_namesake:
+                raise ConfigError(f"the column {column!r} gives away the rulings in {truth!r}. {advice}")
+            table.notices.append(f"the column {column!r} gives away every ruling, and reviewers see it. {advice}")
+
+
+def _gives_away(column: str, rulings: Sequence[tuple[Json, str]]) -> bool:
+    """Whether its cells match the rulings one to one, by the positions that they name or else by their text."""
+    taken = {position for _, position in rulings}
+    named = re.compile(rf"\b(?:{'|'.join(re.escape(folded(it)) for it in sorted(taken, reverse=True))})")
+    meanings: dict[object, str] = {}
+    for item, position in rulings:
+        text = folded(as_text(item.get(column)))
+        if meanings.setdefault(frozenset(named.findall(text)) or text, position) != position:
+            return False
+        if len(meanings) > len(taken):
+            return False
+    return len(taken) > 1
+
+
 def _items(
-    table: Table, layout: Layout, hidden: str | None, positions: tuple[str, ...]
+    table: Table, records: Iterable[Record], layout: Layout, hidden: str | None, positions: tuple[str, ...]
 ) -> Iterator[tuple[Record, Json]]:
-    """In a cell, positions are a JSON list or have commas between them."""
+    """In a cell, positions are a JSON list or have commas between them. A folder's row has its file attached."""
     id, columns, attach = layout.id, layout.columns, layout.attach
     own = {table.find(name): name for name in ("category", "positions")} | {table.column(id): "id"}
     shown = {*own, *map(table.column, columns)} if columns else None
@@ -146,7 +181,7 @@ def _items(
     named, files = _named(table, attach), "attachments"
     while table.find(files):
         files = f"lobes_{files}"
-    for record in table:
+    for record in records:
         item = {
             keys.get(column, column): cell
             for column, cell in record.cells.items()
@@ -156,7 +191,11 @@ def _items(
             for name in own.values():
                 if isinstance(cell := item.get(name), str):
                     item[name] = _positions(cell.strip()) if name == "positions" else cell.strip()
-            if attach:
+                elif _is_nan(cell):
+                    item[name] = None
+            if record.file and not attach:
+                item[files] = [Document(record.file, cite=layout.cite)]
+            elif attach:
                 item[files] = [Document(_path(template, record, named), cite=layout.cite) for template in attach]
             checked = Item.of(item, positions)
             if digests.setdefault(checked.id, digest := hash(frozenset(canonical(checked.encoded).items()))) != digest:

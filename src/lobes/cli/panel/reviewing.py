@@ -47,11 +47,13 @@ def _on_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @on_a_panel
-@click.argument("items", type=FILE)
+@click.argument("items", type=click.Path(path_type=Path))
 @click.option("--record/--no-record", default=True, help="With --no-record, ask afresh and store nothing.")
 @_on_a_table
 def process(path: Path, items: Path, store: str | None, as_json: bool, record: bool, id: str, **flags: Any) -> None:
     """Decide each row of ITEMS (CSV, TSV, JSON Lines or xlsx), which needs an id column.
+
+    With --id file, ITEMS can be a folder or a glob, and each file is an item.
 
     Prints a line for each item, and exits with 3 if any waits for a person. Run it again to carry on after a stop.
     """
@@ -162,7 +164,7 @@ def _table(path: Path, id: str, flags: dict[str, Any], *needs: str) -> Table:
 
 def _layout(table: Table, id: str, flags: dict[str, Any]) -> Layout:
     """A name with a comma in it is one column, if the file has it."""
-    if flags["cite"] and not flags["attach"]:
+    if flags["cite"] and not (flags["attach"] or table.is_folder):
         raise click.UsageError("--cite needs a file to cite: add --attach")
     names = (name for it in flags["columns"] for name in ([it] if table.find(it) else it.split(",")))
     return Layout(id, [table.column(name.strip()) for name in names], flags["attach"], flags["cite"])
