@@ -209,3 +209,14 @@ async def test_rulings_that_are_given_again_under_new_positions_are_voted_on_afr
     record = (await panel.trust())["risk"]
     assert (record.agreed, record.ruled) == (1, 2)
     assert [[it.position for it in (await panel.get(id)).rulings] for id in (1, 2)] == [["hold"], ["approve", "reject"]]
+
+
+async def test_a_reviewer_that_has_vetoed_is_not_said_to_add_nothing():
+    class Ceiling(Says):
+        async def review(self, item):
+            return lobes.Vote("approve", escalate=item["percent"] > self.limit)
+
+    rulings = [(item | {"percent": item["id"]}, right) for item, right in past(80)]
+    reviewers = [*trio(), Ceiling("ceiling", limit=77), Ceiling("idle", limit=99)]
+    learnt = await Panel(reviewers, store=":memory:").learn(rulings)
+    assert {"ceiling", "idle"} & set(learnt.outlook.redundant) == {"idle"}

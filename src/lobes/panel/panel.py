@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Self
@@ -370,7 +371,11 @@ class Panel(PanelRecord):
         bounds = {*BOUNDS, getattr(self.strategy, "max_error", BOUNDS[0])}
         if not ballots:
             return None
-        return await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=await self.prices())
+        found = await in_thread(outlook, ballots, truth, bounds, ask=self.ask, prices=await self.prices())
+        # A veto is of use however little its votes predict. A ballot shows only that nothing could be taken.
+        held = [it.id for it in ballots if not it.auto and found.redundant]
+        vetoing = await self.store.read(lambda tx: records.vetoing(tx, self.name, held))
+        return replace(found, redundant=tuple(it for it in found.redundant if it not in vetoing))
 
     async def _announce(self, decision: Decision, owed: bool) -> None:
         """Deliver its callback and, now and then, any that a crash has left."""

@@ -32,6 +32,12 @@ def find(tx: Tx, panel: str, id: str) -> panels.Stored:
     return stored
 
 
+def vetoing(tx: Tx, panel: str, ids: Sequence[str]) -> set[str]:
+    """The reviewers that asked for a person on any of these items."""
+    trails = (decode(stored.trail) for id in ids if (stored := panels.find(tx, panel, id)))
+    return {vote["reviewer"] for trail in trails for vote in trail["votes"] if vote["escalate"]}
+
+
 def check_same(panel: str, item: Item, stored: panels.Stored) -> None:
     if not item.is_same(stored.item):
         fields = ", ".join(f"{it!r:.40}" for it in item.differences(stored.item)[:5])
