@@ -298,3 +298,10 @@ def test_reviewers_read_the_files_of_a_folder(claude, run, tmp_path, source):
     assert run("process", "deals.toml", source, "--id", "file", "--cite").exit_code == 0
     sent = [it["source"]["data"] for request in claude.requests for it in request.blocks if it["type"] == "document"]
     assert sent == ["Contract a"] * 2
+
+
+def test_no_column_is_suspected_where_each_item_has_its_own_answer(run, tmp_path):
+    rows = (f'p{at},Question {at},"right {at},wrong {at}",right {at}\n' for at in range(12))
+    (tmp_path / "past.csv").write_text("id,Title,positions,Outcome\n" + "".join(rows))
+    done = run("learn", "deals.toml", "past.csv", "--truth", "Outcome", "--dry-run")
+    assert (done.exit_code, done.stderr) == (0, "")

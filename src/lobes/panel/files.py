@@ -35,7 +35,7 @@ STRATEGIES: dict[str, Any] = {
     "unanimous": Unanimous,
 }
 MIN_ROWS_TO_SUSPECT = 10
-"""In fewer, a column may match the rulings by chance."""
+"""In fewer, or where rulings seldom repeat, a column may match the rulings by chance."""
 _NUMBER = int | float
 _PANEL = {"name": str, "positions": list, "auto": list, "timeout": _NUMBER, "strategy": dict, "reviewers": list}
 _PANEL |= {"ask": str, "budget": _NUMBER}
@@ -147,9 +147,10 @@ def _is_nan(cell: object) -> bool:
 def _check_for_copies(table: Table, truth: str, rulings: Sequence[tuple[Json, str]]) -> None:
     """Refuse a column that repeats the rulings under a like name. Under another, it may only be good evidence."""
     advice = "Name the columns that reviewers may see with --columns"
+    has_enough = len(rulings) >= max(MIN_ROWS_TO_SUSPECT, 2 * len({position for _, position in rulings}))
     for column in table.columns:
         is_namesake = folded(truth) in folded(column)
-        if (is_namesake or len(rulings) >= MIN_ROWS_TO_SUSPECT) and _gives_away(column, rulings):
+        if (is_namesake or has_enough) and _gives_away(column, rulings):
             if is_namesake:
                 raise ConfigError(f"the column {column!r} gives away the rulings in {truth!r}. {advice}")
             table.notices.append(f"the column {column!r} gives away every ruling, and reviewers see it. {advice}")
