@@ -20,6 +20,13 @@ def votes(model, **options):
         model.reply(vote, when=when, times=None, **options)
 
 
+def test_an_items_id_and_category_may_be_numbers(api, model):
+    votes(model)
+    decision = api.post(PANEL + "/items", id=7007, category=12).json()
+    assert (decision["id"], decision["category"]) == ("7007", "12")
+    assert api.post(PANEL + "/items/7007/rulings", position="approve").status_code == 200
+
+
 def test_an_item_is_escalated_ruled_on_and_counted(api, model):
     votes(model)
     item = {"id": "q/4 é", "category": "ruled", "title": "<b>Discount</b>", "terms": {"days": [30, None]}}

@@ -16,7 +16,7 @@ class Item(BaseModel):
 
     model_config = ConfigDict(extra="allow", strict=True)
     id: str | int
-    category: str | None = None
+    category: str | int | None = None
     positions: list[str] | None = None
 
 

@@ -162,7 +162,8 @@ def require_prices(claude: Claude) -> None:
 
 
 def unpriced(model_id: str) -> ConfigError:
-    return ConfigError(f"a budget needs the price of {model_id}: pass Claude(price=lobes.Price(input=..., output=...))")
+    advice = "run without a budget or, in Python, pass Claude(price=lobes.Price(input=..., output=...))"
+    return ConfigError(f"a budget needs the price of {model_id}: {advice}")
 
 
 def _thinking_refusal(model: Model, thinking: ThinkingMode | None, effort: str | None) -> str | None:
