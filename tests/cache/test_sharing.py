@@ -157,3 +157,33 @@ async def test_a_prompt_that_proves_too_small_gets_no_more_marks(claude):
     for prompt in ("One", "Two", RULES):
         await atom.ask(prompt)
     assert [bool(marks(request)) for request in claude.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize("gap", [20, TWELVE_MINUTES])
+@pytest.mark.parametrize("memory_is_full", [False, True])
+async def test_an_episode_of_examples_is_read_by_every_question_on_it(claude, monkeypatch, gap, memory_is_full):
+    claude.reply("Yes.", times=None)
+    if memory_is_full:
+        monkeypatch.setattr("lobes.wire.caching.plan.MAX_SIGHTINGS", 6)
+        for number in range(6):
+            await lobes.Atom(briefs=f"{number} {RULES}").ask("Hi")
+    examples = lobes.Episode.from_messages([{"role": "user", "content": RULES}, {"role": "assistant", "content": "OK"}])
+    usages = []
+    for number in range(8):
+        usages.append((await lobes.Atom().ask(f"Question {number}. {RULES}", on=examples)).usage)
+        claude.advance(gap)
+    assert all(usage.cache_read_tokens > 2000 and not usage.cache_write_tokens for usage in usages[3:])
+
+
+@pytest.mark.parametrize("before_turn", [2, 3])
+async def test_forks_in_new_processes_read_the_history_that_they_share(claude, before_turn):
+    claude.reply("Yes.", times=None)
+    agent = lobes.Agent(store="s.db")
+    await agent.run("Read it.", attach=[document("offer")], session="s")
+    await agent.run("Thanks.", session="s")
+    for number in range(12):
+        claude.advance(TWELVE_MINUTES)
+        MEMORY.clear()
+        await agent.fork("s", before_turn=before_turn, to=str(number))
+        await agent.run(f"Question {number}", session=str(number))
+    assert all(request.usage["cache_read_input_tokens"] > 3000 for request in claude.requests[3:])

@@ -18,7 +18,7 @@ from ..transcript import Transcript
 from . import changes, flights
 from .memory import MAX_SENDERS, MAX_SIGHTINGS, MAX_STORED, MEMORY, Habits, Outline, Owner, Sighting, Trail, put
 from .policy import LONG, SHORT, Odds, Part, Tally, choose, estimate, rates_of
-from .prefixes import BYTES_PER_TOKEN, SETUP, Prefix, history_of, key_of, prefixes_of
+from .prefixes import BYTES_PER_TOKEN, SETUP, Prefix, fork_key, history_of, key_of, prefixes_of
 
 MAX_MARKS = 4
 LEAST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN = 2, 5
@@ -121,6 +121,8 @@ class Plan:
         self._own = _key(shared, self._owner.scope or None, claude.thinking, claude.effort, str(tool_choice))
         self._prefixes = list(prefixes_of(transcript, shared, self._own, name[2], reuse.shared))
         self._previous = key_of(self._own, transcript.previous) if transcript.previous else None
+        self._closed_size = name[2] + transcript.preamble.size + transcript.closed_size
+        self._part_at_a_fork()
         self._prompt, self._follows_answer = transcript.current, not transcript.has_results
         self._steps = 0
         """How many requests it has been carried on for."""
@@ -131,6 +133,14 @@ class Plan:
         self.notice: str | None = None
         """Set by `learn` if the start of the prompt keeps changing."""
         self._choose_or_repeat()
+
+    def _part_at_a_fork(self) -> None:
+        """A history that was continued before, such as a set of examples, comes again whether or not this one does."""
+        if self._previous and (seen := MEMORY.sightings.get(key := fork_key(self._previous))):
+            at = sum(it.kind in SETUP for it in self._prefixes)
+            size = min(max(seen.size, self._closed_size), self._prefixes[at].size)
+            self._prefixes.insert(at, Prefix("fork", key, size))
+            self._previous = None
 
     def carry_on(self, claude: Claude, transcript: Transcript, schema: Json | None) -> bool:
         """Become the plan of a tool loop's next request, if that is the quick return which the marks counted on."""
@@ -201,7 +211,7 @@ class Plan:
             returns = returns.in_part(size / (size + prefix.size - seen.size))
         is_patient = self._reuse.continues if prefix.kind == "history" else prefix.kind == "document" and not repeats
         trust = TRUST if is_patient else 1
-        return estimate(returns, kinds.get(f"{prefix.kind}{repeats}", Tally()), self._prior(prefix, repeats), trust)
+        return estimate(returns, kinds.get(_kind(prefix, repeats), Tally()), self._prior(prefix, repeats), trust)
 
     def _prior(self, prefix: Prefix, repeats: int) -> Odds:
         reuse = self._reuse
@@ -270,13 +280,14 @@ class Plan:
         def importance(at: int) -> tuple[bool, bool, int]:
             """First where the odds change most: the longest prefix held, the last of a lifetime, the setup's end."""
             ends_something = (parts[at].held and not parts[at + 1].held) or chosen[at] > chosen[at + 1]
-            return bool(ends_something), prefixes[at].kind in SETUP and prefixes[at + 1].kind not in SETUP, at
+            ends_start = prefixes[at].kind != "document" and prefixes[at + 1].kind not in SETUP
+            return bool(ends_something), ends_start, at
 
         marked = sorted(sorted(marked, key=importance, reverse=True)[: max(0, room - bool(end) - bool(previous))])
         self._lifetimes = [*(chosen[at] if at in marked else 0 for at in range(len(prefixes) - 1)), end]
         setup = {prefixes[at].kind: chosen[at] for at in marked}
         blocks = tuple((prefixes[at].block, chosen[at]) for at in marked if prefixes[at].kind == "document")
-        self.marks = Marks(setup.get("tools", 0), setup.get("system", 0), previous, blocks, end)
+        self.marks = Marks(setup.get("tools", 0), setup.get("system", 0), setup.get("fork", previous), blocks, end)
         places = [(it.key, it.size, bool(lifetime)) for it, lifetime in zip(prefixes, self._lifetimes, strict=True)]
         if self._previous and previous:
             places.insert(sum(it.kind in SETUP for it in prefixes), (self._previous, prefixes[-1].size, True))
@@ -297,16 +308,16 @@ class Plan:
             seen = self._earlier(prefix)
             repeats, returns = self._next(prefix, seen, max(now, seen.at) if seen else now)
             if seen:
-                kind = f"{prefix.kind}{seen.repeats}"
+                kind = _kind(prefix, seen.repeats)
                 kinds[kind] = kinds.get(kind, Tally()).returning(now - seen.at)
             elif prefix.kind in SETUP:
                 novel = novel or prefix.kind
-            kind = f"{prefix.kind}{repeats}"
+            kind = _kind(prefix, repeats)
             kinds[kind] = kinds.get(kind, Tally()).sending()
             kept = IGNORED if lifetime and not was_cached else lifetime
             sighting = Sighting(now, kept, prefix.size, repeats, returns, self._owner)
-            if seen and self._previous and seen is MEMORY.sightings.get(self._previous):
-                self._pass_on(self._previous, sighting._replace(lifetime=self.marks.previous, size=seen.size))
+            if prefix.kind == "history" and self._previous:
+                self._pass_on(self._previous, sighting._replace(lifetime=self.marks.previous))
             put(MEMORY.sightings, prefix.key, sighting, MAX_SIGHTINGS)
             if trail and (trail.with_messages or prefix.kind in SETUP):
                 put(trail.keys, prefix.key, None, MAX_STORED)
@@ -338,12 +349,24 @@ class Plan:
             put(MEMORY.too_small, self._name, max(size, MEMORY.too_small.get(self._name, 0)), MAX_SENDERS)
 
     def _pass_on(self, key: str, new: Sighting) -> None:
-        """Update a history that has been continued. Few are continued twice, so it is the first to be dropped."""
-        MEMORY.sightings[key] = new
-        with contextlib.suppress(KeyError):
-            MEMORY.sightings.move_to_end(key, last=False)
-        if trail := self._reuse.trail:
+        """Update a history that has been continued, and note it as a place where another may fork.
+
+        Few are continued twice, so it is the first to be dropped, unless it came from elsewhere.
+        """
+        sightings, trail, fork = MEMORY.sightings, self._reuse.trail, fork_key(key)
+        if seen := sightings.get(key):
+            _put_oldest(key, new._replace(size=seen.size))
+        if trail:
             trail.keys.pop(key, None)
+        if fork in sightings or self._steps or not self._follows_answer:  # Nothing forks in the middle of a turn.
+            return
+        new = new._replace(size=seen.size if seen else self._closed_size)
+        if seen and seen.owner == self._owner:
+            _put_oldest(fork, new)
+        else:
+            put(sightings, fork, new, MAX_SIGHTINGS)
+            if trail and trail.with_messages:
+                put(trail.keys, fork, None, MAX_STORED)
 
     def _skew(self, sent: float, date: str | None) -> float:
         """Lifetimes run by the endpoint's clock, which also gives the machines that share a store one time."""
@@ -368,6 +391,17 @@ def _encoded(schema: Json) -> bytes:
     if (known := _schemas.get(id(schema))) is None:
         put(_schemas, id(schema), known := (schema, encode(schema)), MAX_SCHEMAS)
     return known[1]
+
+
+def _kind(prefix: Prefix, repeats: int) -> str:
+    """The name of its tally among a sender's habits. A fork was first sent as a history, and counts as its return."""
+    return f"{'history' if prefix.kind == 'fork' else prefix.kind}{repeats}"
+
+
+def _put_oldest(key: str, sighting: Sighting) -> None:
+    put(MEMORY.sightings, key, sighting, MAX_SIGHTINGS)
+    with contextlib.suppress(KeyError):
+        MEMORY.sightings.move_to_end(key, last=False)
 
 
 def _is_cold(seen: Sighting | None, now: float) -> bool:

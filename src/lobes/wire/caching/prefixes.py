@@ -16,7 +16,7 @@ SETUP = ("tools", "system")
 
 class Prefix(NamedTuple):
     kind: str
-    """One of `SETUP`, "document" or "history"."""
+    """One of `SETUP`, "fork", "document" or "history"."""
     key: str
     size: int
     """In bytes, from the start of the prompt."""
@@ -48,6 +48,11 @@ def history_of(transcript: Transcript, own: str, unseen: int) -> Prefix:
     """The whole prompt, which holds `unseen` bytes more than the transcript does."""
     size = max(unseen + transcript.size, transcript.counted * BYTES_PER_TOKEN)
     return Prefix("history", key_of(own, transcript.current), size)
+
+
+def fork_key(history: str) -> str:
+    """Names a history as the start of several others, apart from its own record as a whole prompt."""
+    return f"{history}+"
 
 
 def key_of(salt: str, digest: str) -> str:
