@@ -75,7 +75,7 @@ async def test_a_budget_allows_for_the_dearer_write(claude):
 
 @pytest.mark.parametrize("seed", range(4))
 async def test_the_marks_are_valid_and_the_model_sees_the_same(claude, seed):
-    """Many attachments, tools that carry a mark of their own, and any gaps."""
+    """Many attachments, tools that carry a mark of their own, branches and any gaps."""
 
     async def conversation(cache):
         draw, start = random.Random(seed), len(claude.requests)
@@ -84,11 +84,11 @@ async def test_the_marks_are_valid_and_the_model_sees_the_same(claude, seed):
         )
         tools = [lobes.tool(look, **own), {"type": "web_search_20250305", "name": "web_search"}]
         agent = lobes.Agent(lobes.Claude(cache=cache), system=RULES, tools=tools)
-        episode = None
-        for number in range(8):
+        episodes = [None]
+        for number in range(12):
             claude.advance(draw.choice([5, 5, TWELVE_MINUTES, 9000]))
             attach = [document(draw.choice("ab"), draw.choice([1, 200])) for _ in range(draw.choice([0, 1, 3, 12]))]
-            episode = (await agent.run(f"Q{number}", attach=attach, on=draw.choice([episode, None]))).episode
+            episodes.append((await agent.run(f"Q{number}", attach=attach, on=draw.choice(episodes[-3:]))).episode)
         shown = ("text", "document", "tool_result")
         return [
             [part.block.get("content") or part.digest for part in flatten(request) if part.kind in shown]

@@ -187,3 +187,20 @@ async def test_forks_in_new_processes_read_the_history_that_they_share(claude, b
         await agent.fork("s", before_turn=before_turn, to=str(number))
         await agent.run(f"Question {number}", session=str(number))
     assert all(request.usage["cache_read_input_tokens"] > 3000 for request in claude.requests[3:])
+
+
+async def test_a_quiet_process_goes_on_reading_what_a_busy_one_keeps_cached(claude):
+    async def ask(number):
+        return await lobes.Atom(briefs=RULES).ask(f"Question {number}")
+
+    claude.reply("Yes.", times=None)
+    quiet = {}
+    for number in range(6):
+        claude.advance(10 * TWELVE_MINUTES)
+        MEMORY.clear()
+        await ask(number)
+        MEMORY.clear()
+        for name, table in quiet.items():
+            getattr(MEMORY, name).update(table)
+        assert (await ask(number)).usage.cache_read_tokens > 2000
+        quiet = {name: dict(table) for name, table in vars(MEMORY).items()}

@@ -303,9 +303,13 @@ class Plan:
             self._note_too_small(usage.get("input_tokens"))
         now, trail, self._learned = sent + self._skew(sent, date), self._reuse.trail, sent
         habits = MEMORY.habits.get(self._sender, _NO_HABITS)
-        kinds, novel = dict(habits.kinds), None
+        kinds, novel, read = dict(habits.kinds), None, self._setup_read(usage)
         for prefix, lifetime in zip(self._prefixes, self._lifetimes, strict=True):
             seen = self._earlier(prefix)
+            if prefix in read and (seen is None or now - seen.at >= max(self._allowed()[0])):
+                # Another process sent it lately, so the mark paid as if this one had.
+                at = now - lifetime + 1
+                seen = seen._replace(at=at) if seen else Sighting(at, lifetime, prefix.size, 0, Tally(), self._owner)
             repeats, returns = self._next(prefix, seen, max(now, seen.at) if seen else now)
             if seen:
                 kind = _kind(prefix, seen.repeats)
@@ -329,6 +333,13 @@ class Plan:
         if trail:
             put(trail.senders, self._sender, None, MAX_STORED)
         self.notice = self._changing(novel, streak) if novel and streak else None
+
+    def _setup_read(self, usage: Json) -> list[Prefix]:
+        """The parts of the setup that were surely read: the first with a mark, or all if nothing was written."""
+        if not usage.get("cache_read_input_tokens"):
+            return []
+        marked = [it for it, kept in zip(self._prefixes, self._lifetimes, strict=True) if kept and it.kind in SETUP]
+        return marked[:1] if usage.get("cache_creation_input_tokens") else marked
 
     def _follow(self, sent: float) -> bool:
         """Only move the history's sighting along, since one more quick step of a loop changes no odds."""
