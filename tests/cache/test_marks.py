@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 from support.caching import RULES, TWELVE_MINUTES, document, look, marks
 from support.command import COMMAND
+from support.panels import respond
 
 import lobes
 from lobes.testing import Call
@@ -198,4 +199,24 @@ def test_each_process_learns_from_those_before_it(claude, tmp_path, command):
         subprocess.run([*COMMAND, *command, f"Question {number}", "--store", "s.db"], check=True, input=b"")
         claude.advance(TWELVE_MINUTES)
     assert [marks(request)[0] for request in claude.requests] == [("preamble", it) for it in ("5m", "1h", "1h")]
+    assert claude.requests[-1].usage["cache_read_input_tokens"] > 2000
+
+
+@pytest.mark.parametrize("kind", ["job", "panel"])
+async def test_a_script_with_a_job_or_a_panel_learns_from_its_earlier_runs(claude, tmp_path, kind):
+    claude.reply(respond("approve") if kind == "panel" else "Yes.", times=None)
+    for number in range(3):
+        MEMORY.clear()  # As in a new process.
+        if kind == "panel":
+            panel = lobes.Panel([lobes.Reviewer("r", system=RULES)], store=tmp_path / "s.db")
+            await panel.process({"id": number})
+        else:
+            [
+                _
+                async for _ in lobes.Atom(briefs=RULES).map(
+                    [f"Row {number}"], job=f"j{number}", store=tmp_path / "s.db"
+                )
+            ]
+        claude.advance(TWELVE_MINUTES)
+    assert [marks(request)[0][1] for request in claude.requests] == ["5m", "1h", "1h"]
     assert claude.requests[-1].usage["cache_read_input_tokens"] > 2000

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from ..core.cost import Posting
 from ..errors import ConfigError, NotFoundError, SessionBusyError
 from ..loop.ledger import today
+from ..loop.recording import CacheNotes
 from ..store import (
     Claim,
     Store,
@@ -55,6 +56,8 @@ class Job:
         self._shared_finds = Grouped(self._find_shared)
         self._saves = Grouped(self._save_all)
         self.book = _GroupedBook(self.store, self.name, self._saves)
+        self.cache_notes = CacheNotes(self.store, "lobes map")
+        """All jobs share them, since a script may name a new job each time that it sends the same briefs."""
 
     @contextlib.asynccontextmanager
     async def held(self, *, seize: bool = False, asks: bool = True) -> AsyncIterator[None]:

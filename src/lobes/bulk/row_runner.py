@@ -82,7 +82,8 @@ class RowRunner(Generic[T]):
         """Ask for all that the job lacks. What it has spent so far is added to `budget`."""
         self.question.claude.route.transport()  # A fault in the settings is not a row's.
         job, ledger = self.job, self.run.ledger
-        async with job.held() if job else contextlib.nullcontext(), self.run:
+        notes = job.cache_notes.kept_for(self.run) if job else contextlib.nullcontext()
+        async with job.held() if job else contextlib.nullcontext(), self.run, notes:
             if job:
                 await job.require_no_batches()
             if job and budget:

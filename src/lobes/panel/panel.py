@@ -19,6 +19,7 @@ from .._util.threads import in_thread
 from ..errors import APIError, ConfigError, LobesError, NotFoundError
 from ..loop import Budget, Ledger, RunContext
 from ..loop.ledger import reserved
+from ..loop.recording import CacheNotes
 from ..store import Claim, StoreSpec, Tx, check_key, need_store, open_store, panel_terms, panels, spend
 from ..store.book import Book
 from ..tools.calling import call
@@ -91,6 +92,7 @@ class Panel(PanelRecord):
             raise ConfigError("on_escalate and on_resolve must be functions of a decision")
         self.on_escalate, self.on_resolve = on_escalate, on_resolve
         self._next_sweep = -math.inf
+        self._cache_notes = CacheNotes(self.store, f"lobes panel {self.name}")
         self._categories = tuple(dict.fromkeys(it for seat in self.reviewers for it in seat.capabilities))
         self._recall = Recall(self.name, {seat.id: seat.version for seat in self.reviewers}, self.positions, self.auto)
 
@@ -292,7 +294,8 @@ class Panel(PanelRecord):
             async with RunContext(Ledger(budget), parent=whole, name=self.name) as run:
                 return await self._review(ReviewRound(run, self.name, item, seats, Progress(), None, self.timeout))
         book, claim = Book(store, spend.Account(panel=self.name)), claim_on(store, self.name, item.id)
-        async with claim, RunContext(Ledger(budget, book), parent=whole, name=self.name) as run:
+        run = RunContext(Ledger(budget, book), parent=whole, name=self.name)
+        async with self._cache_notes.kept_for(run), claim, run:
             found, owed = await self._begin(item, claim, book)
             if isinstance(found, Decision):
                 decision = found

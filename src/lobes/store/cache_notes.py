@@ -1,4 +1,4 @@
-"""What a command that has no session knows of the prompt cache. A session keeps its own in its row."""
+"""What work that has no session knows of the prompt cache. A session keeps its own in its row."""
 
 from .checksum import checksummed, verified
 from .tx import Tx
