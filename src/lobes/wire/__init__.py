@@ -1,6 +1,6 @@
 """Talking to the Messages API: settings, requests, replies and retries."""
 
-from .caching.plan import Reuse
+from .caching.marks import Reuse
 from .claude import Claude, ModelLike, as_claude, as_dollars, require_prices
 from .reply import judge, why_void
 from .request import RequestOptions, build_request

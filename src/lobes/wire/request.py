@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .._util.jsonio import Json, encode
 from ..errors import ConfigError
-from .caching.plan import NO_MARKS, Marks, Reuse
+from .caching.marks import NO_MARKS, Marks, Reuse
 from .caching.policy import LONG, SHORT
 from .claude import Claude
 from .transcript import Transcript

@@ -20,7 +20,8 @@ from ..core.models.pricing import Terms, charges_for, container_time, unfinished
 from ..errors import APIError
 from ..events import Emit, Reset
 from .caching.flights import WAIT_SECONDS, take_turns
-from .caching.plan import NO_MARKS, Plan, plan_for
+from .caching.marks import NO_MARKS
+from .caching.plan import Plan, plan_for
 from .caching.policy import LONG
 from .claude import Claude
 from .connections import slots

@@ -8,15 +8,14 @@ import functools
 import hashlib
 import math
 from collections import OrderedDict
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..._util import clock
 from ..._util.jsonio import Json, encode
 from ..claude import Claude
 from ..transcript import Transcript
 from . import changes, flights
-from .memory import MAX_SENDERS, MAX_SIGHTINGS, MAX_STORED, MEMORY, Habits, Outline, Owner, Sighting, Trail, put
+from .marks import NO_MARKS, Marks, Reuse
+from .memory import MAX_SENDERS, MAX_SIGHTINGS, MAX_STORED, MEMORY, Habits, Outline, Owner, Sighting, put
 from .policy import LONG, SHORT, Odds, Part, Tally, choose, estimate, rates_of
 from .prefixes import BYTES_PER_TOKEN, SETUP, Prefix, fork_key, history_of, key_of, prefixes_of
 
@@ -38,42 +37,6 @@ AFTER_AN_ANSWER, AFTER_AN_APPROVAL, NEVER = Odds(0.7, 0.9), Odds(0.5, 0.9), Odds
 _NO_HABITS = Habits(0, {})
 _NOBODY = Owner()
 _schemas: OrderedDict[int, tuple[Json, bytes]] = OrderedDict()
-
-
-@dataclass(slots=True)
-class Reuse:
-    """What a caller knows, beforehand, of which parts of its prompt will come again."""
-
-    sender: str
-    """Requests with one sender, such as an agent, learn from each other."""
-    continues: bool = False
-    """Whether the conversation is likely to go on after its first request."""
-    waits: bool = False
-    """Whether it may have to wait for a person's approval."""
-    shared: int | None = None
-    """How many of the message's first blocks other requests are known to have too, if the caller has looked."""
-    trail: Trail | None = None
-    ends: bool = False
-    """Whether its messages will never be sent again, as when they are being summarised."""
-
-
-class Marks(NamedTuple):
-    """The lifetime to ask for at each place, or 0."""
-
-    tools: int = 0
-    system: int = 0
-    previous: int = 0
-    """Where the request before ended. A read looks back only 20 blocks, which may not reach it from the end."""
-    blocks: tuple[tuple[int, int], ...] = ()
-    """Attachments of the open message, each as its index and its lifetime."""
-    end: int = 0
-
-    @property
-    def longest(self) -> int:
-        return max(self.tools, self.system, self.previous, self.end, self.blocks[0][1] if self.blocks else 0)
-
-
-NO_MARKS = Marks()
 
 
 def plan_for(
