@@ -211,12 +211,8 @@ async def test_a_script_with_a_job_or_a_panel_learns_from_its_earlier_runs(claud
             panel = lobes.Panel([lobes.Reviewer("r", system=RULES)], store=tmp_path / "s.db")
             await panel.process({"id": number})
         else:
-            [
-                _
-                async for _ in lobes.Atom(briefs=RULES).map(
-                    [f"Row {number}"], job=f"j{number}", store=tmp_path / "s.db"
-                )
-            ]
+            rows = lobes.Atom(briefs=RULES).map([f"Row {number}"], job=f"j{number}", store=tmp_path / "s.db")
+            [_ async for _ in rows]
         claude.advance(TWELVE_MINUTES)
     assert [marks(request)[0][1] for request in claude.requests] == ["5m", "1h", "1h"]
     assert claude.requests[-1].usage["cache_read_input_tokens"] > 2000
