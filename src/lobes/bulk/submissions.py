@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._util.jsonio import Json
 from ..core.cost import ZERO
-from ..core.log import FINAL_STOPS, check_blocks
+from ..core.log import check_blocks, is_final
 from ..errors import APIError, LobesError, NotFoundError
 from ..loop import Ledger
 from ..store import jobs
@@ -226,7 +226,7 @@ class Submissions:
                 except (ValueError, LookupError, TypeError):
                     malformed = APIError("the reply is malformed", retryable=True)
                     return jobs.NewResponses(digest, error_line(malformed, charges, batch=True), charges)
-                state = jobs.ANSWERED if message.get("stop_reason") in FINAL_STOPS else jobs.UNANSWERED
+                state = jobs.ANSWERED if is_final(message) else jobs.UNANSWERED
                 return jobs.NewResponses(digest, message_line(message, batch=True), charges, state)
             case "canceled":
                 self._stop = LobesError(f"{batch} was cancelled: run the job again to ask the rows that it left")

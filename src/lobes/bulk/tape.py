@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._util.jsonio import Json, decode, encode
 from ..core.cost import Charge
-from ..core.log import FINAL_STOPS, drop_odd_fields
+from ..core.log import drop_odd_fields, is_final
 from ..core.models.pricing import Terms, charges_for
 from ..errors import APIError
 from ..wire import Attempt, Send
@@ -40,7 +40,7 @@ def cut_line(max_tokens: int, charges: Sequence[Charge]) -> bytes:
 def final_message(recorded: bytes) -> Json | None:
     """The whole reply that a tape ends in. `None` after an error, or a reply that was cut, paused or refused."""
     message: Json | None = decode(recorded.splitlines()[-1]).get("message") if recorded else None
-    return message if message and message.get("stop_reason") in FINAL_STOPS else None
+    return message if message and is_final(message) else None
 
 
 def priced(message: Json, model: str, terms: Terms) -> list[Charge]:
@@ -88,7 +88,7 @@ class Tape:
                 self.is_whole = False
             raise
         self.recorded += message_line(attempt.message, native=attempt.native)
-        self.is_whole = attempt.message.get("stop_reason") in FINAL_STOPS
+        self.is_whole = is_final(attempt.message)
 
     def _counts_as_a_try(self, line: Json) -> bool:
         """A passing fault is never replayed, but the batches that have failed a row so far bound how many more ask."""

@@ -49,8 +49,6 @@ from .._util.outline import COUNT, Fields, Outline, check, misfit, tagged
 type_of = itemgetter("type")
 """Of a content block."""
 
-FINAL_STOPS = ("end_turn", "stop_sequence")
-
 _TEXT = {"type", "text"}
 _SOURCED = {"source": {"type?": str, "data?": str}}
 BLOCK = tagged(
@@ -257,12 +255,21 @@ def open_calls(log: Sequence[Entry]) -> list[Json]:
     return [call for call in calls_in(log[index]) if call["id"] not in answered]
 
 
+def is_final(message: Json) -> bool:
+    """Whether the model ended its turn with this message, and was not cut, paused or refused."""
+    return message.get("stop_reason") in ("end_turn", "stop_sequence")
+
+
 def final_reply(log: Sequence[Entry]) -> Entry | None:
     """The reply that ended the model's turn, if nobody has spoken since."""
     index = last(log, "reply", "user", "note", "result")
     if index >= 0 and log[index].kind == "reply":
-        return log[index] if log[index].data["message"].get("stop_reason") in FINAL_STOPS else None
+        return log[index] if is_final(log[index].data["message"]) else None
     return None
+
+
+def starts_write(entry: Entry) -> bool:
+    return entry.kind == "started" and not entry.data.get("read_only")
 
 
 def call_history(log: Sequence[Entry]) -> dict[str, dict[str, Entry]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from .._util.jsonio import Json
-from ..core.log import Entry, call_history, held_calls, waiting_calls
+from ..core.log import Entry, call_history, held_calls, starts_write, waiting_calls
 from ..core.result import Result
 from ..core.turns import Turn
 from ..errors import (
@@ -115,7 +115,7 @@ class ChildTool(Tool):
 
 
 def has_written(log: Sequence[Entry]) -> bool:
-    return any(entry.kind == "started" and not entry.data.get("read_only") for entry in log)
+    return any(map(starts_write, log))
 
 
 def may_wait(tool: Tool, has_approver: bool) -> bool:

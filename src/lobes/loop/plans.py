@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._util.jsonio import Json, clean
-from ..core.log import Entry
+from ..core.log import Entry, starts_write
 from ..errors import ToolError
 from ..events import ToolCall
 from ..tools import Context, Outcome, Tool, Toolbox
@@ -118,7 +118,7 @@ INTERRUPTED = Outcome.uncertain("The call was interrupted, and its outcome is un
 
 
 def may_have_written(steps: dict[str, Entry]) -> bool:
-    return "started" in steps and not steps["started"].data.get("read_only")
+    return "started" in steps and starts_write(steps["started"])
 
 
 def can_go_on(steps: dict[str, Entry]) -> bool:

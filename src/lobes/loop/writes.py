@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from .._util.jsonio import Json
-from ..core.log import Entry, calls_in
+from ..core.log import Entry, calls_in, starts_write
 from .journal import Journal
 
 _FLAGS = ("is_error", "unknown", "raised")
@@ -43,7 +43,7 @@ async def writes_in(journal: Journal, is_over: bool = False) -> list[Json]:
             answered = not calls
         elif kind == "decision" and "args" in data and data["id"] in calls:
             calls[data["id"]]["input"] = data["args"]
-        elif kind == "started" and not data.get("read_only") and data["id"] in calls:
+        elif starts_write(entry) and data["id"] in calls:
             started[data["id"]] = data
         elif kind == "result" and data["id"] in started:
             await add(data["id"], data)

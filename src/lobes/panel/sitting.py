@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from .._util.jsonio import Json
-from ..core.log import Entry
+from ..core.log import Entry, starts_write
 from ..errors import LobesError
 from ..loop import Journal
 from .items import Item
@@ -58,16 +58,12 @@ class _StoredJournal(Journal):
     async def append(self, *entries: Entry) -> None:
         self.log += entries
         sitting = self._sitting
-        writes = any(map(_starts_a_write, entries)) or (self._acts and self._stored < len(self.log))
+        writes = any(map(starts_write, entries)) or (self._acts and self._stored < len(self.log))
         is_vote = bool(entries) and entries[-1].kind == "result"  # It is stored as the review, and the log is dropped.
         if sitting.save and (writes or (0 < self._stored < len(self.log) and not is_vote)):
             sitting.logs[self._key], self._stored = [entry.to_json() for entry in self.log], len(self.log)
             await sitting.save()
 
     async def child(self, name: str, is_new: bool) -> Journal:
-        acts = any(_starts_a_write(entry) and entry.data.get("child") == name for entry in self.log)
+        acts = any(starts_write(entry) and entry.data.get("child") == name for entry in self.log)
         return _StoredJournal(self._sitting, f"{self._key}/{name}", acts=acts)
-
-
-def _starts_a_write(entry: Entry) -> bool:
-    return entry.kind == "started" and not entry.data.get("read_only")

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from .._util.jsonio import Json
 from ..agent import Session
+from ..core.log import starts_write
 from ..core.turns import CallStep, Turn
 from ..documents import Document
 from ..errors import ConflictError, NotFoundError
@@ -198,7 +199,7 @@ class _Chat:
 def _has_written(turn: Turn) -> bool:
     """A call to a child is a write only if the child made one."""
     for entry in turn.entries:
-        if entry.kind == "started" and not entry.data.get("read_only"):
+        if starts_write(entry):
             child = turn.children.get(entry.data.get("child", ""))
             if child is None or _has_written(child) or _has_unmarked_calls(child):
                 return True
