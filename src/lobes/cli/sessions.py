@@ -10,9 +10,9 @@ import click
 from .._util.jsonio import Json
 from ..agent import Agent, Session, agent_names_sync
 from ..agent.memory import MAX_PAGE
+from ..core.citations import stored_citation
 from ..core.cost import Cost
 from ..errors import NotFoundError
-from ..events import Citation
 from . import agents, common
 from .common import remark, say, say_json
 from .outcome import say_waiting
@@ -158,7 +158,7 @@ def _row(it: Session) -> list[str | None]:
 def _turn(turn: Json, agent: str) -> Iterator[str]:
     yield "\n" + " · ".join(filter(None, (f"Turn {turn['number']}", turn["at"], str(Cost.from_json(turn["cost"])))))
     yield from _steps(turn, agent)
-    cited = [Citation(it["quote"], it["title"], it["url"], tuple(it["pages"])) for it in turn["citations"]]
+    cited = [stored_citation(it) for it in turn["citations"]]
     yield from common.numbered_sources(cited)[0]
 
 

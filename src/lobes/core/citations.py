@@ -43,11 +43,15 @@ def citations_before_answer(turn: Sequence[Entry]) -> list[Citation]:
             unanswered += cited_content(entry)
         elif entry.kind == "result":
             found += citations_in(unanswered, range(0))
-            for it in entry.data.get("citations", ()):
-                found.append(Citation(it["quote"], it.get("title"), it.get("url"), tuple(it["pages"])))
+            found += map(stored_citation, entry.data.get("citations", ()))
         if entry.kind in ("result", "note"):  # A note follows an answer that was not accepted.
             unanswered = []
     return found
+
+
+def stored_citation(data: Json) -> Citation:
+    """From lobes' own JSON, without the span, which is of another text."""
+    return Citation(data["quote"], data.get("title"), data.get("url"), tuple(data["pages"]))
 
 
 def _citation(cited: Json, span: tuple[int, int] | None) -> Citation:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from .._util.jsonio import Json
+from ..core.citations import stored_citation
 from ..core.cost import NO_COST, NO_USAGE, Cost, Usage
 from ..events import Citation
 from .items import packed, unpacked
@@ -53,8 +54,7 @@ class Review:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        cited = (Citation(it["quote"], it["title"], it["url"], tuple(it["pages"])) for it in data.get("citations", ()))
-        typed: Json = _bill(data) | {"citations": tuple(cited)}
+        typed: Json = _bill(data) | {"citations": tuple(map(stored_citation, data.get("citations", ())))}
         return cls(**data | typed)
 
 
