@@ -198,14 +198,15 @@ def paragraph(text, settings=""):
     return f"<w:p><w:pPr>{settings}</w:pPr><w:r><w:t>{text}</w:t></w:r></w:p>"
 
 
-def test_clauses_have_the_numbers_that_word_shows():
+@pytest.mark.parametrize("legal", ["<w:isLgl/>", '<w:isLgl w:val="on"/>'])
+def test_clauses_have_the_numbers_that_word_shows(legal):
     def clause(text, depth, id=1, more=""):
         return paragraph(text, f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{id}"/></w:numPr>{more}')
 
     forms = [("upperRoman", "Article %1", ""), ("decimalZero", "%1.%2", ""), ("lowerLetter", "(%3)", "")]
     levels = "".join(
         f'<w:lvl w:ilvl="{at}"><w:start w:val="1"/><w:numFmt w:val="{form}"/>{more}<w:lvlText w:val="{text}"/></w:lvl>'
-        for at, (form, text, more) in enumerate([*forms, ("decimal", "%1.%4", "<w:isLgl/>")])
+        for at, (form, text, more) in enumerate([*forms, ("decimal", "%1.%4", legal)])
     )
     restart = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="9"/></w:lvlOverride>'
     lists = "".join(

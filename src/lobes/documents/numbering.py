@@ -20,6 +20,10 @@ def setting(element: Any, path: str) -> str | None:
     return None if found is None else _attribute(found, "val")
 
 
+def is_on(element: Any, path: str) -> bool:
+    return setting(element, path) in ("", "1", "true", "on")
+
+
 def _attribute(element: Any, name: str) -> str:
     return str(element.get(element.tag[: element.tag.find("}") + 1] + name, ""))
 
@@ -73,7 +77,7 @@ class Numbering:
 
         def number(found: re.Match[str]) -> str:
             at = int(found[1]) - 1
-            format = None if setting(level, "isLgl") in ("", "1", "true") else setting(levels[at], "numFmt")
+            format = None if is_on(level, "isLgl") else setting(levels[at], "numFmt")
             return _spelled(counts.get(at, start(at)), format)
 
         is_bullet = setting(level, "numFmt") == "bullet"

@@ -6,12 +6,11 @@ from typing import Any
 
 from lxml import etree
 
-from .numbering import Numbering, setting
+from .numbering import Numbering, is_on, setting
 
 _TEXT_PARTS = ("document", "hdr", "ftr", "footnotes", "endnotes")
 _CHARACTERS = {"noBreakHyphen": "-", "cr": "\n", "ptab": "\t"}
 _RAISED = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
-_ON = ("", "1", "true", "on")
 _MAX_COLUMNS = 63
 
 
@@ -54,7 +53,7 @@ def _spell_out(root: Any, numbering: Numbering) -> None:
         for text in run.iterfind("{*}t") if run.find("{*}rPr") is not None else ():
             if text.text and setting(run, "rPr/vertAlign") == "superscript":
                 text.text = text.text.translate(_RAISED)
-            if text.text and (setting(run, "rPr/strike") in _ON or setting(run, "rPr/dstrike") in _ON):
+            if text.text and (is_on(run, "rPr/strike") or is_on(run, "rPr/dstrike")):
                 text.text = f"~~{text.text}~~"
     for paragraph in list(root.iter("{*}p")):
         if label := numbering.label(paragraph):
