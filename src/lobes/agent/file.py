@@ -114,7 +114,7 @@ class _Loader(yaml.SafeLoader):
         found: str = self.buffer[(at := self.pointer + index)]
         if found not in NO_BREAK_SPACES or at in self._meant:
             return found
-        return found if re.match(r"#[^\s#]", self.buffer[at + 1 : at + 3]) else " "  # As in "issue #1".
+        return found if re.match(r"#[^\s#]", self.buffer[at + 1 : at + 3]) else " "  # As in "order #7".
 
 
 class _File:
