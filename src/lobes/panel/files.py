@@ -123,8 +123,12 @@ def read_rulings(table: Table, layout: Layout, truth: str, positions: tuple[str,
     truth, rulings = table.column(truth), []
     if truth in (*map(table.column, (layout.id, *layout.columns)), *_named(table, layout.attach).values()):
         raise ConfigError(f"the column {truth!r} holds the rulings, which the reviewers must not see")
-    records = list(table)
-    ruled = [record for record in records if not _is_nan(record.cells.get(truth)) and record.text(truth).strip()]
+    ruled, blank = [], 0
+    for record in table:
+        if not _is_nan(record.cells.get(truth)) and record.text(truth).strip():
+            ruled.append(record)
+        else:
+            blank += 1
     for record, item in _items(table, ruled, layout, truth, positions):
         allowed, ruling = item.get("positions") or positions, record.text(truth).strip()
         if position := spelled(ruling, allowed) or spelled(ruling.removesuffix(".0"), allowed):  # A data frame's 1.
@@ -133,7 +137,7 @@ def read_rulings(table: Table, layout: Layout, truth: str, positions: tuple[str,
             raise ConfigError(f"{table.where(record.line)}: {ruling!r:.80} is not among the positions {list(allowed)}")
     if not rulings:
         raise ConfigError(f"no row of {table.path} has a ruling in the column {truth!r}")
-    if blank := len(records) - len(ruled):
+    if blank:
         table.notices.append(f"{blank:,} rows have no ruling in the column {truth!r}, and are left out")
     if not layout.columns:
         _check_for_copies(table, truth, rulings)
